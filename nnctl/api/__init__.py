@@ -1,0 +1,1 @@
+"""The commands' work, as functions that return plain results. They wire the other packages together."""

@@ -1,0 +1,47 @@
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from nnctl.config.loading import load_config
+from nnctl.data.batches import Batches
+from nnctl.errors import InputError
+from nnctl.events import Listener, ignore
+from nnctl.training.gradcheck import TensorCheck, check_gradients
+from nnctl.training.model import build_network
+from nnctl.training.setup import set_up
+from nnctl.training.specimens import specimens
+
+ROWS = 4
+
+
+def gradcheck(
+    config: str | Path | None = None, overrides: Sequence[str] = (), listener: Listener = ignore
+) -> dict[str, Any]:
+    """Check a config's network on a few of its training rows, or without one every built-in part."""
+    if config is None and overrides:
+        raise InputError("--set needs a CONFIG to change")
+    checks = _check_parts() if config is None else _check_config(config, overrides, listener)
+    return {
+        "passed": all(check.status != "failed" for check in checks),
+        "max_error": max((check.error or 0.0 for check in checks), default=0.0),
+        "tensors": [asdict(check) for check in checks],
+    }
+
+
+def _check_parts() -> list[TensorCheck]:
+    return [
+        replace(check, name=f"{part}/{check.name}")
+        for part, specimen in specimens()
+        for check in check_gradients(specimen.network, specimen.loss, specimen.batch, seed=0)
+    ]
+
+
+def _check_config(config: str | Path, overrides: Sequence[str], listener: Listener) -> list[TensorCheck]:
+    experiment, document = load_config(config, overrides)
+    with document.locating():
+        model, dataset = set_up(experiment, listener)
+    network = build_network(model.experiment, model.preprocessing.input_shape, "float64")
+    network.initialize(experiment.seed)
+    batch = next(Batches(dataset.splits["train"], model.preprocessing, ROWS, network.dtype, experiment.seed).epoch())
+    return check_gradients(network, model.loss, batch, experiment.seed)

@@ -1,0 +1,24 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nnctl.api.evaluate import open_checkpoint
+from nnctl.config.loading import load_config
+from nnctl.errors import InputError
+from nnctl.events import Listener, ignore
+from nnctl.training.design import design
+from nnctl.training.model import Model
+from nnctl.training.summary import summarise
+
+
+def summary(path: Path, overrides: Sequence[str] = (), listener: Listener = ignore) -> dict[str, Any]:
+    """The layers and costs of a config's network, or of a checkpoint's."""
+    if path.is_dir() or path.suffix == ".safetensors":
+        if overrides:
+            raise InputError("--set changes a config, not a checkpoint")
+        model = Model.restore(open_checkpoint(path, listener)[1])
+        return summarise(model.experiment, model.network)
+    experiment, document = load_config(path, overrides)
+    with document.locating():
+        designed = design(experiment, listener)
+    return summarise(designed.experiment, designed.network, designed.tables["train"].x.shape[0])

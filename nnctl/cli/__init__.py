@@ -1,0 +1,48 @@
+"""The command line: parse, call, print. Commands import their work only when they run, so help is quick."""
+
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from nnctl import __version__
+from nnctl.cli import evaluate, gradcheck, schema, summary, train
+from nnctl.cli.output import say
+from nnctl.errors import NnctlError, WorkError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="nnctl", message="%(prog)s %(version)s")
+def nnctl() -> None:
+    """Train neural networks from a YAML file.
+
+    Results go to standard output: a table on a terminal, and one line of JSON in a pipe.
+
+    \b
+    Examples:
+      nnctl train configs/digits_mlp.yaml
+      nnctl eval runs/digits_mlp
+      nnctl train config.yaml | jq -r .checkpoint | xargs nnctl eval | jq .accuracy
+    """
+
+
+for module in (train, evaluate, gradcheck, summary, schema):
+    nnctl.add_command(module.command)
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        nnctl(prog_name="nnctl")
+    except NnctlError as error:
+        say(f"error: {error}")
+        sys.exit(error.exit_code)
+    except MemoryError as error:
+        say(f"error: out of memory ({error}); lower train.batch_size or train.memory, or use a smaller network")
+        sys.exit(WorkError.exit_code)

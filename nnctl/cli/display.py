@@ -1,0 +1,69 @@
+"""Training's progress on standard error: live on a terminal, one plain line per epoch elsewhere."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nnctl.cli.output import printable, say, say_notices
+from nnctl.events import Advanced, EpochEnded, Event, Listener, Notice, Started
+
+SHOWN = ("loss", "objective", "val_loss", "val_accuracy", "val_rmse")
+
+
+def _epoch_line(record: dict[str, float], epochs: int) -> str:
+    shown = [name for name in SHOWN if name in record and (name != "objective" or record[name] != record["loss"])]
+    scores = "  ".join(f"{name} {record[name]:<#7.4g}" for name in shown)
+    epoch = str(record["epoch"]).rjust(len(str(epochs)))
+    return f"epoch {epoch}/{epochs}  {scores}  lr {record['lr']:.3g}  {record['seconds']:.3f}s"
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._epochs = 0
+
+    def __call__(self, event: Event) -> None:
+        say_notices(event)
+        if isinstance(event, Started):
+            self._epochs = event.epochs
+        elif isinstance(event, EpochEnded):
+            say(_epoch_line(event.record, self._epochs))
+
+
+class _Live:
+    def __init__(self) -> None:
+        from rich.console import Console, Group
+        from rich.live import Live
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+        from rich.text import Text
+
+        console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        columns = (TextColumn("{task.description}"), BarColumn(None), TaskProgressColumn(), TimeRemainingColumn())
+        self._bar = Progress(*columns, TextColumn("left"), console=console, expand=True)
+        self._task = self._bar.add_task("reading the data", total=None)
+        self._scores = Text()
+        self._validation, self._epochs = "", 0
+        self.live = Live(Group(self._bar, self._scores), console=console, transient=True, redirect_stdout=False)
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Notice(text):
+                self.live.console.print(printable(text), soft_wrap=True)
+            case Started(epochs, steps_per_epoch):
+                self._epochs = epochs
+                self._bar.reset(self._task, total=epochs * steps_per_epoch, description="starting")
+            case Advanced(epoch, step, loss, lr):
+                self._bar.update(self._task, completed=step, description=f"epoch {epoch}/{self._epochs}")
+                self._scores.plain = f"loss {loss:#.4g}  {self._validation}lr {lr:.3g}"
+            case EpochEnded(record):
+                shown = [name for name in SHOWN if name.startswith("val_") and name in record]
+                self._validation = "".join(f"{name} {record[name]:#.4g}  " for name in shown)
+
+
+@contextmanager
+def progress_display() -> Iterator[Listener]:
+    if sys.stderr and sys.stderr.isatty():
+        display = _Live()
+        with display.live:
+            yield display
+    else:
+        yield _Lines()

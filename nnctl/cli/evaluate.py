@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nnctl.cli.options import format_option
+from nnctl.cli.output import Result, print_result, say_notices
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from nnctl.data.settings import SplitName
+
+MOST_DRAWN_CLASSES = 12
+
+
+@click.command("eval")
+@click.argument("checkpoint", type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1)
+@click.option("--split", type=click.Choice(["train", "validation", "test"]), help="The rows to score.")
+@click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
+@click.option("--y", metavar="KEY", help="The key of the targets in DATA.")
+@format_option
+def command(
+    checkpoint: Path, data: tuple[str, ...], split: "SplitName | None", x: str | None, y: str | None, form: str | None
+) -> None:
+    """Score a trained model.
+
+    CHECKPOINT is a file, a run folder, or runs/<config> for that config's newest run. Without DATA the
+    run's own data is used. The test split is scored, else the validation split, else the rows there are.
+
+    \b
+    Examples:
+      nnctl eval runs/digits_mlp
+      nnctl eval runs/digits_mlp/1/last.safetensors --split validation
+      nnctl eval runs/digits_mlp new.h5 --x images --y digits | jq .accuracy
+    """
+    from nnctl.api.evaluate import evaluate
+
+    print_result(evaluate(checkpoint, data, split, x, y, say_notices), form, _tables)
+
+
+def _tables(result: Result) -> Iterator["Table"]:
+    from nnctl.cli.tables import facts, grid
+
+    yield facts(result)
+    for key, title in (("per_class", "class"), ("mean_activation", "mean activation")):
+        if rows := result.get(key):
+            yield grid([title, *next(iter(rows.values()))], ([name, *row.values()] for name, row in rows.items()))
+    if 0 < len(names := [str(label) for label in result.get("classes", ())]) <= MOST_DRAWN_CLASSES:
+        counts = (
+            [name, *(count or "." for count in row)] for name, row in zip(names, result["confusion"], strict=True)
+        )
+        yield grid(["true \\ predicted", *names], counts)

@@ -1,0 +1,17 @@
+"""Options that several commands share."""
+
+import click
+
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change one key of the config, such as layers.0.units=64. Repeatable.",
+)
+format_option = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json"]),
+    help="How to print the result. Default: a table on a terminal, otherwise JSON.",
+)

@@ -1,0 +1,67 @@
+"""Standard output carries the result alone; everything else goes to standard error."""
+
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TextIO
+
+from nnctl.errors import WorkError
+from nnctl.events import Event, Notice
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+Result = dict[str, Any]
+
+
+def printable(text: str) -> str:
+    """Text from users' files cannot steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        # Nobody is listening any more, which is no reason to stop the work.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise WorkError(f"cannot write the result: {error.strerror}") from None
+
+
+def say(text: str) -> None:
+    if sys.stderr:
+        _write(sys.stderr, printable(text) + "\n")
+
+
+def say_notices(event: Event) -> None:
+    if isinstance(event, Notice):
+        say(event.text)
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: Result, indent: int | None = None) -> None:
+    if sys.stdout:
+        _write(sys.stdout, json.dumps(_strict(result), indent=indent, allow_nan=False) + "\n")
+
+
+def print_result(result: Result, form: str | None, tables: Callable[[Result], Iterable["RenderableType"]]) -> None:
+    if form == "table" or (form is None and sys.stdout and sys.stdout.isatty()):
+        from rich.console import Console
+
+        console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+        with console.capture() as captured:
+            for index, table in enumerate(tables(result)):
+                console.print(*[""] * bool(index), table, sep="\n")
+        _write(sys.stdout, captured.get())
+    else:
+        print_json(result)

@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nnctl.cli.display import progress_display
+from nnctl.cli.options import format_option, set_option
+from nnctl.cli.output import Result, print_result
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+
+@click.command("train")
+@click.argument("config")
+@set_option
+@click.option("--out", type=click.Path(path_type=Path), help="The run's folder. Default: runs/<config>/<n>.")
+@format_option
+def command(config: str, overrides: tuple[str, ...], out: Path | None, form: str | None) -> None:
+    """Train the network of CONFIG, and write a run folder.
+
+    CONFIG is a YAML file, or - for standard input.
+
+    \b
+    Examples:
+      nnctl train configs/digits_mlp.yaml
+      nnctl train configs/digits_mlp.yaml --set optimizer.lr=1e-2 --set layers.0.units=64
+      nnctl train config.yaml --out runs/first | jq .val_loss
+    """
+    from nnctl.api.train import train
+
+    with progress_display() as display:
+        result = train(config, overrides, out, display)
+    print_result(result, form, _tables)
+
+
+def _tables(result: Result) -> Iterator["Table"]:
+    from nnctl.cli.tables import facts
+
+    yield facts(result)

@@ -1,0 +1,83 @@
+"""Everything that a config can say."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
+
+from nnctl.core.layers import AnyLayer, Weighted
+from nnctl.core.losses import AnyLoss
+from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer
+from nnctl.core.penalties import Regularization
+from nnctl.core.schedules import AnySchedule, Constant
+from nnctl.data.settings import Data, Task
+from nnctl.machine import usable_cores, usable_memory
+from nnctl.settings import Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
+
+MONITORS = ("loss", "objective", *(f"val_{name}" for name in ("loss", "accuracy", "f1", "auc", "rmse", "mae", "r2")))
+
+
+def _bytes(size: str) -> int:
+    return int(TypeAdapter(ByteSize).validate_python(size))
+
+
+def _size(size: str) -> str:
+    if size != "auto" and not (re.search(r"[a-zA-Z]", size) and _bytes(size)):
+        raise ValueError("a size needs a unit")
+    return size
+
+
+Size = Annotated[str, AfterValidator(_size), expecting("a size such as 500MB, or auto", "auto")]
+
+
+class EarlyStopping(Settings):
+    """Stop once `train.monitor` has gone `patience` epochs without improving by more than `min_delta`."""
+
+    patience: Count = 5
+    min_delta: NonNegative = 0.0
+
+
+class Train(Settings):
+    epochs: Natural = 10
+    batch_size: Annotated[Count | Literal["full"], expecting("a whole number from 1, or full", "full")] = 128
+    shuffle: Switch = True
+    dtype: Annotated[Literal["float32", "float64"], named("float32", "float64")] = "float32"
+    threads: Annotated[Count | Literal["auto"], expecting("a whole number from 1, or auto", "auto")] = "auto"
+    memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
+    monitor: Annotated[Text, named(*MONITORS)] | None = Field(default=None, description="What picks the best epoch.")
+    early_stopping: EarlyStopping | None = None
+    checkpoint_every: Count | None = Field(default=None, description="Also save `last` every so many steps.")
+
+    @property
+    def thread_count(self) -> int:
+        return usable_cores() if self.threads == "auto" else self.threads
+
+    @property
+    def memory_bytes(self) -> int:
+        return usable_memory() // 2_000_000 * 1_000_000 if self.memory == "auto" else _bytes(self.memory)
+
+    def on_this_machine(self) -> Self:
+        """With `auto` replaced by what it means here."""
+        memory = f"{self.memory_bytes // 1_000_000}MB" if self.memory == "auto" else self.memory
+        return self.replace(threads=self.thread_count, memory=memory)
+
+
+class Experiment(Settings):
+    """An nnctl config."""
+
+    task: Annotated[Task, named("classification", "multilabel", "regression", "autoencoder")] | None = None
+    seed: Natural = 0
+    data: Data
+    layers: Annotated[list[AnyLayer], Field(min_length=1)]
+    loss: AnyLoss | None = None
+    regularization: Regularization = Regularization.model_construct()
+    optimizer: AnyOptimizer = Adam.model_construct()
+    schedule: AnySchedule = Constant.model_construct()
+    train: Train = Train.model_construct()
+
+    @model_validator(mode="after")
+    def _decays_once(self) -> Self:
+        own = [layer.regularization for layer in self.layers if isinstance(layer, Weighted)]
+        if isinstance(self.optimizer, AdamW) and any((each or self.regularization).l2 for each in own):
+            raise ValueError("adamw and l2 would both decay the weights; use adam with l2, or adamw's weight_decay")
+        return self

@@ -1,0 +1,85 @@
+"""Reading and writing configs. In memory, their paths are relative to the working folder."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from nnctl.config.document import MOST_BYTES, Document
+from nnctl.config.experiment import Experiment
+from nnctl.data.settings import HELD_OUT, Source
+from nnctl.errors import InputError, KeyPath
+from nnctl.settings import MAPPING, PLAIN
+
+STANDARD_INPUT = "-"
+
+
+def read_document(path: str | Path, overrides: Sequence[str] = ()) -> Document:
+    if str(path) == STANDARD_INPUT:
+        document = Document(sys.stdin.buffer.read(MOST_BYTES + 1), "<stdin>")
+    else:
+        try:
+            with Path(path).open("rb") as file:
+                document = Document(file.read(MOST_BYTES + 1), str(path))
+        except OSError as error:
+            raise InputError(f"cannot read the config {path}: {error.strerror}") from None
+    for assignment in overrides:
+        document.override(assignment)
+    return document
+
+
+def validate(document: Document, folder: Path) -> Experiment:
+    """The document's experiment, or all of its errors at once. The file's paths start from `folder`."""
+    problems = list(document.problems)
+    try:
+        experiment = Experiment.model_validate(document.values)
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            at = tuple(key for key in error["loc"] if key not in (MAPPING, PLAIN))
+            problems.append(document.describe(at, error["msg"]))
+    if problems:
+        raise InputError("\n".join(problems))
+
+    def anchored(source: Source, at: KeyPath) -> str | list[str] | None:
+        def anchor(path: str, *index: int) -> str:
+            place = (*at, "path", *index)
+            from_command_line = any(place[: len(key)] == key for key in document.overridden)
+            return _shortened((Path() if from_command_line else folder) / Path(path).expanduser())
+
+        if isinstance(source.path, list):
+            return [anchor(path, index) for index, path in enumerate(source.path)]
+        return source.path and anchor(source.path)
+
+    data = experiment.data.replace(path=anchored(experiment.data, ("data",)))
+    for name in HELD_OUT:
+        if isinstance(source := getattr(data, name), Source):
+            data = data.replace(**{name: source.replace(path=anchored(source, ("data", name)))})
+    return experiment.replace(data=data)
+
+
+def _shortened(path: Path) -> str:
+    """Without `..`, where no symbolic link makes that another file."""
+    short = os.path.normpath(path)
+    return short if Path(short).resolve() == path.resolve() else str(path)
+
+
+def load_config(path: str | Path, overrides: Sequence[str] = ()) -> tuple[Experiment, Document]:
+    document = read_document(path, overrides)
+    return validate(document, Path(path).parent), document
+
+
+def portable(experiment: Experiment, folder: Path) -> dict[str, Any]:
+    """The config as plain values, with its paths relative to `folder`."""
+
+    def from_folder(path: str) -> str:
+        return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
+
+    return experiment.replace(data=experiment.data.moved(from_folder)).model_dump(exclude_none=True)
+
+
+def from_portable(values: dict[str, Any], folder: Path) -> Experiment:
+    experiment = Experiment.model_validate(values)
+    return experiment.replace(data=experiment.data.moved(lambda path: _shortened(folder / path)))

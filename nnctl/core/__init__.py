@@ -1,0 +1,1 @@
+"""Networks and their training step: arrays in, arrays out."""

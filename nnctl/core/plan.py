@@ -1,0 +1,192 @@
+"""The recorder behind a planned step.
+
+Layers run once, calling a `Plan` as they would call NumPy. It allocates each result and notes the
+call. Replaying the notes is a training step that allocates nothing and runs no layer code.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnctl.core.arrays import Array, Shape, aligned, by_channel, is_rows_first, view
+
+Operation = Callable[[], object]
+Backward = Callable[[Array], Array]
+
+SMALL_PRODUCT = 1 << 20  # multiplications below which the call's overhead shows
+MOST_TALLIES = 4096
+
+
+class Term(IntEnum):
+    """The parts of the objective, as the metric log reports them."""
+
+    LOSS = 0
+    WEIGHT_PENALTY = 1
+    SPARSITY_PENALTY = 2
+
+
+@dataclass
+class Position:
+    """Where training stands; random layers draw from this alone."""
+
+    seed: int = 0
+    step: int = 0
+    first_row: int = 0  # of the rows at hand, within their batch
+
+
+@dataclass(frozen=True)
+class Share:
+    """The rows of a batch that one plan works on."""
+
+    rows: int
+    batch_rows: int
+    offset: int = 0  # from Position.first_row
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A pause in a plan, in which `total` becomes the sum of every worker's `part`."""
+
+    part: Array
+    total: Array
+
+
+class Ufunc(Protocol):
+    def __call__(self, *inputs: Array | float, out: Array | None = None) -> Array: ...
+
+
+class Plan:
+    """One worker's operations. `plan.add`, `plan.tanh` and so on record the NumPy ufunc of that name."""
+
+    def __init__(self, values: Array, gradients: Array | None, share: Share, position: Position) -> None:
+        self.values = values
+        self._gradients = gradients
+        self.dtype = values.dtype
+        self.training = gradients is not None
+        self.rows, self.batch_rows, self.row_offset = share.rows, share.batch_rows, share.offset
+        self.position = position
+        self.phases: list[list[Operation]] = [[]]
+        self.exchanges: list[Exchange] = []  # one between each two phases
+        self.kinks: list[Array] = []
+        self.tallies: list[tuple[Term, float]] = []
+        self.tallied = aligned((MOST_TALLIES,), self.dtype)
+        self.buffers: list[Array] = []
+        self._scratch: dict[Shape, Array] = {}
+        self._stacked_on_ones: dict[int, tuple[Array, Array]] = {}
+
+    @property
+    def gradients(self) -> Array:
+        assert self._gradients is not None, "only a training plan has gradients"
+        return self._gradients
+
+    def call(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
+        self.phases[-1].append(partial(function, *arguments, **keywords))
+
+    # Buffers
+
+    def array(self, shape: Shape, dtype: DTypeLike | None = None, *, rows_first: bool = False) -> Array:
+        self.buffers.append(aligned(shape[::-1] if rows_first else shape, dtype or self.dtype))
+        return self.buffers[-1].T if rows_first else self.buffers[-1]
+
+    def like(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+        return self.array(array.shape, dtype, rows_first=is_rows_first(array))
+
+    def scratch(self, like: Array) -> Array:
+        """Room for a short-lived value. Callers that ask for the same shape share it, so it stays in cache."""
+        if like.shape not in self._scratch:
+            self._scratch[like.shape] = self.array(like.shape)
+        return self._scratch[like.shape]
+
+    def constant(self, values: Array, dtype: DTypeLike | None = None) -> Array:
+        array = self.like(values, dtype)
+        array[...] = values
+        return array
+
+    def features(self, count: int, *, rows_first: bool = False) -> Array:
+        """A (count, rows) array that `with_ones` can extend without a copy."""
+        stacked = self.array((count + 1, self.rows), rows_first=rows_first)
+        stacked[-1] = 1
+        features = stacked[:-1]
+        self._stacked_on_ones[id(features)] = features, stacked
+        return features
+
+    def with_ones(self, x: Array) -> Array:
+        """`x` flattened above a row of ones, so that one product applies both weights and biases."""
+        if id(x) not in self._stacked_on_ones:
+            source = x if x.ndim == 2 else x.swapaxes(1, 2)
+            x = self.features(x.size // self.rows, rows_first=is_rows_first(x))
+            self.copy(source, view(x, *source.shape))
+        return self._stacked_on_ones[id(x)][1]
+
+    # Operations
+
+    def __getattr__(self, name: str) -> Ufunc:
+        return partial(self._record_ufunc, getattr(np, name))
+
+    def _record_ufunc(self, ufunc: np.ufunc, *inputs: Array | float, out: Array | None = None) -> Array:
+        widest = max((each for each in inputs if isinstance(each, np.ndarray)), key=np.size)
+        arrays = [each if isinstance(each, np.ndarray) else np.array(each, widest.dtype) for each in inputs]
+        if out is None:
+            dtype = ufunc.resolve_dtypes((*(array.dtype for array in arrays), None))[-1]
+            shape = np.broadcast_shapes(*(array.shape for array in arrays))
+            out = self.like(widest, dtype) if shape == widest.shape else self.array(shape, dtype)
+        if ufunc in (np.maximum, np.minimum):  # these take `out` only by name, which is slower
+            self.call(ufunc, *arrays, out=out)
+        else:
+            self.call(ufunc, *arrays, out)
+        return out
+
+    def copy(self, source: Array, out: Array | None = None) -> Array:
+        out = self.like(source) if out is None else out
+        self.call(out.__setitem__, Ellipsis, source)
+        return out
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        if out is None:
+            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+            out = self.array((*stack, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+        plain = all(each.ndim <= 2 and each.flags.forc for each in (a, b)) and out.flags.c_contiguous
+        if plain and out.size * a.shape[-1] < SMALL_PRODUCT:
+            self.call(a.dot, b, out)  # quicker to call than matmul, but it clears `out` first
+        else:
+            self.call(np.matmul, a, b, out)
+        return out
+
+    def ones(self, count: int) -> Array:
+        return self.constant(np.ones(count))
+
+    def sum_per_channel(self, x: Array, out: Array | None = None) -> Array:
+        """(channels,) sums, as products with ones: BLAS adds several times as fast as `np.sum`."""
+        x = by_channel(x)
+        if len(x) == 1:
+            return self.matmul(x[0], self.ones(x.shape[2]), out)
+        return self.matmul(self.ones(len(x)), self.matmul(x, self.ones(x.shape[2])), out)
+
+    def inner(self, a: Array, b: Array | None = None, out: Array | None = None) -> Array:
+        """Σ a·b, or Σ a, as an array without axes."""
+        if not a.flags.forc or (b is not None and b.strides != a.strides):
+            a, b = self.copy(a) if b is None else self.multiply(a, b), None
+        return self.matmul(a.ravel("K"), self.ones(a.size) if b is None else b.ravel("K"), out)
+
+    # What a step reports
+
+    def tally(self, term: Term, factor: float, a: Array, b: Array | None = None) -> None:
+        """Count factor · Σ a·b toward a term of the objective, which is kept as a sum over rows."""
+        self.inner(a, b, out=self.tallied[len(self.tallies), ...])
+        self.tallies.append((term, factor))
+
+    def kink(self, side: Array) -> Array:
+        """Mark an array that says which side of a kink each value is on, for the gradient check."""
+        self.kinks.append(side)
+        return side
+
+    def sum_over_workers(self, part: Array) -> Array:
+        """The sum of `part` over the whole batch, however threads and slices divide it."""
+        self.exchanges.append(Exchange(part, self.like(part)))
+        self.phases.append([])
+        return self.exchanges[-1].total

@@ -1,0 +1,90 @@
+"""Replaying plans side by side, one for each worker."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from queue import SimpleQueue
+from typing import Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nnctl.core.plan import Exchange, Operation, Plan
+
+Job = Sequence[Operation]
+Combine = Callable[[int, Sequence[Exchange]], None]
+
+
+def _perform(job: Job) -> None:
+    for operation in job:
+        operation()
+
+
+class Team:
+    """The calling thread and `size - 1` helpers, each of whose products may use `blas_threads` cores."""
+
+    def __init__(self, size: int = 1, blas_threads: int = 1) -> None:
+        self.size, self.blas_threads = size, blas_threads
+        # Bare queues: a step cannot afford the locks and conditions of futures.
+        self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(size - 1)]
+        self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def __enter__(self) -> Self:
+        self._blas_limit = threadpool_limits(self.blas_threads, "blas")
+        self._float_errors = np.seterr(all="ignore")  # overflow shows in the objective, which is checked
+        for inbox in self._inboxes:
+            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for inbox in self._inboxes:
+            inbox.put(None)
+        np.seterr(**self._float_errors)
+        self._blas_limit.restore_original_limits()
+
+    def _serve(self, inbox: SimpleQueue[Job | None]) -> None:
+        np.seterr(all="ignore")
+        while (job := inbox.get()) is not None:
+            try:
+                _perform(job)
+                self._outcomes.put(None)
+            except Exception as error:
+                self._outcomes.put(error)
+
+    def run(self, own: Job, *others: Job) -> None:
+        for inbox, job in zip(self._inboxes, others, strict=False):
+            inbox.put(job)
+        _perform(own)
+        for _ in others:
+            if error := self._outcomes.get():
+                raise error
+
+
+def sum_parts(index: int, exchanges: Sequence[Exchange]) -> None:
+    """Give every worker the sum of all parts, added in the workers' order so that runs repeat."""
+    first, *others = exchanges
+    first.total[...] = first.part
+    for other in others:
+        np.add(first.total, other.part, first.total)
+    for other in others:
+        other.total[...] = first.total
+
+
+class Program:
+    """Plans of the same form, run phase by phase with `combine` at each exchange between them."""
+
+    def __init__(self, team: Team, plans: Sequence[Plan], combine: Combine = sum_parts) -> None:
+        self.plans = plans
+        self._operations: list[Operation] = []
+        for index, jobs in enumerate(zip(*(plan.phases for plan in plans), strict=True)):
+            if index:
+                self._operations.append(partial(combine, index - 1, [plan.exchanges[index - 1] for plan in plans]))
+            self._operations += jobs[0] if len(jobs) == 1 else [partial(team.run, *jobs)]
+        self._tallies = [(plan.tallies, plan.tallied[: len(plan.tallies)]) for plan in plans if plan.tallies]
+
+    def run(self, totals: list[float]) -> None:
+        """Replay once, and add what was tallied to `totals`, which is indexed by `Term`."""
+        _perform(self._operations)
+        for tallies, tallied in self._tallies:
+            for (term, factor), value in zip(tallies, tallied.tolist()):  # noqa: B905
+                totals[term] += factor * value

@@ -1,0 +1,1 @@
+"""From files to batches: readers, splits, fitted preprocessing, and the order of rows."""

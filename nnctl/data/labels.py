@@ -1,0 +1,114 @@
+"""Class labels in whatever form a file has them, and the task that targets imply."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Column, locate
+from nnctl.data.rows import BLOCK_BYTES, ranges
+from nnctl.data.settings import Task
+from nnctl.errors import InputError
+
+Label = int | str
+
+FEW_CLASSES = 20
+
+
+def _blocks(y: Column) -> Iterator[tuple[int, Array]]:
+    for rows in ranges(y, 16 * BLOCK_BYTES):
+        yield rows.start, y[rows].reshape(rows.stop - rows.start, -1)
+
+
+def _refuse(y: Column, start: int, block: Array, wrong: Array, reason: str) -> None:
+    if wrong.any():
+        row = int(wrong.reshape(len(block), -1).any(axis=1).argmax())
+        value = np.array2string(block[row].squeeze(), threshold=12)
+        raise InputError(f"{locate(y, start + row)} is {value}, {reason}")
+
+
+def _is_text(y: Column) -> bool:
+    return y.dtype.kind in "SOU"
+
+
+def _is_one_hot(block: Array) -> Array:
+    return np.asarray(np.isin(block, (0, 1)).all(axis=1) & (block.sum(axis=1) == 1))
+
+
+def _label_blocks(y: Column) -> Iterator[tuple[int, list[Label], Array]]:
+    """For each block: its first row, its distinct labels, and each row's index among those."""
+    for start, block in _blocks(y):
+        if block.shape[1] > 1:
+            reason = "which is neither one label nor one-hot; for several labels a row, set `task: multilabel`"
+            _refuse(
+                y, start, block, np.ones(1, bool).repeat(len(block)) if _is_text(y) else ~_is_one_hot(block), reason
+            )
+            block = block.argmax(axis=1)
+        elif y.dtype.kind == "f":
+            _refuse(y, start, block, ~np.isfinite(block), "which is no label; remove the row or give it one")
+            reason = "which is not a class label; to predict numbers, set `task: regression`"
+            _refuse(y, start, block, block != np.round(block), reason)
+        distinct, indices = np.unique(block.ravel(), return_inverse=True)
+        as_label = (lambda text: text.decode(errors="backslashreplace")) if _is_text(y) else int
+        yield start, [as_label(value) for value in distinct.tolist()], indices
+
+
+def count_labels(y: Column) -> Counter[Label]:
+    counts: Counter[Label] = Counter()
+    for _, labels, indices in _label_blocks(y):
+        counts.update(dict(zip(labels, np.bincount(indices).tolist(), strict=True)))
+    return counts
+
+
+def find_classes(y: Column) -> list[Label]:
+    columns = math.prod(y.shape[1:])
+    classes: list[Label] = list(range(columns)) if columns > 1 else sorted(count_labels(y))
+    if len(classes) < 2:
+        raise InputError(f"every row of {y} has the label {classes[0]!r}; classification needs two classes or more")
+    return classes
+
+
+def encode_labels(y: Column, classes: Sequence[Label]) -> Array:
+    """Each row's index in `classes`."""
+    index = {str(label): position for position, label in enumerate(classes)}
+    codes = np.empty(y.shape[0], np.min_scalar_type(len(classes)))
+    for start, labels, indices in _label_blocks(y):
+        for position, label in enumerate(labels):
+            if str(label) not in index:
+                known = ", ".join(map(repr, classes[:FEW_CLASSES])) + ", ..." * (len(classes) > FEW_CLASSES)
+                place = locate(y, start + int((indices == position).argmax()))
+                raise InputError(f"{place} has the label {label!r}, which no training row has; they have {known}")
+        codes[start : start + len(indices)] = np.array([index[str(label)] for label in labels])[indices]
+    return codes
+
+
+def check_numbers(y: Column, task: Task) -> None:
+    if _is_text(y):
+        raise InputError(f"{y} holds text, but {task} needs numbers; for classes, set `task: classification`")
+    if task == "multilabel":
+        for start, block in _blocks(y):
+            _refuse(y, start, block, ~np.isin(block, (0, 1)), "but multilabel targets are 0 or 1")
+
+
+def infer_task(y: Column) -> Task:
+    if _is_text(y):
+        return "classification"
+    if math.prod(y.shape[1:]) > 1:
+        if not all(np.isin(block, (0, 1)).all() for _, block in _blocks(y)):
+            return "regression"
+        return "classification" if all(_is_one_hot(block).all() for _, block in _blocks(y)) else "multilabel"
+    if any((np.isfinite(block) & (block != np.round(block))).any() for _, block in _blocks(y) if y.dtype.kind == "f"):
+        return "regression"
+    counts = count_labels(y)
+    values = sorted(map(int, counts))
+    numbered = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
+    if len(values) <= FEW_CLASSES or (numbered and max(counts.values()) <= 3 * min(counts.values())):
+        return "classification"
+    if len(values) > y.shape[0] / 2:
+        return "regression"
+    raise InputError(
+        f"{y} holds {len(values)} different whole numbers, from {values[0]} to {values[-1]}, which may be classes "
+        "or quantities; set `task: classification` or `task: regression`"
+    )

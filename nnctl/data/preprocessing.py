@@ -1,0 +1,81 @@
+"""What turns a file's rows into a network's inputs and targets. It is fitted once, and stored with the model."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from nnctl.core.activations import UNBOUNDED, Bounds
+from nnctl.core.arrays import Array, Shape, same_values
+from nnctl.data.columns import Column
+from nnctl.data.labels import Label
+from nnctl.data.rows import Rows
+from nnctl.data.scaling import Scaling, Statistics, fit_scaling, is_within
+from nnctl.data.settings import Normalize, Task
+from nnctl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    task: Task
+    input_shape: Shape
+    output_shape: Shape
+    inputs: Scaling
+    targets: Scaling  # what the outputs' units are to the targets' own
+    classes: list[Label] | None
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Rows,
+        task: Task,
+        classes: list[Label] | None,
+        normalize: Normalize,
+        output_shape: Shape,
+        bounds: Bounds,
+    ) -> Self:
+        """`bounds` is the range that the network's output can reach."""
+        input_shape = rows.x.shape[1:] or (1,)
+        measured = Statistics(lambda: (x for x, _ in rows.blocks()), input_shape, rows.x.dtype)
+        inputs = fit_scaling(measured, normalize, bounds if task == "autoencoder" else UNBOUNDED)
+        targets = inputs if task == "autoencoder" else Scaling.by(1.0)
+        if task == "regression" and rows.y is not None:
+            flat = (math.prod(rows.y.shape[1:]),)
+            measured = Statistics(lambda: (y for _, y in rows.blocks() if y is not None), flat, rows.y.dtype)
+            if normalize == "auto" or (normalize != "none" and bounds == UNBOUNDED):
+                targets = fit_scaling(measured, "auto", bounds)
+        if task in ("regression", "autoencoder") and bounds != UNBOUNDED:
+            _check_reachable(measured.range_after(targets), bounds)
+        return cls(task, input_shape, output_shape, inputs, targets, classes)
+
+    def check_fits(self, x: Column, y: Column | None) -> None:
+        if not same_values(x.shape[1:], self.input_shape):
+            raise InputError(f"{x} has rows of shape {x.shape[1:]}, but the model takes {self.input_shape}")
+        outputs = math.prod(self.output_shape)
+        if y is not None and self.classes is None and (targets := math.prod(y.shape[1:])) != outputs:
+            raise InputError(f"{y} has {targets} targets a row, but the model has {outputs} outputs")
+
+    def target_transformer(self, source: np.dtype[Any], dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
+        outputs = math.prod(self.output_shape)
+        if self.classes is None or outputs == 1:  # a single output stands for the second of two classes
+            return self.targets.transformer(outputs, source, dtype)
+
+        def one_hot(codes: Array, out: Array) -> None:
+            out.fill(0)
+            out[np.arange(len(codes)), codes] = 1
+
+        return one_hot
+
+
+class UnreachableTargetsError(InputError):
+    """The network's output cannot take the values that it should learn."""
+
+
+def _check_reachable(values: Bounds, bounds: Bounds) -> None:
+    if not is_within(values, bounds):
+        raise UnreachableTargetsError(
+            f"its output lies in [{bounds[0]:g}, {bounds[1]:g}], but its targets run from {values[0]:.4g} to "
+            f"{values[1]:.4g}; set `data.normalize: auto`, or use a linear output with squared_error"
+        )

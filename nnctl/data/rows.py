@@ -1,0 +1,54 @@
+"""The rows of one split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Column, chunk_rows, row_bytes
+
+BLOCK_BYTES = 4 << 20
+
+Block = tuple[Array, Array | None]
+
+
+def ranges(column: Column, memory: int) -> Iterator[slice]:
+    """Consecutive ranges that are quick to read: a few megabytes, or whole chunks if `memory` allows."""
+    most = max(1, memory // 2 // row_bytes(column))
+    rows = max(1, BLOCK_BYTES // max(row_bytes(column), 32))
+    rows = min(most, rows + -rows % chunk_rows(column))
+    if rows > chunk_rows(column):
+        rows -= rows % chunk_rows(column)
+    return (slice(start, min(start + rows, column.shape[0])) for start in range(0, column.shape[0], rows))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of `x` and `y` that `keep` marks, or all of them. Class labels are already indices."""
+
+    x: Column
+    y: Column | None
+    keep: Array | None
+    memory: int  # the bytes that reading them may take
+
+    @cached_property
+    def count(self) -> int:
+        return self.x.shape[0] if self.keep is None else int(np.count_nonzero(self.keep))
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.x, np.ndarray)
+
+    def read(self, rows: slice) -> Block:
+        x, y = self.x[rows], None if self.y is None else self.y[rows]
+        if self.keep is None:
+            return x, y
+        return x[self.keep[rows]], None if y is None else y[self.keep[rows]]
+
+    def blocks(self) -> Iterator[Block]:
+        """All the rows, in the order of the file."""
+        for rows in ranges(self.x, self.memory):
+            if self.keep is None or self.keep[rows].any():
+                yield self.read(rows)

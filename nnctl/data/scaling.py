@@ -1,0 +1,149 @@
+"""Normalisation: statistics of the training rows, and the affine map that they give."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nnctl.core.activations import UNBOUNDED, Bounds
+from nnctl.core.arrays import Array, Shape
+from nnctl.data.settings import Normalize, Scale
+
+PIECE = 1 << 17  # values whose float64 copy stays in cache
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """(value − offset) · factor, with one pair for each column, for each channel, or for all."""
+
+    offset: list[float]
+    factor: list[float]
+
+    @classmethod
+    def by(cls, factor: float) -> Self:
+        return cls([0.0], [factor])
+
+    def _per_value(self, numbers: list[float], size: int) -> Array:
+        return np.array(numbers[0]) if len(numbers) == 1 else np.tile(numbers, size // len(numbers))
+
+    def transformer(self, size: int, source: np.dtype[Any], dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
+        """A function that fills (rows, size) values of `dtype` from raw ones."""
+        # Wide types are centred before they are rounded, or a large offset would swallow their detail.
+        wide = np.result_type(source, dtype)
+        offset = self._per_value(self.offset, size).astype(wide)
+        factor = self._per_value(self.factor, size).astype(wide)
+        shifts, stretches = offset.any(), (factor != 1).any()
+
+        def transform(raw: Array, out: Array) -> None:
+            work = out if wide == dtype else np.empty(out.shape, wide)
+            work[...] = raw.reshape(out.shape)
+            if shifts:
+                work -= offset
+            if stretches:
+                work *= factor
+            if work is not out:
+                out[...] = work
+
+        return transform
+
+    def undo(self, scaled: Array) -> Array:
+        size = scaled.shape[1]
+        return np.asarray(scaled / self._per_value(self.factor, size).reshape(-1) + self._per_value(self.offset, size))
+
+
+class Statistics:
+    """Of each column, or of each channel where rows are images. Each is computed when first asked for."""
+
+    def __init__(self, blocks: Callable[[], Iterable[Array]], row_shape: Shape, dtype: np.dtype[Any]) -> None:
+        self._blocks, self._size, self.dtype = blocks, math.prod(row_shape), dtype
+        self.is_image = len(row_shape) > 1
+        self._groups = (row_shape[-1] if len(row_shape) > 2 else 1) if self.is_image else self._size
+
+    def _grouped(self, per_column: Array) -> Array:
+        return per_column.astype(np.float64).reshape(-1, self._groups)
+
+    @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        low, high = np.full(self._size, np.inf), np.full(self._size, -np.inf)
+        for block in self._blocks():
+            block = block.reshape(len(block), -1)
+            low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
+        return self._grouped(low).min(axis=0), self._grouped(high).max(axis=0)
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation, from sums about the first row, which keeps them exact."""
+        count, origin, sums, squares = 0, None, np.zeros(self._size), np.zeros(self._size)
+        for piece in regrouped(self._blocks(), max(1, PIECE // self._size)):
+            origin = piece[0].copy() if origin is None else origin
+            piece -= origin
+            count += len(piece)
+            sums += np.ones(len(piece)) @ piece
+            squares += np.einsum("ij,ij->j", piece, piece)
+        assert origin is not None
+        means = self._grouped(origin + sums / count)
+        variances = self._grouped(np.maximum(squares / count - (sums / count) ** 2, 0))
+        return means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+
+    def varies(self, centre: Array, spread: Array) -> Array:
+        """False for a column that is constant but for rounding."""
+        eps = np.finfo(self.dtype if self.dtype.kind == "f" else np.float64).eps
+        return np.asarray(spread > np.abs(centre) * max(float(eps) / 2, 1e-15))
+
+    def range_after(self, scaling: Scaling) -> Bounds:
+        low, high = ((extreme - scaling.offset) * scaling.factor for extreme in self.extremes)
+        return float(low.min()), float(high.max())
+
+
+def regrouped(blocks: Iterable[Array], rows: int) -> Iterable[Array]:
+    """The same rows as float64, in pieces of a fixed length, so that sums do not depend on how they were read."""
+    piece, filled = None, 0
+    for block in blocks:
+        block = block.reshape(len(block), -1)
+        piece = np.empty((rows, block.shape[1])) if piece is None else piece
+        while len(block):
+            taken = min(len(block), rows - filled)
+            piece[filled : filled + taken], block = block[:taken], block[taken:]
+            filled = (filled + taken) % rows
+            if not filled:
+                yield piece
+    if piece is not None and filled:
+        yield piece[:filled]
+
+
+def standardise(statistics: Statistics) -> Scaling:
+    mean, deviation = statistics.moments
+    return Scaling(mean.tolist(), (1 / np.where(statistics.varies(mean, deviation), deviation, 1)).tolist())
+
+
+def fit_between(statistics: Statistics, bounds: Bounds) -> Scaling:
+    bottom, top = bounds[0], min(bounds[1], bounds[0] + 2 if bounds[0] else 1)
+    low, high = statistics.extremes
+    varies = statistics.varies(low, high - low)
+    factor = (top - bottom) / np.where(varies, high - low, top - bottom)
+    return Scaling((low - np.where(varies, bottom / factor, 0)).tolist(), factor.tolist())
+
+
+def is_within(values: Bounds, bounds: Bounds) -> bool:
+    return bounds[0] - 1e-6 <= values[0] and values[1] <= bounds[1] + 1e-6
+
+
+def fit_scaling(statistics: Statistics, normalize: Normalize, bounds: Bounds = UNBOUNDED) -> Scaling:
+    """`bounds` is the range of the output that must reproduce these values, if one must."""
+    match normalize:
+        case Scale(scale=scale):
+            return Scaling.by(scale)
+        case "none":
+            return Scaling.by(1.0)
+        case "minmax":
+            return fit_between(statistics, (0.0, 1.0))
+        case "auto" if bounds != UNBOUNDED and is_within(statistics.range_after(Scaling.by(1.0)), (bounds[0], 1.0)):
+            return Scaling.by(1.0)
+        case "auto" if statistics.is_image and statistics.dtype == np.uint8:
+            return Scaling.by(1 / 255)
+        case "auto" if bounds != UNBOUNDED:
+            return fit_between(statistics, bounds)
+    return standardise(statistics)

@@ -1,0 +1,145 @@
+"""From paths and keys, stated or not, to the columns of each split."""
+
+import glob
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnctl.data.columns import Column, Joined
+from nnctl.data.hdf5 import Hdf5Column, Hdf5File
+from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
+from nnctl.data.settings import HELD_OUT, Data, Source, SplitName
+from nnctl.errors import InputError, KeyPath
+from nnctl.settings import suggest
+
+DEFAULT_SHARES: dict[SplitName, float] = {"validation": 0.1, "test": 0.0}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Inputs and targets with the same rows."""
+
+    x: Column
+    y: Column | None
+    keys: Keys
+    identities: frozenset[int]  # of the stored arrays behind x
+
+
+def open_files(patterns: Sequence[str]) -> list[Hdf5File]:
+    paths: dict[Path, Path] = {}
+    for pattern in patterns:
+        is_glob = glob.escape(pattern) != pattern and not Path(pattern).exists()
+        matches = sorted(glob.glob(pattern, recursive=True)) if is_glob else [pattern]  # noqa: PTH207
+        if not matches:
+            raise InputError(f"no file matches {pattern}")
+        for match in map(Path, matches):
+            if paths.setdefault(match.resolve(), match) is not match:
+                raise InputError(f"{match} is listed twice")
+    return [Hdf5File(path) for path in paths.values()]
+
+
+def _existing(file: Hdf5File, key: str) -> str:
+    key = key.strip("/")
+    if key not in file.shapes:
+        nearest = suggest(key, file.shapes)
+        hint = nearest if nearest.startswith("did") else "choose another."
+        raise InputError(f"there is no array {key!r}; {hint} {file.contents()}")
+    return key
+
+
+def find_keys(file: Hdf5File, source: Source, splits: Sequence[SplitName | None], *, with_targets: bool) -> Keys:
+    """The source's keys. Those it leaves out are sought in the first of `splits` that the file has."""
+    x, y = (key and _existing(file, key) for key in (source.x, source.y if with_targets else None))
+    if stated := x or y:
+        splits = [split_of(stated)]
+    shapes = next(filter(None, (of_split(file.shapes, split) for split in splits)), {})
+    keys = guess_keys(shapes, x, y, with_targets=with_targets)
+    if keys is None or (file.broken_keys and not x):
+        wanted = (
+            "the inputs and the targets; name them with x and y" if with_targets else "the inputs; name them with x"
+        )
+        raise InputError(f"cannot tell which arrays are {wanted}. {file.contents()}")
+    return keys
+
+
+def _joined(columns: Sequence[Hdf5Column]) -> Column:
+    for column in columns[1:]:
+        first = columns[0]
+        if column.shape[1:] != first.shape[1:] or (column.dtype.kind in "SO") != (first.dtype.kind in "SO"):
+            raise InputError(
+                f"cannot join {first}, {first.shape} of {first.dtype}, and {column}, {column.shape} of {column.dtype}"
+            )
+    return Joined(columns) if len(columns) > 1 else columns[0]
+
+
+def read_table(files: Sequence[Hdf5File], keys: Keys) -> Table:
+    xs = [file.column(_existing(file, keys.x)) for file in files]
+    ys = [file.column(_existing(file, keys.y)) for file in files] if keys.y else []
+    if xs[0].dtype.kind in "SO":
+        raise InputError(f"{xs[0]} holds text, but inputs must be numbers")
+    for x, y in zip(xs, ys, strict=False):
+        if x.shape[0] != y.shape[0]:
+            raise InputError(
+                f"{x} has {x.shape[0]} rows, but {y} has {y.shape[0]}; rows must be the first axis of both"
+            )
+    return Table(_joined(xs), _joined(ys) if ys else None, keys, frozenset(x.identity for x in xs))
+
+
+def _own_split(files: Sequence[Hdf5File], train: Keys, split: SplitName) -> Table | None:
+    """The split that the training files carry themselves, under keys like the training keys."""
+    having = [file for file in files if sibling(train.x, split, file.shapes)]
+    if not having or split_of(train.x) not in ("train", None):
+        return None
+    x, y = (key and sibling(key, split, having[0].shapes) for key in train)
+    if train.y and not y:
+        if split == "test":  # rows that await predictions
+            return None
+        raise InputError(f"{x} has no targets; add them, or set validation to a share. {having[0].contents()}")
+    assert x
+    return read_table(having, Keys(x, y))
+
+
+def _stated_split(data: Data, source: Source, split: SplitName, train: Table) -> Table:
+    with_targets = train.y is not None
+    if with_targets and bool(source.x) != bool(source.y):
+        raise InputError("give x and y together, or neither to inherit both")
+    files = open_files(source.paths or data.paths)
+    keys = source if source.x else data
+    if not keys.x:
+        keys = Source()
+    table = read_table(files, find_keys(files[0], keys, (split, None, "train", *HELD_OUT), with_targets=with_targets))
+    if with_targets and table.y is None:
+        raise InputError(f"found no targets for {table.x}. {files[0].contents()}")
+    return table
+
+
+def open_splits(data: Data, *, with_targets: bool) -> tuple[dict[SplitName, Table], Data]:
+    """Each split that has rows of its own, and the settings with every key and share spelt out."""
+    at: KeyPath = ("data", "path")
+    try:
+        files = open_files(data.paths)
+        at = ("data",)
+        train = read_table(files, find_keys(files[0], data, ("train", None), with_targets=with_targets))
+        tables: dict[SplitName, Table] = {"train": train}
+        settled = data.replace(x=train.keys.x, y=train.keys.y)
+        for split in HELD_OUT:
+            at, stated = ("data", split), getattr(data, split)
+            if isinstance(stated, Source):
+                table: Table | None = _stated_split(data, stated, split, train)
+            else:
+                table = _own_split(files, train.keys, split) if stated is None else None
+            if table:
+                _check_against(table, tables)
+                tables[split] = table
+                if stated or all(table.keys.x in file.shapes for file in files):
+                    stated = (stated or Source()).replace(x=table.keys.x, y=table.keys.y)
+            settled = settled.replace(**{split: DEFAULT_SHARES[split] if stated is None and not table else stated})
+    except InputError as error:
+        raise InputError(str(error), at) from None
+    return tables, settled
+
+
+def _check_against(table: Table, earlier: dict[SplitName, Table]) -> None:
+    for name, other in earlier.items():
+        if table.identities & other.identities:
+            raise InputError(f"these are the same rows as the {name} split, {other.x}; name other keys or another file")

@@ -1,0 +1,23 @@
+"""The failures that reach a user as a message and an exit code, never as a traceback."""
+
+KeyPath = tuple[str | int, ...]
+
+
+class NnctlError(Exception):
+    exit_code: int
+
+
+class InputError(NnctlError):
+    """Bad usage, config, data or checkpoint. `at` is the config key to blame, if there is one."""
+
+    exit_code = 2
+
+    def __init__(self, message: str, at: KeyPath = ()) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+class WorkError(NnctlError):
+    """The input was sound but the work failed: divergence, a full disk."""
+
+    exit_code = 1

@@ -1,0 +1,59 @@
+"""What the work tells its listeners: the display, the metric log and the checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that was decided or noticed on the user's behalf."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Started:
+    epochs: int
+    steps_per_epoch: int
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """Sent a few times a second. `loss` is the mean over the epoch so far."""
+
+    epoch: int
+    step: int
+    loss: float
+    lr: float
+
+
+@dataclass(frozen=True)
+class CheckpointDue:
+    """`train.checkpoint_every` steps have passed."""
+
+
+@dataclass(frozen=True)
+class EpochEnded:
+    record: dict[str, float]
+    is_best: bool
+
+
+@dataclass(frozen=True)
+class Finished:
+    """Training ran to its end, or stopped early."""
+
+
+Event = Notice | Started | Advanced | CheckpointDue | EpochEnded | Finished
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of those who want no news."""
+
+
+def broadcast(*listeners: Listener) -> Listener:
+    def emit(event: Event) -> None:
+        for listener in listeners:
+            listener(event)
+
+    return emit

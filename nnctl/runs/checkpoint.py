@@ -1,0 +1,81 @@
+"""The checkpoint format: one safetensors file, with a model's config and preprocessing in its metadata."""
+
+import json
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from pydantic import TypeAdapter
+
+from nnctl import __version__
+from nnctl.config.experiment import Experiment
+from nnctl.config.loading import from_portable, portable
+from nnctl.core.arrays import Array
+from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.settings import SplitName
+from nnctl.errors import InputError
+from nnctl.files import write_atomically
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    experiment: Experiment
+    preprocessing: Preprocessing
+    fingerprints: dict[SplitName, str]
+    progress: dict[str, Any]
+    tensors: dict[str, Array]
+
+
+def _checksum(metadata: dict[str, str], tensors: dict[str, Array]) -> str:
+    checksum = zlib.crc32(json.dumps(metadata, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {tensor.shape}".encode(), checksum)
+        checksum = zlib.crc32(tensor.data, checksum)
+    return f"{checksum:08x}"
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    # safetensors writes a strided array's memory as it lies, not its values.
+    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in checkpoint.tensors.items()}
+    metadata = {
+        "format_version": str(FORMAT),
+        "nnctl_version": __version__,
+        "config": json.dumps(portable(checkpoint.experiment, path.parent)),
+        "preprocessing": json.dumps(asdict(checkpoint.preprocessing)),
+        "fingerprints": json.dumps(checkpoint.fingerprints),
+        "progress": json.dumps(checkpoint.progress),
+    }
+    write_atomically(path, safetensors.numpy.save(tensors, metadata | {"checksum": _checksum(metadata, tensors)}))
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata.get("format_version", ""))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise InputError(f"cannot read the checkpoint {path}: {error}") from None
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(f"{path} is cut short, damaged or not a checkpoint ({error})") from None
+    if metadata.pop("checksum", None) != _checksum(metadata, tensors):
+        raise InputError(f"{path} is damaged: its content does not match its checksum")
+    return Checkpoint(
+        from_portable(json.loads(metadata["config"]), path.resolve().parent if path.is_symlink() else path.parent),
+        TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"]),
+        json.loads(metadata["fingerprints"]),
+        json.loads(metadata["progress"]),
+        tensors,
+    )
+
+
+def _check_format(path: Path, version: str) -> None:
+    if not version.isdecimal():
+        raise InputError(f"{path} is a safetensors file, but not an nnctl checkpoint")
+    if int(version) > FORMAT:
+        raise InputError(f"{path} has the newer format {version}, and this nnctl reads up to {FORMAT}; upgrade nnctl")

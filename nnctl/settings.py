@@ -1,0 +1,182 @@
+"""Strict, typed settings: the base of every block of a config, and registries of interchangeable parts."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
+
+# What other tools call our keys and parts; these only guide suggestions.
+FOREIGN_NAMES = {
+    "learning_rate": "lr",
+    "weight_decay": "l2",
+    "neurons": "units",
+    "linear": "dense",
+    "fully_connected": "dense",
+    "mse": "squared_error",
+    "mean_squared_error": "squared_error",
+    "mae": "absolute_error",
+    "swish": "silu",
+    "xavier": "glorot_uniform",
+}
+
+
+def suggest(name: object, valid: Collection[str]) -> str:
+    """The cure for a misspelt name: the nearest valid one, or else all of them."""
+    known = {foreign: ours for foreign, ours in FOREIGN_NAMES.items() if ours in valid}
+    known |= {ours: ours for ours in valid}
+    if nearest := difflib.get_close_matches(str(name).lower(), known, n=1):
+        return f"did you mean {known[nearest[0]]!r}?"
+    return f"choose from {', '.join(valid)}"
+
+
+def _spelt(name: object, valid: Collection[str]) -> str:
+    """The valid name that `name` spells, whatever its case and separators: LeakyReLU is leaky_relu."""
+    for candidate in valid:
+        if candidate.replace("_", "") == re.sub(r"[-_ ]", "", str(name).lower()):
+            return candidate
+    raise ValueError(f"unknown name {name!r}; {suggest(name, valid)}")
+
+
+def named(*valid: str) -> BeforeValidator:
+    """Lets a field of literal names take any spelling of them, and suggests one after a typo."""
+    return BeforeValidator(lambda name: _spelt(name, valid))
+
+
+def expecting(description: str, *words: str) -> WrapValidator:
+    """Gives a field of several types one message, in place of one for each. `words` pass in any case."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(str(value).lower() if str(value).lower() in words else value)
+        except ValidationError:
+            raise ValueError(f"expected {description}, not {value!r}") from None
+
+    return WrapValidator(validate)
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _yes_or_no(value: object) -> object:
+    return {"yes": True, "on": True, "no": False, "off": False}.get(str(value).lower(), value)
+
+
+def _text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Switch = Annotated[bool, BeforeValidator(_yes_or_no)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+
+# A union of a mapping and a plain value reports only the errors of the form that was written.
+MAPPING, PLAIN = "<mapping>", "<plain>"
+BY_FORM = Discriminator(lambda value: MAPPING if isinstance(value, dict | BaseModel) else PLAIN)
+
+
+def _problem(message: str, at: tuple[str | int, ...], value: object) -> InitErrorDetails:
+    error = PydanticCustomError("worded", "{message}", {"message": message})
+    return InitErrorDetails(type=error, loc=at, input=value)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        strict=True, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, validate_default=False
+    )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _word_errors(cls, value: object, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return handler(value)
+        except ValidationError as invalid:
+            problems = [_problem(cls._word(error), error["loc"], error["input"]) for error in invalid.errors()]
+            raise ValidationError.from_exception_data(cls.__name__, problems) from None
+
+    @classmethod
+    def _word(cls, error: ErrorDetails) -> str:
+        match error["type"]:
+            case "worded" | "value_error":
+                return error["msg"].removeprefix("Value error, ")
+            case "extra_forbidden" | "invalid_key":
+                return f"unknown key {error['loc'][-1]!r}; {suggest(error['loc'][-1], cls.model_fields)}"
+            case "missing":
+                return "this key is required"
+            case "model_type":
+                return f"expected a mapping with keys from {', '.join(cls.model_fields)}, not {error['input']!r}"
+        found = "nothing" if error["input"] is None else repr(error["input"])
+        return f"{error['msg'].replace('Input should be', 'expected')}; found {found}"
+
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Part(Settings):
+    """Settings that `type` picks from a registry."""
+
+    type: str
+
+
+P = TypeVar("P", bound=Part)
+
+
+class Registry(Generic[P]):
+    """The parts of one kind. As a field's annotation it reads `name` or `{type: name, ...}`."""
+
+    def __init__(self, kind: str, *parts: type[P]) -> None:
+        self.kind = kind
+        self.parts: dict[str, type[P]] = {}
+        self.add(*parts)
+
+    def add(self, *parts: type[P]) -> None:
+        self.parts |= {part.model_fields["type"].default: part for part in parts}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parts)
+
+    def read(self, value: object) -> P:
+        if isinstance(value, Part):
+            return self.parts[value.type].model_validate(value)
+        keys = value if isinstance(value, dict) else {"type": value}
+        try:
+            if keys.get("type") is None:
+                raise ValueError(f"say which {self.kind} with `type`: one of {', '.join(self)}")
+            name = _spelt(keys["type"], self.parts)
+        except ValueError as error:
+            at = ("type",) if keys is value else ()
+            raise ValidationError.from_exception_data(self.kind, [_problem(str(error), at, value)]) from None
+        return self.parts[name].model_validate(keys | {"type": name})
+
+    @staticmethod
+    def _write(part: Part) -> str | dict[str, Any]:
+        keys = part.model_dump(exclude_none=True)
+        return keys if len(keys) > 1 else part.type
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        # A plain function, not a union: only the parts that a config names have validators built.
+        writer = core_schema.plain_serializer_function_ser_schema(self._write)
+        return core_schema.no_info_plain_validator_function(self.read, serialization=writer)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"registry": self.kind}

@@ -1,0 +1,73 @@
+"""From a design to a model that is ready to train: the data read, the preprocessing fitted, the weights drawn."""
+
+import numpy as np
+
+from nnctl.config.experiment import Experiment, Train
+from nnctl.core.losses import Loss
+from nnctl.data.dataset import Dataset, load_dataset
+from nnctl.data.labels import Label
+from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
+from nnctl.data.rows import Rows
+from nnctl.errors import InputError
+from nnctl.events import Listener, Notice
+from nnctl.settings import suggest
+from nnctl.training.design import Design, design
+from nnctl.training.metrics import metric_names
+from nnctl.training.model import Model
+
+
+def set_up(experiment: Experiment, emit: Listener) -> tuple[Model, Dataset]:
+    designed = design(experiment, emit)
+    experiment, network = designed.experiment, designed.network
+    dataset = load_dataset(
+        designed.tables,
+        experiment.data,
+        designed.task,
+        designed.classes,
+        experiment.train.memory_bytes,
+        wanted=("train", "validation"),
+    )
+    rows = dataset.splits["train"]
+    if experiment.data.validation and "validation" not in dataset.splits:
+        emit(Notice("there are too few rows to hold any out for validation"))
+    try:
+        preprocessing = Preprocessing.fit(
+            rows, designed.task, designed.classes, experiment.data.normalize, network.output_shape, designed.bounds
+        )
+    except UnreachableTargetsError as error:
+        raise designed.blame_output(str(error)) from None
+    for table in designed.tables.values():
+        preprocessing.check_fits(table.x, table.y)
+    assert experiment.loss
+    experiment = experiment.replace(
+        loss=_with_class_weights(experiment.loss, designed.classes or [], rows),
+        train=_with_monitor(designed, validates="validation" in dataset.splits),
+    )
+    network.initialize(experiment.seed)
+    return Model(experiment, preprocessing, network), dataset
+
+
+def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:
+    """With a weight for every class, in class order."""
+    if loss.class_weights is None or rows.y is None:
+        return loss
+    names = [str(label) for label in classes]
+    if loss.class_weights == "balanced":
+        counts = np.bincount(rows.y[:] if rows.keep is None else rows.y[:][rows.keep], minlength=len(classes))
+        weights = rows.count / (len(classes) * np.maximum(counts, 1))
+        return loss.replace(class_weights=dict(zip(names, weights.tolist(), strict=True)))
+    for name in loss.class_weights:
+        if name not in names:
+            raise InputError(f"there is no class {name!r}; {suggest(name, names)}", ("loss", "class_weights", name))
+    return loss.replace(class_weights=dict.fromkeys(names, 1.0) | loss.class_weights)
+
+
+def _with_monitor(designed: Design, *, validates: bool) -> Train:
+    train = designed.experiment.train
+    logged = ["loss", "objective"]
+    if validates:
+        logged += [f"val_{name}" for name in ("loss", *metric_names(designed.task, designed.classes))]
+    if train.monitor and train.monitor not in logged:
+        reason = f"for this {designed.task} task" if validates else "without validation rows"
+        raise InputError(f"there is no {train.monitor} {reason}; choose from {', '.join(logged)}", ("train", "monitor"))
+    return train.replace(monitor=train.monitor or ("val_loss" if validates else "objective"))
