@@ -17,14 +17,23 @@ def writing(what: Path | str) -> Iterator[None]:
         raise WorkError(f"cannot write {what}: {error.strerror or error}") from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Gives a name to write under, which replaces `path` only once all of it is on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
+            partial.touch()
+            mode = partial.stat().st_mode
+            yield partial
+            partial.chmod(mode)  # some writers put a private file in its place
+            with partial.open("rb") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as partial:
+        partial.write_text(text, encoding="utf-8")

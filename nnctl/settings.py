@@ -144,8 +144,8 @@ P = TypeVar("P", bound=Part)
 class Registry(Generic[P]):
     """The parts of one kind. As a field's annotation it reads `name` or `{type: name, ...}`."""
 
-    def __init__(self, kind: str, *parts: type[P]) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, *parts: type[P], default: str | None = None) -> None:
+        self.kind, self.default = kind, default
         self.parts: dict[str, type[P]] = {}
         self.add(*parts)
 
@@ -155,14 +155,20 @@ class Registry(Generic[P]):
     def __iter__(self) -> Iterator[str]:
         return iter(self.parts)
 
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.parts
+
     def read(self, value: object) -> P:
         if isinstance(value, Part):
             return self.parts[value.type].model_validate(value)
         keys = value if isinstance(value, dict) else {"type": value}
         try:
-            if keys.get("type") is None:
+            if (written := keys.get("type", self.default)) is None:
                 raise ValueError(f"say which {self.kind} with `type`: one of {', '.join(self)}")
-            name = _spelt(keys["type"], self.parts)
+            name = _spelt(written, self.parts)
         except ValueError as error:
             at = ("type",) if keys is value else ()
             raise ValidationError.from_exception_data(self.kind, [_problem(str(error), at, value)]) from None

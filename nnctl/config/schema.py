@@ -33,7 +33,7 @@ def config_schema() -> dict[str, Any]:
         for name, part in registry.parts.items():
             required = definitions[part.__name__].setdefault("required", [])
             forms += [{"const": name}] * (not required) + [{"$ref": f"#/$defs/{part.__name__}"}]
-            required.append("type")
+            required += ["type"] * (name != registry.default)
         definitions[registry.kind] = {"anyOf": forms}
     root = definitions.pop(Experiment.__name__)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

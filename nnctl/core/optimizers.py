@@ -148,5 +148,5 @@ class AdamW(_Moments):
         plan.multiply(w, now[2], out=w)
 
 
-OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", Sgd, Adagrad, Rmsprop, Adam, AdamW)
+OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", Sgd, Adagrad, Rmsprop, Adam, AdamW, default="adam")
 AnyOptimizer = Annotated[Optimizer, OPTIMIZERS]

@@ -9,7 +9,7 @@ from nnctl.core.arrays import Array, by_channel
 from nnctl.core.plan import Backward, Plan, Term
 from nnctl.settings import NonNegative, Settings
 
-BLOCK = 32768  # values that, with their gradient and state, stay in a core's cache
+BLOCK = 65536  # values that, with their gradient and state, stay in a core's cache
 
 
 def blocks(size: int) -> list[slice]:

@@ -178,7 +178,6 @@ class Plateau(Schedule):
         return stale_epochs > 0 and stale_epochs % self.patience_epochs == 0
 
 
-SCHEDULES: Registry[Schedule] = Registry(
-    "schedule", Constant, Step, Exponential, Polynomial, InverseTime, InversePower, Cosine, OneCycle, Plateau
-)
+SCHEDULES: Registry[Schedule] = Registry("schedule", Constant, default="constant")
+SCHEDULES.add(Step, Exponential, Polynomial, InverseTime, InversePower, Cosine, OneCycle, Plateau)
 AnySchedule = Annotated[Schedule, SCHEDULES]

@@ -29,7 +29,9 @@ Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], expecting("
 class Source(Settings):
     """Where rows are: files, and the keys of their inputs and targets."""
 
-    path: Paths | None = Field(None, description="Relative to the config. A list or a glob joins several files.")
+    path: Paths | None = Field(
+        default=None, description="Relative to the config. A list or a glob joins several files."
+    )
     x: Text | None = None
     y: Text | None = None
 
@@ -48,7 +50,9 @@ HeldOut = Annotated[Annotated[Fraction, Tag(PLAIN)] | Annotated[Source, Tag(MAPP
 
 class Data(Source):
     path: Paths = Field(description="Relative to the config. A list or a glob joins several files.")
-    validation: HeldOut | None = Field(None, description="A share or a source. Default: the file's own, or 0.1.")
+    validation: HeldOut | None = Field(
+        default=None, description="A share or a source. Default: the file's own, or 0.1."
+    )
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split_seed: Natural = 0
     normalize: Normalize = "auto"

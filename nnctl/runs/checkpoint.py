@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
@@ -17,7 +17,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
-from nnctl.files import write_atomically
+from nnctl.files import atomically
 
 FORMAT = 1
 
@@ -29,6 +29,9 @@ class Checkpoint:
     fingerprints: dict[SplitName, str]
     progress: dict[str, Any]
     tensors: dict[str, Array]
+
+    def copy(self) -> Self:
+        return replace(self, tensors={name: tensor.copy() for name, tensor in self.tensors.items()})
 
 
 def _checksum(metadata: dict[str, str], tensors: dict[str, Array]) -> str:
@@ -50,7 +53,11 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "fingerprints": json.dumps(checkpoint.fingerprints),
         "progress": json.dumps(checkpoint.progress),
     }
-    write_atomically(path, safetensors.numpy.save(tensors, metadata | {"checksum": _checksum(metadata, tensors)}))
+    with atomically(path) as partial:
+        try:
+            safetensors.numpy.save_file(tensors, partial, metadata | {"checksum": _checksum(metadata, tensors)})
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

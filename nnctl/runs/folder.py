@@ -7,7 +7,7 @@ from nnctl.config.document import to_yaml
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import portable
 from nnctl.errors import InputError
-from nnctl.files import write_atomically, writing
+from nnctl.files import write_text, writing
 
 RUNS = Path("runs")
 CONFIG, LOG, LAST, BEST = "config.yaml", "metrics.jsonl", "last.safetensors", "best.safetensors"
@@ -42,7 +42,7 @@ def create_run(experiment: Experiment, name: str, out: Path | None) -> Path:
             check_unused(out)
         latest = next((int(run.name) for run in _numbered(RUNS / name)), 0)
         folder = out or next(filter(_claim, (RUNS / name / str(number) for number in count(latest + 1))))
-    write_atomically(folder / CONFIG, to_yaml(portable(experiment, folder)).encode())
+    write_text(folder / CONFIG, to_yaml(portable(experiment, folder)))
     return folder
 
 

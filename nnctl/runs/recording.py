@@ -39,19 +39,19 @@ class Checkpoints:
     def __call__(self, event: Event) -> None:
         match event:
             case EpochEnded(is_best=is_best):
-                self._keep(is_best=is_best)
-                if time.monotonic() >= self._next_write:
-                    self.write()
+                self._save(is_best=is_best, now=time.monotonic() >= self._next_write)
             case CheckpointDue():
-                self._keep(is_best=False)
-                self.write()
+                self._save(is_best=False, now=True)
             case Finished() if not self._has_best:
-                self._keep(is_best=True)
+                self._save(is_best=True, now=True)
 
-    def _keep(self, *, is_best: bool) -> None:
-        if is_best:
-            self._unwritten[BEST], self._has_best = self._capture(False), True
-        self._unwritten[LAST] = self._capture(True)
+    def _save(self, *, is_best: bool, now: bool) -> None:
+        self._has_best |= is_best
+        for name in (BEST, LAST) if is_best else (LAST,):
+            checkpoint = self._capture(name == LAST)
+            self._unwritten[name] = checkpoint if now else checkpoint.copy()
+        if now:
+            self.write()
 
     def write(self) -> None:
         """Write what has been captured since the last time."""

@@ -128,11 +128,11 @@ class Trainer:
         )
 
     def capture(self, with_state: bool) -> Checkpoint:
-        """A copy of the model as it stands; `with_state` adds the optimizer's."""
+        """The model as it stands, in arrays that the next step changes; `with_state` adds the optimizer's."""
         network = self.model.network
-        tensors = network.named(network.values.copy())
+        tensors = network.named(network.values)
         for kind, flat in self._update.state.items() if with_state else ():
-            state = network.named(flat.copy(), network.trainable)
+            state = network.named(flat, network.trainable)
             tensors |= {f"optimizer/{kind}/{name}": array for name, array in state.items()}
         return Checkpoint(
             self.model.experiment, self.model.preprocessing, self.dataset.fingerprints, asdict(self.progress), tensors

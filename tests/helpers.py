@@ -1,0 +1,113 @@
+"""Small data sets, configs and networks for the tests."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import yaml
+from safetensors.numpy import load_file
+
+from nnctl.api.train import train
+from nnctl.core.division import Division
+from nnctl.core.inference import Inference
+from nnctl.core.layers import LAYERS
+from nnctl.core.losses import LOSSES
+from nnctl.core.network import Network
+from nnctl.core.objective import Objective
+from nnctl.core.optimizers import OPTIMIZERS
+from nnctl.core.update import Update
+
+ROOT = Path(__file__).parent.parent
+ALONE = Division(1, 1, 1000)
+SMALL = [{"type": "dense", "units": 8, "activation": "tanh"}, {"type": "dense"}]
+
+
+def dense(units=None, activation="linear", **keys):
+    return {"type": "dense", "activation": activation, **({"units": units} if units else {}), **keys}
+
+
+def blobs(rows=120, classes=3, features=4, seed=0):
+    """Well-separated classes, sorted by class."""
+    y = np.arange(rows) * classes // rows
+    centres = 4 * np.random.default_rng(99).normal(size=(classes, features))
+    return (centres[y] + np.random.default_rng(seed).normal(size=(rows, features))).astype("float32"), y
+
+
+def write_h5(path="data.h5", arrays=None, options=None, **native):
+    with h5py.File(path, "w") as file:
+        for key, values in ((arrays or {}) | {f"train/{key}": values for key, values in native.items()}).items():
+            file.create_dataset(key, data=values, **(options or {}) if np.ndim(values) > 1 else {})
+    return str(path)
+
+
+def write_config(path="config.yaml", data=None, **keys):
+    config = {"data": {"path": "data.h5", **(data or {})}, "layers": SMALL, **keys}
+    config["train"] = {"epochs": 3, "batch_size": 16, **keys.get("train", {})}
+    Path(path).write_text(yaml.safe_dump(config, sort_keys=False))
+    return path
+
+
+def fit(**keys):
+    """Train on data.h5, which by default holds blobs."""
+    if not Path("data.h5").exists():
+        x, y = blobs()
+        write_h5(x=x, y=y)
+    return train(write_config(**keys))
+
+
+def log_of(result):
+    return [json.loads(line) for line in Path(result["run"], "metrics.jsonl").read_text().splitlines()]
+
+
+def weights_of(result, which="last"):
+    return load_file(Path(result["run"], f"{which}.safetensors"))
+
+
+def same_weights(one, other, tolerance=0.0):
+    first, second = weights_of(one), weights_of(other)
+    return first.keys() == second.keys() and all(
+        np.allclose(first[name], second[name], rtol=0, atol=tolerance) for name in first
+    )
+
+
+def nnctl(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "nnctl", *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def network_of(layers, shape, dtype="float64"):
+    network = Network([LAYERS.read(layer) for layer in layers], shape, dtype)
+    network.initialize(0)
+    return network
+
+
+def objective_of(network, loss, x, y, division=ALONE, step=0):
+    """The batch's loss, weight penalty and sparsity penalty, and its gradient by tensor."""
+    with division.team() as team:
+        objective = Objective(network, LOSSES.read(loss), division, team, reconstructs=y is None)
+        objective.position.step = step
+        objective.batch(x.reshape(len(x), -1), None if y is None else y.reshape(len(y), -1))
+    return [total / len(x) for total in objective.totals], network.named(objective.gradient, network.trainable)
+
+
+def outputs_of(network, x, loss="squared_error"):
+    with ALONE.team() as team:
+        targets = np.zeros((len(x), int(np.prod(network.output_shape))))
+        outputs = Inference(network, LOSSES.read(loss), team).run(x.reshape(len(x), -1), targets)[0]
+    return outputs.reshape(len(x), *network.output_shape)
+
+
+def descend(network, loss, optimizer, batches, division=ALONE):
+    optimizer = OPTIMIZERS.read(optimizer)
+    update = Update(optimizer, network)
+    with division.team() as team:
+        objective = Objective(network, LOSSES.read(loss), division, team, update=update)
+        for step, (x, y) in enumerate(batches, 1):
+            objective.position.step = step
+            update.prepare(optimizer.lr, step)
+            objective.batch(x.reshape(len(x), -1), y.reshape(len(y), -1))
+    return update
