@@ -12,6 +12,15 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Working:
+    """A long task other than training has come this far."""
+
+    task: str
+    done: int
+    total: int | None
+
+
+@dataclass(frozen=True)
 class Started:
     epochs: int
     steps_per_epoch: int
@@ -43,7 +52,7 @@ class Finished:
     """Training ran to its end, or stopped early."""
 
 
-Event = Notice | Started | Advanced | CheckpointDue | EpochEnded | Finished
+Event = Notice | Working | Started | Advanced | CheckpointDue | EpochEnded | Finished
 Listener = Callable[[Event], None]
 
 

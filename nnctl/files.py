@@ -8,6 +8,12 @@ from pathlib import Path
 from nnctl.errors import WorkError
 
 
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("NNCTL_CACHE") or user_cache_path("nnctl"))
+
+
 @contextmanager
 def writing(what: Path | str) -> Iterator[None]:
     """Report a failed write as a message that names the file."""
@@ -20,7 +26,7 @@ def writing(what: Path | str) -> Iterator[None]:
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Gives a name to write under, which replaces `path` only once all of it is on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     with writing(path):
         try:
             partial.touch()

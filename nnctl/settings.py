@@ -31,6 +31,9 @@ FOREIGN_NAMES = {
     "mse": "squared_error",
     "mean_squared_error": "squared_error",
     "mae": "absolute_error",
+    "kernel_size": "kernel",
+    "pool_size": "size",
+    "out_channels": "filters",
     "swish": "silu",
     "xavier": "glorot_uniform",
 }
@@ -48,7 +51,7 @@ def suggest(name: object, valid: Collection[str]) -> str:
 def _spelt(name: object, valid: Collection[str]) -> str:
     """The valid name that `name` spells, whatever its case and separators: LeakyReLU is leaky_relu."""
     for candidate in valid:
-        if candidate.replace("_", "") == re.sub(r"[-_ ]", "", str(name).lower()):
+        if re.sub(r"[-_ ]", "", candidate) == re.sub(r"[-_ ]", "", str(name).lower()):
             return candidate
     raise ValueError(f"unknown name {name!r}; {suggest(name, valid)}")
 

@@ -10,4 +10,4 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("NNCTL_CACHE", str(tmp_path / "cache"))

@@ -51,6 +51,6 @@ def test_kinks_are_skipped_and_a_tensor_with_nothing_checked_fails():
     assert [(check.status, check.checked, check.skipped) for check in checks] == [("failed", 0, 2)] * 2
 
 
-@pytest.mark.parametrize("name", ["digits_mlp", "sparse_autoencoder", "curve"])
+@pytest.mark.parametrize("name", ["digits_mlp", "sparse_autoencoder", "curve", "digits_cnn"])
 def test_starter_configs_pass(name):
     assert gradcheck(ROOT / "configs" / f"{name}.yaml")["passed"]

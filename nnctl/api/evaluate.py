@@ -8,7 +8,7 @@ from nnctl.data.dataset import load_dataset, load_table, table_bytes
 from nnctl.data.keys import of_split, sibling, split_of
 from nnctl.data.rows import Rows
 from nnctl.data.settings import Source, SplitName
-from nnctl.data.sources import find_keys, open_files, open_splits, read_table
+from nnctl.data.sources import find_keys, open_files, open_splits, paths_of, read_table
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
@@ -39,22 +39,23 @@ def evaluate(
     model, machine = Model.restore(checkpoint), Train()
     memory = min(machine.memory_bytes, checkpoint.experiment.train.memory_bytes)
     if data or x or y:
-        source = Source(path=list(data) or checkpoint.experiment.data.paths, x=x, y=y)
+        source = Source(path=list(data) or paths_of(checkpoint.experiment.data, listener), x=x, y=y)
         name, rows = _given_rows(model, source, split, memory)
     else:
-        name, rows = _own_rows(checkpoint, split, memory)
+        name, rows = _own_rows(checkpoint, split, memory, listener)
     division = divide(model.network, rows.count, machine.thread_count)
     with division.team() as team:
         scores = Evaluator(model, rows, division, team).evaluate(details=True)
     return {"checkpoint": str(path), "split": name, "rows": rows.count, **scores}
 
 
-def _own_rows(checkpoint: Checkpoint, split: SplitName | None, memory: int) -> tuple[str, Rows]:
+def _own_rows(checkpoint: Checkpoint, split: SplitName | None, memory: int, listener: Listener) -> tuple[str, Rows]:
     data, task, classes = (checkpoint.experiment.data, checkpoint.preprocessing.task, checkpoint.preprocessing.classes)
     try:
-        tables, data = open_splits(data, with_targets=task != "autoencoder")
+        tables, data = open_splits(data, listener, with_targets=task != "autoencoder")
     except InputError as error:
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
+    tables = {name: table.arranged(data) for name, table in tables.items()}
     present = [name for name in PREFERRED if name in tables or getattr(data, name)]
     for name in [split] if split else present:
         dataset = load_dataset(tables, data, task, classes, memory, wanted=[name])
@@ -80,7 +81,7 @@ def _given_rows(model: Model, source: Source, split: SplitName | None, memory: i
         x, y = (key and sibling(key, chosen, file.shapes) for key in (trained_on.x, trained_on.y))
         if x and (y or model.reconstructs):
             source = source.replace(x=x, y=y)
-    table = read_table(files, find_keys(file, source, splits, with_targets=not model.reconstructs))
+    table = read_table(files, find_keys(file, source, splits, with_targets=not model.reconstructs)).arranged(trained_on)
     name = split_of(table.keys.x) or "all"
     if split and name not in (split, "all"):
         raise InputError(f"--split {split} contradicts the key {table.keys.x}; give only one of them")

@@ -11,14 +11,16 @@ from nnctl.training.model import Model
 from nnctl.training.summary import summarise
 
 
-def summary(path: Path, overrides: Sequence[str] = (), listener: Listener = ignore) -> dict[str, Any]:
+def summary(
+    path: Path, overrides: Sequence[str] = (), listener: Listener = ignore, *, timed: bool = False
+) -> dict[str, Any]:
     """The layers and costs of a config's network, or of a checkpoint's."""
     if path.is_dir() or path.suffix == ".safetensors":
         if overrides:
             raise InputError("--set changes a config, not a checkpoint")
         model = Model.restore(open_checkpoint(path, listener)[1])
-        return summarise(model.experiment, model.network)
+        return summarise(model.experiment, model.network, None, timed=timed)
     experiment, document = load_config(path, overrides)
     with document.locating():
         designed = design(experiment, listener)
-    return summarise(designed.experiment, designed.network, designed.tables["train"].x.shape[0])
+    return summarise(designed.experiment, designed.network, designed.tables["train"].x.shape[0], timed=timed)

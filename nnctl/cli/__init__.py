@@ -7,7 +7,7 @@ from types import FrameType
 import click
 
 from nnctl import __version__
-from nnctl.cli import evaluate, gradcheck, schema, summary, train
+from nnctl.cli import data, evaluate, gradcheck, schema, summary, train
 from nnctl.cli.output import say
 from nnctl.errors import NnctlError, WorkError
 
@@ -27,7 +27,7 @@ def nnctl() -> None:
     """
 
 
-for module in (train, evaluate, gradcheck, summary, schema):
+for module in (train, evaluate, gradcheck, summary, data, schema):
     nnctl.add_command(module.command)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nnctl.cli.output import printable, say, say_notices
-from nnctl.events import Advanced, EpochEnded, Event, Listener, Notice, Started
+from nnctl.events import Advanced, EpochEnded, Event, Listener, Notice, Started, Working
 
 SHOWN = ("loss", "objective", "val_loss", "val_accuracy", "val_rmse")
 
@@ -37,7 +37,12 @@ class _Live:
         from rich.text import Text
 
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        columns = (TextColumn("{task.description}"), BarColumn(None), TaskProgressColumn(), TimeRemainingColumn())
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(None),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+        )
         self._bar = Progress(*columns, TextColumn("left"), console=console, expand=True)
         self._task = self._bar.add_task("reading the data", total=None)
         self._scores = Text()
@@ -48,6 +53,10 @@ class _Live:
         match event:
             case Notice(text):
                 self.live.console.print(printable(text), soft_wrap=True)
+            case Working(task, done, total):
+                if task != self._bar.tasks[0].description:
+                    self._bar.reset(self._task)
+                self._bar.update(self._task, completed=done, total=total, description=task)
             case Started(epochs, steps_per_epoch):
                 self._epochs = epochs
                 self._bar.reset(self._task, total=epochs * steps_per_epoch, description="starting")

@@ -54,13 +54,18 @@ def print_json(result: Result, indent: int | None = None) -> None:
         _write(sys.stdout, json.dumps(_strict(result), indent=indent, allow_nan=False) + "\n")
 
 
-def print_result(result: Result, form: str | None, tables: Callable[[Result], Iterable["RenderableType"]]) -> None:
+def print_result(
+    result: Result, form: str | None, tables: Callable[[Result], Iterable["RenderableType"]] | None = None
+) -> None:
+    """`tables` lays the result out for a terminal; by default its values come one a line."""
     if form == "table" or (form is None and sys.stdout and sys.stdout.isatty()):
         from rich.console import Console
 
+        from nnctl.cli.tables import facts
+
         console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
         with console.capture() as captured:
-            for index, table in enumerate(tables(result)):
+            for index, table in enumerate(tables(result) if tables else [facts(result)]):
                 console.print(*[""] * bool(index), table, sep="\n")
         _write(sys.stdout, captured.get())
     else:

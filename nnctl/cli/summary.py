@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 @click.command("summary")
 @click.argument("source", metavar="CONFIG|CHECKPOINT", type=click.Path(path_type=Path, allow_dash=True))
 @set_option
+@click.option("--time", "timed", is_flag=True, help="Also time a training step, layer by layer.")
 @format_option
-def command(source: Path, overrides: tuple[str, ...], form: str | None) -> None:
+def command(source: Path, overrides: tuple[str, ...], timed: bool, form: str | None) -> None:
     """Show a network's layers, sizes and costs.
 
     FLOPs are those of the matrix products in one row's forward pass.
@@ -23,11 +24,12 @@ def command(source: Path, overrides: tuple[str, ...], form: str | None) -> None:
     \b
     Examples:
       nnctl summary configs/digits_mlp.yaml
+      nnctl summary configs/digits_cnn.yaml --time
       nnctl summary runs/digits_mlp | jq .parameters
     """
     from nnctl.api.summary import summary
 
-    print_result(summary(source, overrides, say_notices), form, _tables)
+    print_result(summary(source, overrides, say_notices, timed=timed), form, _tables)
 
 
 def _tables(result: Result) -> Iterator["Table"]:
@@ -46,3 +48,15 @@ def _tables(result: Result) -> Iterator["Table"]:
             "training": f"{decimal(result['training_bytes'])}, without the data",
         }
     )
+    if timing := result.get("timing"):
+        parts = [*timing["parts"], timing | {"name": f"a step of {timing['rows']} rows", "share": 1}]
+        rows = [
+            [
+                part["name"],
+                f"{1000 * part['seconds']:.3f}",
+                f"{part['share']:.0%}",
+                part["gflops"] and round(part["gflops"]),
+            ]
+            for part in parts
+        ]
+        yield grid(["time", "ms", "share", "GFLOP/s"], rows)

@@ -1,15 +1,10 @@
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from nnctl.cli.display import progress_display
 from nnctl.cli.options import format_option, set_option
-from nnctl.cli.output import Result, print_result
-
-if TYPE_CHECKING:
-    from rich.table import Table
+from nnctl.cli.output import print_result
 
 
 @click.command("train")
@@ -32,10 +27,4 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, form: str
 
     with progress_display() as display:
         result = train(config, overrides, out, display)
-    print_result(result, form, _tables)
-
-
-def _tables(result: Result) -> Iterator["Table"]:
-    from nnctl.cli.tables import facts
-
-    yield facts(result)
+    print_result(result, form)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
 
-from nnctl.core.layers import AnyLayer, Weighted
+from nnctl.core.layers import AnyLayer, Weighted, flattened
 from nnctl.core.losses import AnyLoss
 from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer
 from nnctl.core.penalties import Regularization
@@ -77,7 +77,7 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _decays_once(self) -> Self:
-        own = [layer.regularization for layer in self.layers if isinstance(layer, Weighted)]
+        own = [layer.regularization for layer in flattened(self.layers) if isinstance(layer, Weighted)]
         if isinstance(self.optimizer, AdamW) and any((each or self.regularization).l2 for each in own):
             raise ValueError("adamw and l2 would both decay the weights; use adam with l2, or adamw's weight_decay")
         return self

@@ -25,7 +25,7 @@ def sigmoid(plan: Plan, z: Array, out: Array | None = None) -> Array:
 
 def positive_part(plan: Plan, z: Array, out: Array | None = None) -> Array:
     # NumPy vectorises `maximum` against an array of zeros, but not against the number.
-    return plan.maximum(z, plan.like(z), out=out)
+    return plan.maximum(z, plan.zeros(z), out=out)
 
 
 def softplus(plan: Plan, z: Array, out: Array | None = None) -> Array:
@@ -74,7 +74,7 @@ class Sigmoid(Activation):
 
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         a = sigmoid(plan, z, out=z)
-        return lambda da: plan.multiply(plan.multiply(da, a, out=da), plan.subtract(1, a), out=da)
+        return lambda da: plan.multiply(plan.multiply(da, a, out=da), plan.subtract(1, a, out=plan.scratch(a)), out=da)
 
 
 class Tanh(Activation):
@@ -87,7 +87,7 @@ class Tanh(Activation):
         a = plan.tanh(z, out=z)
 
         def backward(da: Array) -> Array:
-            square = plan.square(a)
+            square = plan.square(a, out=plan.scratch(a))
             return plan.multiply(da, plan.subtract(1, square, out=square), out=da)
 
         return backward
@@ -101,7 +101,7 @@ class Relu(Activation):
 
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         a = positive_part(plan, z, out=z)
-        return lambda da: plan.multiply(da, plan.copy(plan.kink(plan.greater(a, 0))), out=da)
+        return lambda da: plan.multiply(da, plan.copy(plan.kink(plan.greater(a, 0)), plan.scratch(a)), out=da)
 
 
 class LeakyRelu(Activation):
@@ -134,7 +134,7 @@ class Prelu(Activation):
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         (slope,) = tensors
         bend = plan.subtract(slope.of(plan.values)[:, None], 1)  # A = Z + (slope - 1) min(Z, 0)
-        below = plan.minimum(z, plan.like(z))
+        below = plan.minimum(z, plan.zeros(z))
         scratch = plan.like(z)
         plan.multiply(by_channel(below), bend, out=by_channel(scratch))
         plan.add(z, scratch, out=z)
@@ -156,7 +156,7 @@ class Elu(Activation):
     alpha: Positive = 1.0
 
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
-        below = plan.minimum(z, plan.like(z))
+        below = plan.minimum(z, plan.zeros(z))
         plan.multiply(plan.expm1(below, out=below), self.alpha, out=below)
         a = plan.add(positive_part(plan, z, out=z), below, out=z)
 

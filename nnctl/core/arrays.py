@@ -2,12 +2,14 @@
 
 Data arrives with rows first and features in height, width, channel order. Inside a network the
 rows come last: flat features are (features, rows) and maps are (height, channels, width, rows).
+A signal is a map of height 1.
 """
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -29,9 +31,26 @@ def view(array: Array, *shape: int) -> Array:
     return np.reshape(array, shape, copy=False)
 
 
+def sliding(matrices: Array, count: int, step: int) -> Array:
+    """Every `step`-th run of `count` consecutive matrices, each run stacked into one matrix, without a copy."""
+    stack, rows, columns = matrices.shape
+    runs = sliding_window_view(view(matrices, stack * rows, columns), count * rows, axis=0)
+    return runs[:: step * rows].swapaxes(1, 2)
+
+
+def describe_shape(shape: Shape) -> str:
+    return " x ".join(map(str, shape)) or "1"
+
+
 def is_rows_first(array: Array) -> bool:
     """Whether (features, rows) is really the transposed view of one row after another."""
     return array.ndim == 2 and min(array.shape) > 1 and array.strides[0] < array.strides[1]
+
+
+def in_short_runs(array: Array) -> bool:
+    """Whether maps lie in memory in pieces no longer than their last axis, and that is short."""
+    run = array.shape[-1] if array.ndim > 3 and array.strides[-1] == array.itemsize else 0
+    return 0 < run < 256 and array.strides[-2] != run * array.itemsize
 
 
 def rows_first(array: Array) -> Array:

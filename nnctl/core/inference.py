@@ -43,11 +43,10 @@ class Inference:
         for worker, share in enumerate(shares):
             plan = Plan(network.values, None, Share(share.stop - share.start, rows, share.start), Position())
             x = self._inlet.plan_copy(plan, "x", network.input_buffer(plan))
-            seen: dict[str, Array] = {}
-            output, _ = network.forward(plan, x, seen)
+            output, _ = network.forward(plan, x)
             for name, parts in activations.items():
-                positions = seen[name].size // (plan.rows * parts.shape[1])
-                plan.divide(plan.sum_per_channel(seen[name]), positions, out=parts[worker])
+                positions = plan.outputs[name].size // (plan.rows * parts.shape[1])
+                plan.divide(plan.sum_per_channel(plan.outputs[name]), positions, out=parts[worker])
             plan_loss(plan, self.loss, self._inlet, x, output, reconstructs=self.reconstructs)
             if self.loss.link:
                 self.loss.link.model_construct().forward(plan, view(output, -1, plan.rows), [])

@@ -74,9 +74,12 @@ class Objective:
         self.totals[:] = [0.0] * len(Term)
         return totals
 
+    def programs(self, rows: int) -> tuple[Program, Program]:
+        """What runs for a batch of one round: the pass through the network, then the work on the weights."""
+        return self._round(rows, rows), self._finish(rows)
+
     def plans(self, rows: int) -> list[Plan]:
-        """All that runs for a batch of one round."""
-        return [*self._round(rows, rows).plans, *self._finish(rows).plans]
+        return [plan for program in self.programs(rows) for plan in program.plans]
 
     def _feed(self, x: Array, y: Array | None, first_row: int) -> None:
         self._inlet.x, self._inlet.y, self.position.first_row = x, x if y is None else y, first_row
@@ -94,9 +97,11 @@ class Objective:
 
     def _plan_share(self, share: Share, worker: int, *, alone: bool) -> Plan:
         plan = Plan(self.network.values, (self._sums if alone else self._latest)[worker], share, self.position)
-        x = self._inlet.plan_copy(plan, "x", self.network.input_buffer(plan))
+        with plan.owned_by("input"):
+            x = self._inlet.plan_copy(plan, "x", self.network.input_buffer(plan))
         output, backward = self.network.forward(plan, x)
-        backward(plan_loss(plan, self.loss, self._inlet, x, output, reconstructs=self.reconstructs))
+        with plan.owned_by("loss"):
+            backward(plan_loss(plan, self.loss, self._inlet, x, output, reconstructs=self.reconstructs))
         if not alone:
             plan.call(self._accumulate, self._sums[worker], plan.gradients)
         return plan

@@ -50,7 +50,7 @@ class Sparsity(Settings):
     target: Annotated[float, Field(gt=0, lt=1)]
     weight: NonNegative
 
-    def forward(self, plan: Plan, a: Array) -> tuple[Array, Backward]:
+    def forward(self, plan: Plan, a: Array) -> Backward:
         rho, eps = self.target, float(np.finfo(plan.dtype).eps)
         count = by_channel(a)[:, 0].size // plan.rows * plan.batch_rows
         mean = plan.divide(plan.sum_over_workers(plan.sum_per_channel(a)), count)
@@ -64,7 +64,7 @@ class Sparsity(Settings):
             plan.add(by_channel(da), slope[:, None], out=by_channel(da))
             return da
 
-        return a, backward
+        return backward
 
 
 class Activity(Settings):
@@ -73,7 +73,7 @@ class Activity(Settings):
     l1: NonNegative = 0.0
     l2: NonNegative = 0.0
 
-    def forward(self, plan: Plan, a: Array) -> tuple[Array, Backward]:
+    def forward(self, plan: Plan, a: Array) -> Backward:
         slopes = []
         if self.l1:
             sign = plan.kink(plan.sign(a))
@@ -88,4 +88,4 @@ class Activity(Settings):
                 plan.add(da, slope, out=da)
             return da
 
-        return a, backward
+        return backward

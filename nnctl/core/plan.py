@@ -4,7 +4,8 @@ Layers run once, calling a `Plan` as they would call NumPy. It allocates each re
 call. Replaying the notes is a training step that allocates nothing and runs no layer code.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -13,13 +14,24 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnctl.core.arrays import Array, Shape, aligned, by_channel, is_rows_first, view
+from nnctl.core.arrays import Array, Shape, aligned, by_channel, in_short_runs, is_rows_first, view
 
 Operation = Callable[[], object]
 Backward = Callable[[Array], Array]
 
 SMALL_PRODUCT = 1 << 20  # multiplications below which the call's overhead shows
 MOST_TALLIES = 4096
+
+
+def in_reverse(backwards: Sequence[Backward]) -> Backward:
+    """The backward pass of several forward passes in a row."""
+
+    def backward(gradient: Array) -> Array:
+        for each in reversed(backwards):
+            gradient = each(gradient)
+        return gradient
+
+    return backward
 
 
 class Term(IntEnum):
@@ -76,7 +88,10 @@ class Plan:
         self.tallies: list[tuple[Term, float]] = []
         self.tallied = aligned((MOST_TALLIES,), self.dtype)
         self.buffers: list[Array] = []
-        self._scratch: dict[Shape, Array] = {}
+        self.outputs: dict[str, Array] = {}  # of the layers that have a sparsity penalty
+        self.owners: dict[Operation, str] = {}
+        self._owner = "update"
+        self._scratch: dict[int, Array] = {}
         self._stacked_on_ones: dict[int, tuple[Array, Array]] = {}
 
     @property
@@ -85,7 +100,16 @@ class Plan:
         return self._gradients
 
     def call(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
-        self.phases[-1].append(partial(function, *arguments, **keywords))
+        operation = partial(function, *arguments, **keywords)
+        self.phases[-1].append(operation)
+        self.owners[operation] = self._owner
+
+    @contextmanager
+    def owned_by(self, owner: str) -> Iterator[None]:
+        """Name who the operations recorded meanwhile work for, so that a step can be timed by layer."""
+        outer, self._owner = self._owner, owner
+        yield
+        self._owner = outer
 
     # Buffers
 
@@ -96,11 +120,15 @@ class Plan:
     def like(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         return self.array(array.shape, dtype, rows_first=is_rows_first(array))
 
-    def scratch(self, like: Array) -> Array:
-        """Room for a short-lived value. Callers that ask for the same shape share it, so it stays in cache."""
-        if like.shape not in self._scratch:
-            self._scratch[like.shape] = self.array(like.shape)
-        return self._scratch[like.shape]
+    def scratch(self, like: Array, slot: int = 0) -> Array:
+        """Room for a short-lived value. All who ask for a slot share it, so it stays in cache."""
+        if slot not in self._scratch or self._scratch[slot].size < like.size:
+            self._scratch[slot] = self.array((like.size,))
+        return self._scratch[slot][: like.size].reshape(like.shape, order="F" if is_rows_first(like) else "C")
+
+    def zeros(self, like: Array) -> Array:
+        """Never written, so the system backs them all with one page."""
+        return np.zeros(like.shape, self.dtype, order="F" if is_rows_first(like) else "C")
 
     def constant(self, values: Array, dtype: DTypeLike | None = None) -> Array:
         array = self.like(values, dtype)
@@ -115,12 +143,17 @@ class Plan:
         self._stacked_on_ones[id(features)] = features, stacked
         return features
 
+    def activations(self, shape: Shape) -> Array:
+        """Room for this plan's rows, each of `shape`."""
+        if len(shape) == 1:
+            return self.features(shape[0])
+        height, width, channels = (1, *shape)[-3:]
+        return self.array((height, channels, width, self.rows))
+
     def with_ones(self, x: Array) -> Array:
-        """`x` flattened above a row of ones, so that one product applies both weights and biases."""
+        """Flat `x` above a row of ones, so that one product applies both weights and biases."""
         if id(x) not in self._stacked_on_ones:
-            source = x if x.ndim == 2 else x.swapaxes(1, 2)
-            x = self.features(x.size // self.rows, rows_first=is_rows_first(x))
-            self.copy(source, view(x, *source.shape))
+            x = self.copy(x, self.features(len(x), rows_first=is_rows_first(x)))
         return self._stacked_on_ones[id(x)][1]
 
     # Operations
@@ -143,13 +176,28 @@ class Plan:
 
     def copy(self, source: Array, out: Array | None = None) -> Array:
         out = self.like(source) if out is None else out
-        self.call(out.__setitem__, Ellipsis, source)
+        into = out
+        alike = (source.dtype, source.shape, source.strides[-1:]) == (out.dtype, out.shape, out.strides[-1:])
+        if alike and out.size and (in_short_runs(source) or in_short_runs(out)):
+            # NumPy pays for each run; as single items of that many bytes, they cost next to nothing.
+            source, into = (each.view(f"V{out.shape[-1] * out.itemsize}") for each in (source, out))
+        self.call(into.__setitem__, Ellipsis, source)
         return out
+
+    def accumulate(self, total: Array, term: Array) -> None:
+        compact = self.compact(total)
+        self.add(compact, term, out=compact)
+        if compact is not total:
+            self.copy(compact, total)
+
+    def compact(self, x: Array, slot: int = 0) -> Array:
+        """`x`, or a copy in scratch where arithmetic on `x` would be slower than making one."""
+        return self.copy(x, self.scratch(x, slot)) if in_short_runs(x) else x
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         if out is None:
             stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-            out = self.array((*stack, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+            out = self.array((*stack, *a.shape[-2:-1], *b.shape[1:][-1:]))
         plain = all(each.ndim <= 2 and each.flags.forc for each in (a, b)) and out.flags.c_contiguous
         if plain and out.size * a.shape[-1] < SMALL_PRODUCT:
             self.call(a.dot, b, out)  # quicker to call than matmul, but it clears `out` first
@@ -160,12 +208,27 @@ class Plan:
     def ones(self, count: int) -> Array:
         return self.constant(np.ones(count))
 
-    def sum_per_channel(self, x: Array, out: Array | None = None) -> Array:
-        """(channels,) sums, as products with ones: BLAS adds several times as fast as `np.sum`."""
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        """Each row's values, in height, width, channel order, as `shape`."""
+        if x.ndim > 2:
+            flat, ordered = self.features(x.size // self.rows), x.swapaxes(1, 2)
+            self.copy(ordered, view(flat, *ordered.shape))
+            x = flat
+        if len(shape) == 1:
+            return x
+        maps = self.activations(shape)
+        self.copy(view(x, *maps.swapaxes(1, 2).shape), maps.swapaxes(1, 2))
+        return maps
+
+    def sum_per_channel(self, x: Array, times: Array | None = None, out: Array | None = None) -> Array:
+        """(channels,) sums of x, or of x · times, as products: BLAS adds several times as fast as `np.sum`."""
         x = by_channel(x)
-        if len(x) == 1:
-            return self.matmul(x[0], self.ones(x.shape[2]), out)
-        return self.matmul(self.ones(len(x)), self.matmul(x, self.ones(x.shape[2])), out)
+        if times is None:
+            by_height = self.matmul(x, self.ones(x.shape[2]))
+        else:
+            by_height = self.array(x.shape[:2])
+            self.call(np.vecdot, x, by_channel(times), by_height)
+        return self.matmul(self.ones(len(x)), by_height, out)
 
     def inner(self, a: Array, b: Array | None = None, out: Array | None = None) -> Array:
         """Σ a·b, or Σ a, as an array without axes."""

@@ -1,7 +1,8 @@
 """Replaying plans side by side, one for each worker."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from queue import SimpleQueue
 from typing import Self
@@ -13,6 +14,13 @@ from nnctl.core.plan import Exchange, Operation, Plan
 
 Job = Sequence[Operation]
 Combine = Callable[[int, Sequence[Exchange]], None]
+
+
+@contextmanager
+def _quiet_arithmetic() -> Iterator[None]:
+    with np.errstate(all="ignore"):  # overflow shows in the objective, which is checked
+        np.setbufsize(512)  # NumPy copies strided runs shorter than this before it works on them
+        yield
 
 
 def _perform(job: Job) -> None:
@@ -30,8 +38,9 @@ class Team:
         self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
     def __enter__(self) -> Self:
-        self._blas_limit = threadpool_limits(self.blas_threads, "blas")
-        self._float_errors = np.seterr(all="ignore")  # overflow shows in the objective, which is checked
+        self._settings = ExitStack()
+        self._settings.enter_context(threadpool_limits(self.blas_threads, "blas"))
+        self._settings.enter_context(_quiet_arithmetic())
         for inbox in self._inboxes:
             threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
         return self
@@ -39,11 +48,10 @@ class Team:
     def __exit__(self, *exception: object) -> None:
         for inbox in self._inboxes:
             inbox.put(None)
-        np.seterr(**self._float_errors)
-        self._blas_limit.restore_original_limits()
+        self._settings.close()
 
+    @_quiet_arithmetic()
     def _serve(self, inbox: SimpleQueue[Job | None]) -> None:
-        np.seterr(all="ignore")
         while (job := inbox.get()) is not None:
             try:
                 _perform(job)

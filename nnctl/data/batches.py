@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,40 +30,49 @@ class _Tray:
 
 
 class Batches:
-    """With a `seed`, each epoch has its own shuffle; without one, rows come in the order of the file."""
+    """With a `seed`, each epoch has its own shuffle; without one, rows come in the order of the file.
+
+    With `no_lone_row`, a last batch of one row joins the batch before it.
+    """
 
     def __init__(
-        self, rows: Rows, preprocessing: Preprocessing, batch_rows: int, dtype: DTypeLike, seed: int | None = None
+        self,
+        rows: Rows,
+        preprocessing: Preprocessing,
+        batch_rows: int,
+        dtype: DTypeLike,
+        seed: int | None = None,
+        *,
+        no_lone_row: bool = False,
     ) -> None:
         self.rows, self.seed, self.batch_rows = rows, seed, min(batch_rows, rows.count)
-        self.per_epoch = -(-rows.count // self.batch_rows)
-        inputs, outputs, dtype = (
-            math.prod(preprocessing.input_shape),
-            math.prod(preprocessing.output_shape),
-            np.dtype(dtype),
-        )
+        self._spare = int(no_lone_row and rows.count % self.batch_rows == 1)
+        self.per_epoch = -(-(rows.count - self._spare) // self.batch_rows)
+        inputs, outputs = math.prod(preprocessing.input_shape), math.prod(preprocessing.output_shape)
         self._capacity = self.batch_rows * max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
+        room, dtype = self._capacity + self._spare, np.dtype(dtype)
         transform = preprocessing.inputs.transformer(inputs, rows.x.dtype, dtype)
-        self._trays = [_Tray(rows.x, aligned((self._capacity, inputs), dtype), transform)]
+        self._trays = [_Tray(rows.x, aligned((room, inputs), dtype), transform)]
         if rows.y is not None:
             transform = preprocessing.target_transformer(rows.y.dtype, dtype)
-            self._trays.append(_Tray(rows.y, aligned((self._capacity, outputs), dtype), transform))
+            self._trays.append(_Tray(rows.y, aligned((room, outputs), dtype), transform))
         streams = seed is not None and not rows.in_memory
         self.pools = Pools(rows, len(preprocessing.classes or ())) if streams else None
 
     def epoch(self, number: int = 0) -> Iterator[Batch]:
         """Every row once. A batch is valid until the next is asked for."""
-        filled = 0
+        filled, left = 0, self.rows.count
         for block, order in self._drawn(number):
             while len(order):
-                taken, order = order[: self._capacity - filled], order[self._capacity - filled :]
+                wanted = left if left <= self._capacity + self._spare else self._capacity
+                taken, order = order[: wanted - filled], order[wanted - filled :]
                 for tray, values in zip(self._trays, block, strict=False):
                     assert values is not None
                     values.take(taken, 0, tray.raw[filled : filled + len(taken)], "clip")  # "raise" would copy
-                filled = (filled + len(taken)) % self._capacity
-                if not filled:
-                    yield from self._serve(self._capacity)
-        yield from self._serve(filled)
+                filled += len(taken)
+                if filled == wanted:
+                    yield from self._serve(filled)
+                    filled, left = 0, left - filled
 
     def _drawn(self, epoch: int) -> Iterator[tuple[Block, Array]]:
         """Blocks in memory, each with the order in which to take its rows."""
@@ -80,9 +90,6 @@ class Batches:
                 yield block, np.arange(len(block[0]))
 
     def _serve(self, rows: int) -> Iterator[Batch]:
-        if not rows:
-            return
         x, *y = (tray.serve(rows) for tray in self._trays)
-        for start in range(0, rows, self.batch_rows):
-            stop = start + self.batch_rows
+        for start, stop in pairwise([*range(0, rows - self._spare, self.batch_rows), rows]):
             yield x[start:stop], y[0][start:stop] if y else None

@@ -39,6 +39,8 @@ def locate(column: Column, row: int) -> str:
     if isinstance(column, Joined):
         index = int(np.searchsorted(column.starts, row, side="right")) - 1
         return locate(column.parts[index], row - column.starts[index])
+    if source := getattr(column, "source", None):
+        return locate(source, row)
     return f"row {row} (counting from 0) of {column}"
 
 

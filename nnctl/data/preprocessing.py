@@ -33,11 +33,11 @@ class Preprocessing:
         task: Task,
         classes: list[Label] | None,
         normalize: Normalize,
+        input_shape: Shape,
         output_shape: Shape,
         bounds: Bounds,
     ) -> Self:
         """`bounds` is the range that the network's output can reach."""
-        input_shape = rows.x.shape[1:] or (1,)
         measured = Statistics(lambda: (x for x, _ in rows.blocks()), input_shape, rows.x.dtype)
         inputs = fit_scaling(measured, normalize, bounds if task == "autoencoder" else UNBOUNDED)
         targets = inputs if task == "autoencoder" else Scaling.by(1.0)

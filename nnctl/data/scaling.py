@@ -55,12 +55,11 @@ class Scaling:
 
 
 class Statistics:
-    """Of each column, or of each channel where rows are images. Each is computed when first asked for."""
+    """Of each column, or of each channel where rows are images or signals. Each is computed when first asked for."""
 
     def __init__(self, blocks: Callable[[], Iterable[Array]], row_shape: Shape, dtype: np.dtype[Any]) -> None:
         self._blocks, self._size, self.dtype = blocks, math.prod(row_shape), dtype
-        self.is_image = len(row_shape) > 1
-        self._groups = (row_shape[-1] if len(row_shape) > 2 else 1) if self.is_image else self._size
+        self.is_image, self._groups = len(row_shape) > 2, row_shape[-1]
 
     def _grouped(self, per_column: Array) -> Array:
         return per_column.astype(np.float64).reshape(-1, self._groups)

@@ -1,14 +1,29 @@
 """The `data` block of a config."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, Tag, model_validator
 
-from nnctl.settings import BY_FORM, MAPPING, PLAIN, Fraction, Natural, Positive, Settings, Text, expecting, named
+from nnctl.settings import (
+    BY_FORM,
+    MAPPING,
+    PLAIN,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Settings,
+    Switch,
+    Text,
+    expecting,
+    named,
+)
 
 Task = Literal["classification", "multilabel", "regression", "autoencoder"]
 SplitName = Literal["train", "validation", "test"]
+Layout = Literal["channels_last", "channels_first"]
+DownloadName = Literal["mnist", "fashion-mnist"]
 HELD_OUT: tuple[SplitName, ...] = ("validation", "test")
 
 
@@ -48,14 +63,36 @@ class Source(Settings):
 HeldOut = Annotated[Annotated[Fraction, Tag(PLAIN)] | Annotated[Source, Tag(MAPPING)], BY_FORM]
 
 
+class Augment(Settings):
+    """Random changes to each training image, afresh at every step."""
+
+    flip: Switch = Field(default=False, description="Mirror half of them left to right.")
+    shift: Natural = Field(default=0, description="Move them by up to so many pixels each way.")
+
+
 class Data(Source):
-    path: Paths = Field(description="Relative to the config. A list or a glob joins several files.")
+    name: Annotated[DownloadName, named(*get_args(DownloadName))] | None = Field(
+        default=None, description="A data set to download, in place of a path."
+    )
     validation: HeldOut | None = Field(
         default=None, description="A share or a source. Default: the file's own, or 0.1."
     )
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split_seed: Natural = 0
     normalize: Normalize = "auto"
+    layout: Annotated[Layout, named(*get_args(Layout))] | None = Field(
+        default=None, description="Default: channels_last."
+    )
+    shape: Annotated[list[Count], Field(min_length=1, max_length=3)] | None = Field(
+        default=None, description="One row's shape as it is stored, for files that hold images flat."
+    )
+    augment: Augment | None = None
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.path is None) == (self.name is None):
+            raise ValueError(f"give either `path`, or the `name` of a download: {', '.join(get_args(DownloadName))}")
+        return self
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:

@@ -2,14 +2,18 @@
 
 import glob
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
+from nnctl.data.arrangement import Arranged
 from nnctl.data.columns import Column, Joined
+from nnctl.data.downloads import fetch
 from nnctl.data.hdf5 import Hdf5Column, Hdf5File
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.settings import HELD_OUT, Data, Source, SplitName
 from nnctl.errors import InputError, KeyPath
+from nnctl.events import Listener
 from nnctl.settings import suggest
 
 DEFAULT_SHARES: dict[SplitName, float] = {"validation": 0.1, "test": 0.0}
@@ -23,6 +27,15 @@ class Table:
     y: Column | None
     keys: Keys
     identities: frozenset[int]  # of the stored arrays behind x
+
+    def arranged(self, data: Data) -> Self:
+        """With its rows in height, width, channel order."""
+        x, y, channels_first = self.x, self.y, data.layout == "channels_first"
+        if channels_first and y is not None and len(y.shape) == len(x.shape) > 2:  # targets that are images too
+            y = Arranged(y, y.shape[1:], channels_first=True)
+        if channels_first or data.shape:
+            x = Arranged(x, tuple(data.shape or x.shape[1:]), channels_first=channels_first)
+        return replace(self, x=x, y=y)
 
 
 def open_files(patterns: Sequence[str]) -> list[Hdf5File]:
@@ -99,11 +112,11 @@ def _own_split(files: Sequence[Hdf5File], train: Keys, split: SplitName) -> Tabl
     return read_table(having, Keys(x, y))
 
 
-def _stated_split(data: Data, source: Source, split: SplitName, train: Table) -> Table:
+def _stated_split(data: Data, main: Sequence[Hdf5File], source: Source, split: SplitName, train: Table) -> Table:
     with_targets = train.y is not None
     if with_targets and bool(source.x) != bool(source.y):
         raise InputError("give x and y together, or neither to inherit both")
-    files = open_files(source.paths or data.paths)
+    files = open_files(source.paths) if source.paths else main
     keys = source if source.x else data
     if not keys.x:
         keys = Source()
@@ -113,19 +126,23 @@ def _stated_split(data: Data, source: Source, split: SplitName, train: Table) ->
     return table
 
 
-def open_splits(data: Data, *, with_targets: bool) -> tuple[dict[SplitName, Table], Data]:
+def paths_of(data: Data, emit: Listener) -> list[str]:
+    return [str(fetch(data.name, emit))] if data.name else data.paths
+
+
+def open_splits(data: Data, emit: Listener, *, with_targets: bool) -> tuple[dict[SplitName, Table], Data]:
     """Each split that has rows of its own, and the settings with every key and share spelt out."""
     at: KeyPath = ("data", "path")
     try:
-        files = open_files(data.paths)
+        files = open_files(paths_of(data, emit))
         at = ("data",)
-        train = read_table(files, find_keys(files[0], data, ("train", None), with_targets=with_targets))
+        train = read_table(files, find_keys(files[0], data, ("train", None, *HELD_OUT), with_targets=with_targets))
         tables: dict[SplitName, Table] = {"train": train}
         settled = data.replace(x=train.keys.x, y=train.keys.y)
         for split in HELD_OUT:
             at, stated = ("data", split), getattr(data, split)
             if isinstance(stated, Source):
-                table: Table | None = _stated_split(data, stated, split, train)
+                table: Table | None = _stated_split(data, files, stated, split, train)
             else:
                 table = _own_split(files, train.keys, split) if stated is None else None
             if table:

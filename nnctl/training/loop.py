@@ -12,6 +12,7 @@ from nnctl.core.objective import Objective
 from nnctl.core.plan import Term
 from nnctl.core.schedules import Clock
 from nnctl.core.update import Update
+from nnctl.data.augmentation import augmented
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.errors import WorkError
@@ -47,7 +48,14 @@ class Trainer:
             self._batches = Batches(rows, model.preprocessing, division.round_rows, network.dtype)
         else:
             seed = experiment.seed if settings.shuffle else None
-            self._batches = Batches(rows, model.preprocessing, self._batch_rows, network.dtype, seed)
+            self._batches = Batches(
+                rows,
+                model.preprocessing,
+                self._batch_rows,
+                network.dtype,
+                seed,
+                no_lone_row=bool(network.measures_batches),
+            )
         self._clock = Clock(1 if self._is_full else self._batches.per_epoch)
         validation = dataset.splits.get("validation")
         self._validator = validation and Evaluator(model, validation, division, self._team)
@@ -78,6 +86,9 @@ class Trainer:
             self._update.prepare(lr, clock.t)
             if batch is None:
                 objective.sliced(self._batches.epoch, self._batch_rows)
+            elif augment := experiment.data.augment:
+                shape = self.model.preprocessing.input_shape
+                objective.batch(augmented(batch[0], shape, augment, experiment.seed, clock.t), batch[1])
             else:
                 objective.batch(*batch)
             rows += self._batch_rows if batch is None else len(batch[0])

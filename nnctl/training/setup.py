@@ -32,7 +32,13 @@ def set_up(experiment: Experiment, emit: Listener) -> tuple[Model, Dataset]:
         emit(Notice("there are too few rows to hold any out for validation"))
     try:
         preprocessing = Preprocessing.fit(
-            rows, designed.task, designed.classes, experiment.data.normalize, network.output_shape, designed.bounds
+            rows,
+            designed.task,
+            designed.classes,
+            experiment.data.normalize,
+            designed.input_shape,
+            network.output_shape,
+            designed.bounds,
         )
     except UnreachableTargetsError as error:
         raise designed.blame_output(str(error)) from None

@@ -35,18 +35,29 @@ def specimen(layers: list[dict[str, Any]], loss: object = "cross_entropy", shape
 
 def specimens() -> Iterator[tuple[str, Specimen]]:
     hidden = {"type": "dense", "units": 4, "activation": "sigmoid"}
+    sparsity = {"target": 0.1, "weight": 3}
     for name, layer in LAYERS.parts.items():
         # Each layer follows one that learns, so that the gradient it passes back is checked too.
-        shape, before, own = layer.specimen
-        yield name, specimen([before, {"type": name, **own}], shape=shape)
+        shape, own = layer.specimen
+        before: list[dict[str, Any]] = [
+            {"type": "dense", "units": math.prod(shape)},
+            {"type": "reshape", "shape": list(shape)},
+        ]
+        yield name, specimen([*before, {"type": name, **own}])
     for name in ACTIVATIONS:
         yield name, specimen([hidden | {"activation": name}])
     for name in LOSSES:
         yield name, specimen([hidden], name)
     for name in Regularization.model_fields:
         yield name, specimen([hidden | {"regularization": {name: 0.1}}])
-    yield "sparsity", specimen([hidden | {"sparsity": {"target": 0.1, "weight": 3}}])
+    yield "sparsity", specimen([hidden | {"sparsity": sparsity}])
     yield "activity", specimen([hidden | {"activation": "tanh", "activity": {"l1": 0.1, "l2": 0.1}}])
+    maps = {"type": "conv2d", "filters": 2, "kernel": 2}
+    yield (
+        "sparse_maps",
+        specimen([maps | {"activation": "sigmoid", "sparsity": sparsity}, {"type": "dropout"}], shape=(4, 3, 2)),
+    )
+    yield "pooled_maps", specimen([maps | {"activation": "relu"}, {"type": "max_pool"}], shape=(6, 5, 1))
     yield "dropconnect", specimen([hidden, hidden | {"dropconnect": 0.3}])
     yield ("class_weights", specimen([hidden], {"type": "cross_entropy", "class_weights": {"a": 1, "b": 2, "c": 0.5}}))
     yield "label_smoothing", specimen([hidden], {"type": "cross_entropy", "label_smoothing": 0.1})

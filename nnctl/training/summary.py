@@ -1,37 +1,109 @@
-"""A network's layers, sizes and costs."""
+"""A network's layers, sizes and costs, and where the time of a step goes."""
 
+import math
+import sys
+import time
+from collections import Counter
+from functools import partial
+from statistics import median
 from typing import Any
+
+import numpy as np
 
 from nnctl.config.experiment import Experiment
 from nnctl.core.division import divide
-from nnctl.core.layers import Learning
+from nnctl.core.layers import Learning, flattened
 from nnctl.core.network import Network
 from nnctl.core.objective import Objective
+from nnctl.core.plan import Operation
 from nnctl.core.update import Update
+from nnctl.core.workers import Program
+
+TIMING_SECONDS = 1.0
 
 
-def _step_bytes(experiment: Experiment, network: Network, rows: int | None) -> int:
-    """Measured by planning a step: its buffers take no memory until they are used."""
+class _Step:
+    """A training step of one round, planned without data. Its buffers take no memory until it runs."""
+
+    def __init__(self, experiment: Experiment, network: Network, rows: int | None) -> None:
+        assert experiment.loss
+        settings, rows = experiment.train, rows or sys.maxsize
+        rows = rows if settings.batch_size == "full" else min(settings.batch_size, rows)
+        division = divide(network, rows, settings.thread_count)
+        self._network, self._update, self._team = network, Update(experiment.optimizer, network), division.team()
+        self._objective = Objective(
+            network,
+            experiment.loss,
+            division,
+            self._team,
+            reconstructs=experiment.task == "autoencoder",
+            update=self._update,
+        )
+        self.rows = rows if network.measures_batches else min(rows, division.round_rows)
+
+    def size(self) -> int:
+        flat = [self._network.values, *self._update.state.values(), *[self._objective.gradient] * self._team.size]
+        buffers = (buffer for plan in self._objective.plans(self.rows) for buffer in plan.buffers)
+        return sum(array.nbytes for array in (*flat, *buffers))
+
+    def seconds_by_owner(self) -> dict[str, float]:
+        """The median time of the first worker's operations, on random rows, while the others work too."""
+        network, random, spent = self._network, np.random.default_rng(0), Counter[str]()
+
+        def timed(operation: Operation, owner: str) -> None:
+            start = time.perf_counter_ns()
+            operation()
+            spent[owner] += time.perf_counter_ns() - start
+
+        network.initialize(0)
+        self._update.prepare(0.0, 1)
+        x, y = (
+            random.random((self.rows, math.prod(shape)), network.dtype)
+            for shape in (network.input_shape, network.output_shape)
+        )
+        samples: list[Counter[str]] = []
+        programs = []
+        with self._team:
+            self._objective.batch(x, y)
+            for program in self._objective.programs(self.rows):
+                first = program.plans[0]
+                first.phases = [[partial(timed, each, first.owners[each]) for each in phase] for phase in first.phases]
+                programs.append(Program(self._team, program.plans))
+            end = time.perf_counter() + TIMING_SECONDS
+            while len(samples) < 3 or time.perf_counter() < end:
+                spent.clear()
+                for program in programs:
+                    program.run(self._objective.totals)
+                samples.append(spent.copy())
+        return {owner: median(sample[owner] for sample in samples) / 1e9 for owner in spent}
+
+
+def _timing(step: _Step, network: Network) -> dict[str, Any]:
+    seconds = step.seconds_by_owner()
+    # A layer's product is done again for the weights' gradient, and again for the input's.
+    flops = {node.name: node.layer.flops(node) * (1 + node.learns + node.propagates) for node in network.nodes}
+    total = sum(seconds.values())
+    parts = [
+        {
+            "name": name,
+            "seconds": seconds[name],
+            "share": seconds[name] / total,
+            "gflops": flops[name] * step.rows / seconds[name] / 1e9 if flops.get(name) else None,
+        }
+        for name in dict.fromkeys(("input", *flops, "loss", "update"))
+        if name in seconds
+    ]
+    return {
+        "rows": step.rows,
+        "seconds": total,
+        "gflops": sum(flops.values()) * step.rows / total / 1e9,
+        "parts": parts,
+    }
+
+
+def summarise(experiment: Experiment, network: Network, rows: int | None, *, timed: bool) -> dict[str, Any]:
     assert experiment.loss
-    settings = experiment.train
-    batch_rows = (rows or 1 << 30) if settings.batch_size == "full" else min(settings.batch_size, rows or 1 << 30)
-    division = divide(network, batch_rows, settings.thread_count)
-    update = Update(experiment.optimizer, network)
-    objective = Objective(
-        network,
-        experiment.loss,
-        division,
-        division.team(),
-        reconstructs=experiment.task == "autoencoder",
-        update=update,
-    )
-    plans = objective.plans(min(batch_rows, division.round_rows))
-    flat = [network.values, *update.state.values(), *[objective.gradient] * division.workers]
-    return sum(array.nbytes for array in flat) + sum(buffer.nbytes for plan in plans for buffer in plan.buffers)
-
-
-def summarise(experiment: Experiment, network: Network, rows: int | None = None) -> dict[str, Any]:
-    assert experiment.loss
+    step = _Step(experiment, network, rows)
     layers = [
         {
             "name": node.name,
@@ -41,7 +113,7 @@ def summarise(experiment: Experiment, network: Network, rows: int | None = None)
             "parameters": sum(tensor.size for tensor in node.tensors if tensor.role != "statistic"),
             "flops": node.layer.flops(node),
         }
-        for layer, node in zip(experiment.layers, network.nodes, strict=True)
+        for layer, node in zip(flattened(experiment.layers), network.nodes, strict=True)
     ]
     return {
         "task": experiment.task,
@@ -52,5 +124,6 @@ def summarise(experiment: Experiment, network: Network, rows: int | None = None)
         "trainable_parameters": sum(tensor.size for tensor in network.trainable),
         "flops": network.flops,
         "weight_bytes": sum(tensor.size for tensor in network.tensors) * network.dtype.itemsize,
-        "training_bytes": _step_bytes(experiment, network, rows),
+        "training_bytes": step.size(),
+        **({"timing": _timing(step, network)} if timed else {}),
     }

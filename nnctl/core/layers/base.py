@@ -1,7 +1,7 @@
 """What every layer is: typed settings, an output shape, tensors, and a forward pass that returns its backward."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
@@ -11,10 +11,9 @@ from nnctl.core.activations import AnyActivation, Linear
 from nnctl.core.arrays import Array, Shape
 from nnctl.core.parameters import Initializer, Tensor
 from nnctl.core.penalties import Activity, Regularization, Sparsity
-from nnctl.core.plan import Backward, Plan
+from nnctl.core.plan import Backward, Plan, in_reverse
+from nnctl.errors import KeyPath
 from nnctl.settings import Part, Registry, Switch, Text
-
-Forward = Callable[[Plan, Array], tuple[Array, Backward]]
 
 
 @dataclass
@@ -23,20 +22,59 @@ class Node:
 
     layer: "Layer"
     name: str
+    at: KeyPath  # in the config
     input_shape: Shape
     output_shape: Shape
+    children: list["Node"]
     tensors: list[Tensor] = field(default_factory=list)
     propagates: bool = True  # whether an earlier layer learns, and so needs this one's input gradient
     is_output: bool = False
+
+    @property
+    def learns(self) -> bool:
+        return any(tensor.trainable for tensor in self.tensors) or any(child.learns for child in self.children)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One part of a layer's pass, such as its product or its activation."""
+
+    node: Node
+    forward: Callable[[Plan, Array, Node], tuple[Array, Backward]]
+    keeps_order: bool = False  # of each channel's values, which it maps one by one
+    takes_maximum: bool = False
+
+
+def forward_through(plan: Plan, x: Array, nodes: Sequence[Node]) -> tuple[Array, Backward]:
+    """Plan the pass through layers in a row."""
+    stages: list[Stage] = []
+    for stage in (stage for node in nodes for stage in node.layer.stages(node)):
+        # max(f(x)) = f(max(x)) for such an f, which then has a fraction of the values to work on.
+        place = len(stages)
+        while stage.takes_maximum and place and stages[place - 1].keeps_order:
+            place -= 1
+        stages.insert(place, stage)
+    backwards = []
+    for stage in stages:
+        with plan.owned_by(stage.node.name):
+            x, backward = stage.forward(plan, x, stage.node)
+        if stage.node.propagates or stage.node.learns:
+            backwards.append(plan.owned_by(stage.node.name)(backward))
+    return x, in_reverse(backwards)
 
 
 class Layer(Part):
     name: Text | None = None
 
-    # True if the layer needs its input as maps, False if it flattens it, None if it takes either.
+    # True if the layer tells a map's channels apart, False if it flattens its input, None if either will do.
     reads_maps: ClassVar[bool | None] = None
-    # For the gradient check: an input shape, a layer to put before this one, and settings for this one.
-    specimen: ClassVar[tuple[Shape, dict[str, Any], dict[str, Any]]] = (5,), {"type": "dense", "units": 4}, {}
+    rearranges: ClassVar[bool] = False  # whether it only moves or repeats values
+    # For the gradient check: an input shape, and settings that suit it.
+    specimen: ClassVar[tuple[Shape, dict[str, Any]]] = (5,), {}
+
+    @property
+    def inner(self) -> list["Layer"]:
+        return []
 
     def output_shape(self, shape: Shape) -> Shape:
         """Raises ValueError, with the sizes, if the layer cannot take this input."""
@@ -53,8 +91,8 @@ class Layer(Part):
         """This layer as the last of a network, with what was left out taken from the targets' shape."""
         return self
 
-    def stages(self, node: Node) -> list[Forward]:
-        return [lambda plan, x: self.forward(plan, x, node)]
+    def stages(self, node: Node) -> list[Stage]:
+        return [Stage(node, self.forward)]
 
     @abstractmethod
     def forward(self, plan: Plan, x: Array, node: Node) -> tuple[Array, Backward]:
@@ -84,15 +122,21 @@ class Learning(Layer):
     def tensors(self, node: Node) -> list[Tensor]:
         return self.own_tensors(node) + self.activation.tensors(node.output_shape[-1])
 
-    def stages(self, node: Node) -> list[Forward]:
-        def activate(plan: Plan, z: Array) -> tuple[Array, Backward]:
-            return z, self.activation.forward(plan, z, node.tensors[len(self.own_tensors(node)) :])
+    def stages(self, node: Node) -> list[Stage]:
+        activation = Stage(node, self._activate, keeps_order=self.activation.non_decreasing)
+        return [
+            *super().stages(node),
+            activation,
+            *[Stage(node, self._penalise)] * bool(self.sparsity or self.activity),
+        ]
 
-        def penalise(penalty: Sparsity | Activity) -> Forward:
-            return lambda plan, a: penalty.forward(plan, a) if plan.training else (a, lambda da: da)
+    def _activate(self, plan: Plan, z: Array, node: Node) -> tuple[Array, Backward]:
+        return z, self.activation.forward(plan, z, node.tensors[len(self.own_tensors(node)) :])
 
-        penalties = [penalise(penalty) for penalty in (self.sparsity, self.activity) if penalty]
-        return [*super().stages(node), activate, *penalties]
+    def _penalise(self, plan: Plan, a: Array, node: Node) -> tuple[Array, Backward]:
+        plan.outputs[node.name] = a
+        penalties = [penalty for penalty in (self.sparsity, self.activity) if penalty and plan.training]
+        return a, in_reverse([penalty.forward(plan, a) for penalty in penalties])
 
 
 class Weighted(Learning):
@@ -100,6 +144,12 @@ class Weighted(Learning):
 
     init: Initializer = "glorot_uniform"
     regularization: Regularization | None = Field(default=None, description="Replaces the config's, for this layer.")
+
+
+def flattened(layers: Sequence[Layer]) -> Iterator[Layer]:
+    for layer in layers:
+        yield layer
+        yield from flattened(layer.inner)
 
 
 LAYERS: Registry[Layer] = Registry("layer")

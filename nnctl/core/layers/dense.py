@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from nnctl.core.arrays import Array, Shape, view
+from nnctl.core.arrays import Array, Shape
 from nnctl.core.layers.base import Node, Weighted
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
@@ -22,7 +22,7 @@ class Dense(Weighted):
     dropconnect: Fraction = Field(default=0.0, description="The share of weights dropped at each training step.")
 
     reads_maps = False
-    specimen = (5,), {"type": "dense", "units": 4}, {"units": 3}
+    specimen = (3, 2, 2), {"units": 3}
 
     def sized(self, outputs: Shape) -> Self:
         return self.replace(units=self.units or math.prod(outputs))
@@ -43,7 +43,7 @@ class Dense(Weighted):
         # The bias follows the weight in memory: it is the last row of w, (inputs + 1, units).
         inputs, units = node.tensors[0].shape
         stacked = replace(node.tensors[0], shape=(inputs + 1, units))
-        w, a = stacked.of(plan.values), plan.with_ones(x)
+        w, a = stacked.of(plan.values), plan.with_ones(plan.reshape(x, (inputs,)))
         if dropping := plan.training and self.dropconnect > 0:
             mask = drop_mask(plan, node.name, w[:-1], self.dropconnect, per_row=False)
             w = plan.copy(w)
@@ -56,9 +56,6 @@ class Dense(Weighted):
                 dw = plan.matmul(a, dz.T, out=stacked.of(plan.gradients))
                 if dropping:
                     plan.multiply(dw[:-1], mask, out=dw[:-1])
-            if not node.propagates:
-                return dz
-            dx = plan.matmul(w[:-1], dz)
-            return dx if x.ndim == 2 else plan.copy(view(dx, *x.swapaxes(1, 2).shape).swapaxes(1, 2))
+            return plan.reshape(plan.matmul(w[:-1], dz), node.input_shape) if node.propagates else dz
 
         return z, backward

@@ -1,0 +1,29 @@
+"""Rows stored flat or with their channels first, read as height x width x channels."""
+
+import math
+
+import numpy as np
+
+from nnctl.core.arrays import Array, Shape, describe_shape
+from nnctl.data.columns import Column, chunk_rows
+from nnctl.errors import InputError
+
+
+class Arranged:
+    def __init__(self, column: Column, stored: Shape, *, channels_first: bool) -> None:
+        if math.prod(stored) != math.prod(column.shape[1:]):
+            raise InputError(
+                f"a row of {describe_shape(stored)} has {math.prod(stored)} values, "
+                f"but those of {column} are {describe_shape(column.shape[1:])}",
+                ("data", "shape"),
+            )
+        self.source, self._stored, self._moves = column, stored, channels_first and len(stored) > 1
+        self.shape = (column.shape[0], *(stored[1:] + stored[:1] if self._moves else stored))
+        self.dtype, self.chunk_rows = column.dtype, chunk_rows(column)
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    def __getitem__(self, rows: slice) -> Array:
+        block = self.source[rows].reshape(-1, *self._stored)
+        return np.ascontiguousarray(np.moveaxis(block, 1, -1)) if self._moves else block

@@ -1,0 +1,26 @@
+"""Random flips and shifts of training images."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nnctl.core.arrays import Array, Shape
+from nnctl.data.settings import Augment
+
+
+def augmented(x: Array, shape: Shape, augment: Augment, seed: int, step: int) -> Array:
+    """A batch of (rows, values) with each row changed at random, as the seed and the step alone decide."""
+    random = np.random.default_rng([seed, step, 2])
+    images = x.reshape(len(x), *(1, *shape)[-3:])  # a signal is an image of height 1
+    rows, height, width, channels = images.shape
+    if augment.flip:
+        flipped = random.random(rows) < 0.5
+        images[flipped] = images[flipped, :, ::-1]
+    if across := augment.shift:
+        down = across if height > 1 else 0
+        padded = np.zeros((rows, height + 2 * down, (width + 2 * across) * channels), x.dtype)
+        padded[:, down : down + height, across * channels : -across * channels] = images.reshape(rows, height, -1)
+        tops, lefts = random.integers(2 * down + 1, size=rows), random.integers(2 * across + 1, size=rows)
+        images = sliding_window_view(padded, (height, width * channels), (1, 2))[
+            np.arange(rows), tops, lefts * channels
+        ]
+    return images.reshape(x.shape)
