@@ -21,3 +21,15 @@ class WorkError(NnctlError):
     """The input was sound but the work failed: divergence, a full disk."""
 
     exit_code = 1
+
+
+class DivergedError(WorkError):
+    """The objective or a weight is no longer a finite number."""
+
+
+class StoppedError(NnctlError):
+    """A signal asked the work to stop."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal, self.exit_code = signal, 128 + signal

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,12 @@ class Working:
 
 @dataclass(frozen=True)
 class Started:
+    """`stage` names the layer that is being pretrained, and is None for the whole network."""
+
     epochs: int
     steps_per_epoch: int
+    stage: str | None = None
+    step: int = 0  # from which training goes on
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Advanced:
     epoch: int
     step: int
     loss: float
-    lr: float
+    lr: float | None
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class CheckpointDue:
 
 @dataclass(frozen=True)
 class EpochEnded:
-    record: dict[str, float]
+    record: dict[str, Any]
     is_best: bool
 
 

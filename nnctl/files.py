@@ -1,11 +1,15 @@
 """Writing files so that each appears whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nnctl.errors import WorkError
+
+PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
@@ -26,18 +30,41 @@ def writing(what: Path | str) -> Iterator[None]:
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Gives a name to write under, which replaces `path` only once all of it is on the disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # A folder of its own, since some writers make further temporary files beside theirs.
+    with writing(path), TemporaryDirectory(PARTIAL, ".nnctl-", path.parent) as folder:
+        partial = Path(folder, path.name)
+        partial.touch()
+        mode = partial.stat().st_mode
+        yield partial
+        partial.chmod(mode)  # safetensors makes its files private
+        flush_to_disk(partial)
+        partial.replace(path)
+        flush_to_disk(path.parent)
+
+
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed writers left behind. Only for a folder that nobody else is writing to."""
+    for leftover in folder.glob(f".nnctl-*{PARTIAL}"):
+        shutil.rmtree(leftover)
+
+
+def append_line(path: Path, line: str) -> None:
     with writing(path):
+        size = path.stat().st_size
         try:
-            partial.touch()
-            mode = partial.stat().st_mode
-            yield partial
-            partial.chmod(mode)  # some writers put a private file in its place
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+            with path.open("a") as file:
+                file.write(line + "\n")
+        except OSError:
+            os.truncate(path, size)
+            raise
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Iterator
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -91,7 +91,8 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Switch = Annotated[bool, BeforeValidator(_yes_or_no)]
-Text = Annotated[str, Field(min_length=1), BeforeValidator(_text)]
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_text, json_schema_input_type=str | float)]
+BatchSize = Annotated[Count | Literal["full"], expecting("a whole number from 1, or full", "full")]
 
 # A union of a mapping and a plain value reports only the errors of the form that was written.
 MAPPING, PLAIN = "<mapping>", "<plain>"

@@ -94,10 +94,9 @@ def objective_of(network, loss, x, y, division=ALONE, step=0):
     return [total / len(x) for total in objective.totals], network.named(objective.gradient, network.trainable)
 
 
-def outputs_of(network, x, loss="squared_error"):
+def outputs_of(network, x):
     with ALONE.team() as team:
-        targets = np.zeros((len(x), int(np.prod(network.output_shape))))
-        outputs = Inference(network, LOSSES.read(loss), team).run(x.reshape(len(x), -1), targets)[0]
+        outputs = Inference(network, team).run(x.reshape(len(x), -1)).predictions
     return outputs.reshape(len(x), *network.output_shape)
 
 

@@ -186,7 +186,7 @@ def test_other_arrangements_train_and_score_alike(stored, data):
         (IMAGES, {"layers": [{"type": "residual", "layers": [CONV]}, dense()]}, "turn 6 x 5 x 2 into 4 x 3 x 3"),
         (IMAGES, {"layers": [{"type": "reshape", "shape": [7, 7]}, dense()]}, "49 values, .* has 60"),
         (IMAGES, {"layers": [{"type": "max_pool", "padding": 2}, dense()]}, "must be less than its size"),
-        (IMAGES, {"layers": [BATCH_NORM, dense()], "train": {"batch_size": "full"}}, "statistics of a batch"),
+        (IMAGES, {"layers": [BATCH_NORM, dense()], "train": {"batch_size": "full"}}, "statistics of a mini-batch"),
         (IMAGES, {"data": {"shape": [8, 8]}}, "data.shape: a row of 8 x 8 has 64 values"),
         (IMAGES.reshape(40, -1), {"data": {"augment": {"flip": True}}}, "need images or signals"),
         (IMAGES.transpose(0, 3, 1, 2), {"layers": [CONV, dense()]}, "looks as if channels come first"),

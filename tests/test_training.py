@@ -140,7 +140,7 @@ def test_checkpoint_every_saves_in_mid_epoch():
 
 def test_divergence_stops_with_advice_and_keeps_the_last_good_checkpoint():
     write_h5(x=X, y=X[:, 0])
-    with pytest.raises(WorkError, match=r"diverged at step \d+.*Lower optimizer.lr.*kept in"):
+    with pytest.raises(WorkError, match=r"(?s)diverged at step \d+.*Lower optimizer.lr.*kept in"):
         fit(layers=[dense()], optimizer={"type": "sgd", "lr": 3}, train={"epochs": 100})
     last = load_checkpoint(Path("runs/config/1/last.safetensors"))
     assert last.progress["epoch"] == len(log_of({"run": "runs/config/1"})) > 0

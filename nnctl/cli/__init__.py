@@ -7,9 +7,9 @@ from types import FrameType
 import click
 
 from nnctl import __version__
-from nnctl.cli import data, evaluate, gradcheck, schema, summary, train
+from nnctl.cli import data, evaluate, gradcheck, plot, schema, summary, train
 from nnctl.cli.output import say
-from nnctl.errors import NnctlError, WorkError
+from nnctl.errors import NnctlError, StoppedError, WorkError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -27,7 +27,7 @@ def nnctl() -> None:
     """
 
 
-for module in (train, evaluate, gradcheck, summary, data, schema):
+for module in (train, evaluate, gradcheck, summary, plot, data, schema):
     nnctl.add_command(module.command)
 
 
@@ -41,7 +41,7 @@ def main() -> None:
     try:
         nnctl(prog_name="nnctl")
     except NnctlError as error:
-        say(f"error: {error}")
+        say(str(error) if isinstance(error, StoppedError) else f"error: {error}")
         sys.exit(error.exit_code)
     except MemoryError as error:
         say(f"error: out of memory ({error}); lower train.batch_size or train.memory, or use a smaller network")

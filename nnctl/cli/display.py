@@ -10,23 +10,28 @@ from nnctl.events import Advanced, EpochEnded, Event, Listener, Notice, Started,
 SHOWN = ("loss", "objective", "val_loss", "val_accuracy", "val_rmse")
 
 
-def _epoch_line(record: dict[str, float], epochs: int) -> str:
-    shown = [name for name in SHOWN if name in record and (name != "objective" or record[name] != record["loss"])]
-    scores = "  ".join(f"{name} {record[name]:<#7.4g}" for name in shown)
-    epoch = str(record["epoch"]).rjust(len(str(epochs)))
-    return f"epoch {epoch}/{epochs}  {scores}  lr {record['lr']:.3g}  {record['seconds']:.3f}s"
+def _title(started: Started, epoch: int) -> str:
+    count = f"epoch {epoch:>{len(str(started.epochs))}}/{started.epochs}"
+    return f"pretraining {printable(started.stage)}: {count}" if started.stage else count
+
+
+def _rate(lr: float | None) -> str:
+    return "" if lr is None else f"lr {lr:.3g}  "
 
 
 class _Lines:
-    def __init__(self) -> None:
-        self._epochs = 0
-
     def __call__(self, event: Event) -> None:
         say_notices(event)
-        if isinstance(event, Started):
-            self._epochs = event.epochs
-        elif isinstance(event, EpochEnded):
-            say(_epoch_line(event.record, self._epochs))
+        match event:
+            case Started():
+                self._started = event
+            case EpochEnded(record):
+                shown = [name for name in SHOWN if name in record]
+                if record["objective"] == record.get("loss"):
+                    shown.remove("objective")
+                scores = "".join(f"{name} {record[name]:<#7.4g}  " for name in shown)
+                title, rate = _title(self._started, record["epoch"]), _rate(record.get("lr"))
+                say(f"{title}  {scores}{rate}{record['seconds']:.3f}s")
 
 
 class _Live:
@@ -46,7 +51,7 @@ class _Live:
         self._bar = Progress(*columns, TextColumn("left"), console=console, expand=True)
         self._task = self._bar.add_task("reading the data", total=None)
         self._scores = Text()
-        self._validation, self._epochs = "", 0
+        self._validation = ""
         self.live = Live(Group(self._bar, self._scores), console=console, transient=True, redirect_stdout=False)
 
     def __call__(self, event: Event) -> None:
@@ -57,12 +62,14 @@ class _Live:
                 if task != self._bar.tasks[0].description:
                     self._bar.reset(self._task)
                 self._bar.update(self._task, completed=done, total=total, description=task)
-            case Started(epochs, steps_per_epoch):
-                self._epochs = epochs
-                self._bar.reset(self._task, total=epochs * steps_per_epoch, description="starting")
+            case Started(epochs, steps_per_epoch, stage, step):
+                self._started, self._scores.plain = event, ""
+                self._bar.remove_task(self._task)
+                title = f"pretraining {printable(stage)}" if stage else "training"
+                self._task = self._bar.add_task(title, total=epochs * steps_per_epoch or None, completed=step)
             case Advanced(epoch, step, loss, lr):
-                self._bar.update(self._task, completed=step, description=f"epoch {epoch}/{self._epochs}")
-                self._scores.plain = f"loss {loss:#.4g}  {self._validation}lr {lr:.3g}"
+                self._bar.update(self._task, completed=step, description=_title(self._started, epoch))
+                self._scores.plain = f"loss {loss:#.4g}  {self._validation}{_rate(lr)}"
             case EpochEnded(record):
                 shown = [name for name in SHOWN if name.startswith("val_") and name in record]
                 self._validation = "".join(f"{name} {record[name]:#.4g}  " for name in shown)

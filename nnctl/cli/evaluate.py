@@ -21,9 +21,16 @@ MOST_DRAWN_CLASSES = 12
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), help="The rows to score.")
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--y", metavar="KEY", help="The key of the targets in DATA.")
+@click.option("--layers", is_flag=True, help="Add each layer's weight, gradient and activation statistics.")
 @format_option
 def command(
-    checkpoint: Path, data: tuple[str, ...], split: "SplitName | None", x: str | None, y: str | None, form: str | None
+    checkpoint: Path,
+    data: tuple[str, ...],
+    split: "SplitName | None",
+    x: str | None,
+    y: str | None,
+    layers: bool,
+    form: str | None,
 ) -> None:
     """Score a trained model.
 
@@ -38,14 +45,14 @@ def command(
     """
     from nnctl.api.evaluate import evaluate
 
-    print_result(evaluate(checkpoint, data, split, x, y, say_notices), form, _tables)
+    print_result(evaluate(checkpoint, data, split, x, y, say_notices, layers=layers), form, _tables)
 
 
 def _tables(result: Result) -> Iterator["Table"]:
     from nnctl.cli.tables import facts, grid
 
     yield facts(result)
-    for key, title in (("per_class", "class"), ("mean_activation", "mean activation")):
+    for key, title in (("per_class", "class"), ("mean_activation", "mean activation"), ("layers", "layer")):
         if rows := result.get(key):
             yield grid([title, *next(iter(rows.values()))], ([name, *row.values()] for name, row in rows.items()))
     if 0 < len(names := [str(label) for label in result.get("classes", ())]) <= MOST_DRAWN_CLASSES:

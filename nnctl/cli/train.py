@@ -11,8 +11,9 @@ from nnctl.cli.output import print_result
 @click.argument("config")
 @set_option
 @click.option("--out", type=click.Path(path_type=Path), help="The run's folder. Default: runs/<config>/<n>.")
+@click.option("--resume", is_flag=True, help="Go on with the run in --out, or with this config's latest.")
 @format_option
-def command(config: str, overrides: tuple[str, ...], out: Path | None, form: str | None) -> None:
+def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: bool, form: str | None) -> None:
     """Train the network of CONFIG, and write a run folder.
 
     CONFIG is a YAML file, or - for standard input.
@@ -21,10 +22,11 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, form: str
     Examples:
       nnctl train configs/digits_mlp.yaml
       nnctl train configs/digits_mlp.yaml --set optimizer.lr=1e-2 --set layers.0.units=64
+      nnctl train configs/digits_mlp.yaml --resume --set train.epochs=60
       nnctl train config.yaml --out runs/first | jq .val_loss
     """
     from nnctl.api.train import train
 
     with progress_display() as display:
-        result = train(config, overrides, out, display)
+        result = train(config, overrides, out, display, resume=resume)
     print_result(result, form)

@@ -7,13 +7,14 @@ from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validat
 
 from nnctl.core.layers import AnyLayer, Weighted, flattened
 from nnctl.core.losses import AnyLoss
-from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer
+from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
 from nnctl.core.penalties import Regularization
 from nnctl.core.schedules import AnySchedule, Constant
 from nnctl.data.settings import Data, Task
 from nnctl.machine import usable_cores, usable_memory
-from nnctl.settings import Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
+from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
 
+MOST_LAYERS, MOST_THREADS = 1000, 1024
 MONITORS = ("loss", "objective", *(f"val_{name}" for name in ("loss", "accuracy", "f1", "auc", "rmse", "mae", "r2")))
 
 
@@ -28,6 +29,10 @@ def _size(size: str) -> str:
 
 
 Size = Annotated[str, AfterValidator(_size), expecting("a size such as 500MB, or auto", "auto")]
+Threads = Annotated[
+    Annotated[Count, Field(le=MOST_THREADS)] | Literal["auto"],
+    expecting(f"a whole number from 1 to {MOST_THREADS}, or auto", "auto"),
+]
 
 
 class EarlyStopping(Settings):
@@ -39,10 +44,10 @@ class EarlyStopping(Settings):
 
 class Train(Settings):
     epochs: Natural = 10
-    batch_size: Annotated[Count | Literal["full"], expecting("a whole number from 1, or full", "full")] = 128
+    batch_size: BatchSize = 128
     shuffle: Switch = True
     dtype: Annotated[Literal["float32", "float64"], named("float32", "float64")] = "float32"
-    threads: Annotated[Count | Literal["auto"], expecting("a whole number from 1, or auto", "auto")] = "auto"
+    threads: Threads = "auto"
     memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
     monitor: Annotated[Text, named(*MONITORS)] | None = Field(default=None, description="What picks the best epoch.")
     early_stopping: EarlyStopping | None = None
@@ -76,8 +81,24 @@ class Experiment(Settings):
     train: Train = Train.model_construct()
 
     @model_validator(mode="after")
-    def _decays_once(self) -> Self:
-        own = [layer.regularization for layer in flattened(self.layers) if isinstance(layer, Weighted)]
-        if isinstance(self.optimizer, AdamW) and any((each or self.regularization).l2 for each in own):
-            raise ValueError("adamw and l2 would both decay the weights; use adam with l2, or adamw's weight_decay")
+    def _can_train(self) -> Self:
+        if (count := len(list(flattened(self.layers)))) > MOST_LAYERS:
+            raise ValueError(f"there are {count:,} layers, past the limit of {MOST_LAYERS:,}")
+        check_optimizer(self)
         return self
+
+
+def check_optimizer(experiment: Experiment) -> None:
+    layers = list(flattened(experiment.layers))
+    penalties = [layer.regularization or experiment.regularization for layer in layers if isinstance(layer, Weighted)]
+    if isinstance(experiment.optimizer, AdamW) and any(penalty.l2 for penalty in penalties):
+        raise ValueError("adamw and l2 would both decay the weights; use adam with l2, or adamw's weight_decay")
+    if not isinstance(experiment.optimizer, Lbfgs):
+        return
+    if random := next((layer for layer in layers if layer.is_random), None):
+        raise ValueError(
+            f"lbfgs compares objectives from one step to the next, which the random noise of a {random.type} layer "
+            "would upset; remove the dropout, dropconnect or noise, or use another optimizer"
+        )
+    if experiment.schedule.warmup or not isinstance(experiment.schedule, Constant):
+        raise ValueError("lbfgs finds its own step sizes, so it takes no schedule")

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from nnctl.config.document import MOST_BYTES, Document
 from nnctl.config.experiment import Experiment
-from nnctl.data.settings import HELD_OUT, Source
 from nnctl.errors import InputError, KeyPath
+from nnctl.origins import moved
 from nnctl.settings import MAPPING, PLAIN
 
 STANDARD_INPUT = "-"
@@ -43,21 +43,11 @@ def validate(document: Document, folder: Path) -> Experiment:
     if problems:
         raise InputError("\n".join(problems))
 
-    def anchored(source: Source, at: KeyPath) -> str | list[str] | None:
-        def anchor(path: str, *index: int) -> str:
-            place = (*at, "path", *index)
-            from_command_line = any(place[: len(key)] == key for key in document.overridden)
-            return _shortened((Path() if from_command_line else folder) / Path(path).expanduser())
+    def anchor(path: str, at: KeyPath) -> str:
+        from_command_line = any(at[: len(key)] == key for key in document.overridden)
+        return _shortened((Path() if from_command_line else folder) / Path(path).expanduser())
 
-        if isinstance(source.path, list):
-            return [anchor(path, index) for index, path in enumerate(source.path)]
-        return source.path and anchor(source.path)
-
-    data = experiment.data.replace(path=anchored(experiment.data, ("data",)))
-    for name in HELD_OUT:
-        if isinstance(source := getattr(data, name), Source):
-            data = data.replace(**{name: source.replace(path=anchored(source, ("data", name)))})
-    return experiment.replace(data=data)
+    return moved(experiment, anchor)
 
 
 def _shortened(path: Path) -> str:
@@ -74,12 +64,11 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> tuple[Experi
 def portable(experiment: Experiment, folder: Path) -> dict[str, Any]:
     """The config as plain values, with its paths relative to `folder`."""
 
-    def from_folder(path: str) -> str:
+    def from_folder(path: str, at: KeyPath) -> str:
         return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
 
-    return experiment.replace(data=experiment.data.moved(from_folder)).model_dump(exclude_none=True)
+    return moved(experiment, from_folder).model_dump(exclude_none=True)
 
 
 def from_portable(values: dict[str, Any], folder: Path) -> Experiment:
-    experiment = Experiment.model_validate(values)
-    return experiment.replace(data=experiment.data.moved(lambda path: _shortened(folder / path)))
+    return moved(Experiment.model_validate(values), lambda path, at: _shortened(folder / path))

@@ -1,7 +1,9 @@
 """A network in use: no dropout, no penalties, no gradients."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,43 +15,58 @@ from nnctl.core.rounds import Inlet, plan_loss
 from nnctl.core.workers import Program, Team
 
 
+class Outcome(NamedTuple):
+    """The arrays are (rows, values), and valid until the next run."""
+
+    predictions: Array
+    layers: dict[str, Array]  # the outputs of those that are watched
+    loss: float = 0.0  # summed over the rows
+
+
 class Inference:
-    """Predictions for one round of rows at a time. `watched` layers also have their activations summed."""
+    """One round of rows at a time. A `loss` turns logits into predictions and, where `scores`, is measured."""
 
     def __init__(
-        self, network: Network, loss: Loss, team: Team, *, reconstructs: bool = False, watched: Sequence[str] = ()
+        self,
+        network: Network,
+        team: Team,
+        loss: Loss | None = None,
+        *,
+        scores: bool = False,
+        watched: Collection[str] = (),
     ) -> None:
-        self.network, self.loss, self.team = network, loss, team
-        self.reconstructs, self.watched = reconstructs, watched
+        self._network, self._team, self._loss, self._scores, self._watched = network, team, loss, scores, watched
         self._inlet = Inlet()
         self._round = cache(self._plan_round)
 
-    def run(self, x: Array, y: Array | None) -> tuple[Array, float, dict[str, Array]]:
-        """The (rows, outputs) predictions, valid until the next call; the rows' summed loss; and for each
-        watched layer the sum over rows of every unit's mean activation."""
-        program, predictions, activations = self._round(len(x))
+    def run(self, x: Array, y: Array | None = None) -> Outcome:
+        program, outcome = self._round(len(x), y is None)
         self._inlet.x, self._inlet.y = x, x if y is None else y
         totals = [0.0] * len(Term)
         program.run(totals)
-        sums = {name: parts.sum(axis=0, dtype=np.float64) for name, parts in activations.items()}
-        return predictions, totals[Term.LOSS], sums
+        return outcome._replace(loss=totals[Term.LOSS])
 
-    def _plan_round(self, rows: int) -> tuple[Program, Array, dict[str, Array]]:
-        network, shares = self.network, even_shares(rows, self.team.size)
-        predictions = np.empty((rows, *network.output_shape), network.dtype)
-        watched = [node for node in network.nodes if node.name in self.watched]
-        activations = {node.name: np.empty((len(shares), node.output_shape[-1]), network.dtype) for node in watched}
+    def _plan_round(self, rows: int, reconstructs: bool) -> tuple[Program, Outcome]:
+        network, loss = self._network, self._loss
+        shapes = {node.name: node.output_shape for node in network.nodes if node.name in self._watched}
+        layers = {name: np.empty((rows, math.prod(shape)), network.dtype) for name, shape in shapes.items()}
+        predictions = np.empty((rows, math.prod(network.output_shape)), network.dtype)
         plans = []
-        for worker, share in enumerate(shares):
+        for share in even_shares(rows, self._team.size):
             plan = Plan(network.values, None, Share(share.stop - share.start, rows, share.start), Position())
+            plan.watched = layers.keys()
             x = self._inlet.plan_copy(plan, "x", network.input_buffer(plan))
             output, _ = network.forward(plan, x)
-            for name, parts in activations.items():
-                positions = plan.outputs[name].size // (plan.rows * parts.shape[1])
-                plan.divide(plan.sum_per_channel(plan.outputs[name]), positions, out=parts[worker])
-            plan_loss(plan, self.loss, self._inlet, x, output, reconstructs=self.reconstructs)
-            if self.loss.link:
-                self.loss.link.model_construct().forward(plan, view(output, -1, plan.rows), [])
-            plan.copy(rows_first(output), view(predictions[share], *rows_first(output).shape))
+            for name, values in layers.items():
+                _copy_out(plan, plan.outputs[name], values[share])
+            if loss and self._scores:
+                plan_loss(plan, loss, self._inlet, x, output, reconstructs=reconstructs)
+            if loss and loss.link:
+                loss.link.model_construct().forward(plan, view(output, -1, plan.rows), [])
+            _copy_out(plan, output, predictions[share])
             plans.append(plan)
-        return Program(self.team, plans), predictions.reshape(rows, -1), activations
+        return Program(self._team, plans), Outcome(predictions, layers)
+
+
+def _copy_out(plan: Plan, values: Array, out: Array) -> None:
+    plan.copy(rows_first(values), view(out, *rows_first(values).shape))

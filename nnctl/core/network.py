@@ -14,6 +14,7 @@ from nnctl.core.parameters import Tensor
 from nnctl.core.penalties import Regularization
 from nnctl.core.plan import Backward, Plan
 from nnctl.errors import InputError, KeyPath
+from nnctl.settings import suggest
 
 ALIGNMENT = CACHE_LINE // 4  # in values; the same for both precisions, so that they share a layout
 
@@ -99,6 +100,12 @@ class Network:
     @property
     def flops(self) -> int:
         return sum(node.layer.flops(node) for node in self.nodes)
+
+    def node(self, name: str) -> Node:
+        nodes = {node.name: node for node in self.nodes}
+        if name not in nodes:
+            raise InputError(f"there is no layer {name!r}; {suggest(name, nodes)}")
+        return nodes[name]
 
     def initialize(self, seed: int) -> None:
         for index, tensor in enumerate(self.tensors):

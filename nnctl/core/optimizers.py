@@ -13,16 +13,42 @@ from pydantic import Field, model_validator
 
 from nnctl.core.arrays import Array
 from nnctl.core.plan import Plan
-from nnctl.settings import Fraction, NonNegative, Part, Positive, Registry, Switch
+from nnctl.settings import Count, Fraction, NonNegative, Part, Positive, Registry, Switch
 
 
 class Optimizer(Part):
+    """How the weights follow their gradient."""
+
+    @property
+    @abstractmethod
+    def footprint(self) -> int:
+        """How many times the weights' memory its state takes."""
+
+
+class Lbfgs(Optimizer):
+    """SciPy's L-BFGS on the whole training set. An epoch is one iteration."""
+
+    type: Literal["lbfgs"] = "lbfgs"
+    history: Count = Field(default=10, description="How many past steps shape the next.")
+
+    @property
+    def footprint(self) -> int:
+        return 4 * self.history + 10  # in float64: two vectors for each past step, and a few more
+
+
+class Descent(Optimizer):
+    """A rule that moves the weights once for each batch."""
+
     lr: NonNegative
     clip_norm: Positive | None = Field(default=None, description="Shrink the whole gradient to this length at most.")
     clip_value: Positive | None = Field(default=None, description="Keep each entry of the gradient within ± this.")
 
     @abstractmethod
     def state_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def footprint(self) -> int:
+        return len(self.state_names())
 
     def coefficients(self, lr: float, step: int) -> tuple[float, ...]:
         """The numbers that `update` needs afresh at each step, counted from 1."""
@@ -44,7 +70,7 @@ def _descend(plan: Plan, w: Array, direction: Array, lr: Array, scratch: Array) 
     plan.subtract(w, plan.multiply(direction, lr, out=scratch), out=w)
 
 
-class Sgd(Optimizer):
+class Sgd(Descent):
     """v = momentum · v + g; w −= lr · v. With `nesterov`, w −= lr (g + momentum · v)."""
 
     type: Literal["sgd"] = "sgd"
@@ -68,7 +94,7 @@ class Sgd(Optimizer):
         _descend(plan, w, direction, now[0], g)
 
 
-class Adagrad(Optimizer):
+class Adagrad(Descent):
     """c += g²; w −= lr · g / √(c + eps)."""
 
     type: Literal["adagrad"] = "adagrad"
@@ -85,7 +111,7 @@ class Adagrad(Optimizer):
         _descend(plan, w, plan.divide(g, root, out=g), now[0], g)
 
 
-class Rmsprop(Optimizer):
+class Rmsprop(Descent):
     """v = alpha · v + (1 − alpha) g²; b = momentum · b + g / (√v + eps); w −= lr · b."""
 
     type: Literal["rmsprop"] = "rmsprop"
@@ -109,7 +135,7 @@ class Rmsprop(Optimizer):
         _descend(plan, w, direction, now[0], g)
 
 
-class _Moments(Optimizer):
+class _Moments(Descent):
     lr: NonNegative = 0.001
     betas: list[Fraction] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
     eps: Positive = 1e-8
@@ -148,5 +174,5 @@ class AdamW(_Moments):
         plan.multiply(w, now[2], out=w)
 
 
-OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", Sgd, Adagrad, Rmsprop, Adam, AdamW, default="adam")
+OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", Sgd, Adagrad, Rmsprop, Adam, AdamW, Lbfgs, default="adam")
 AnyOptimizer = Annotated[Optimizer, OPTIMIZERS]

@@ -4,7 +4,7 @@ Layers run once, calling a `Plan` as they would call NumPy. It allocates each re
 call. Replaying the notes is a training step that allocates nothing and runs no layer code.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -88,7 +88,8 @@ class Plan:
         self.tallies: list[tuple[Term, float]] = []
         self.tallied = aligned((MOST_TALLIES,), self.dtype)
         self.buffers: list[Array] = []
-        self.outputs: dict[str, Array] = {}  # of the layers that have a sparsity penalty
+        self.watched: Container[str] = ()
+        self.outputs: dict[str, Array] = {}  # of the watched layers
         self.owners: dict[Operation, str] = {}
         self._owner = "update"
         self._scratch: dict[int, Array] = {}

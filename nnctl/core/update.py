@@ -4,7 +4,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array, aligned
 from nnctl.core.network import Network
-from nnctl.core.optimizers import Optimizer
+from nnctl.core.optimizers import Descent
 from nnctl.core.penalties import blocks
 from nnctl.core.plan import Plan
 
@@ -12,7 +12,7 @@ FLUSH_EVERY = 128  # steps
 
 
 class Update:
-    def __init__(self, optimizer: Optimizer, network: Network) -> None:
+    def __init__(self, optimizer: Descent, network: Network) -> None:
         self.optimizer, self.network = optimizer, network
         self.state = {name: aligned((network.trainable_size,), network.dtype) for name in optimizer.state_names()}
         self._coefficients = np.array(optimizer.coefficients(optimizer.lr, 1), network.dtype)

@@ -8,6 +8,7 @@ from pydantic import Field
 from nnctl.core.arrays import Array, Shape, describe_shape
 from nnctl.settings import Count, Natural, expecting
 
+MOST_PIXELS_A_SIDE = 65_536
 HEIGHT, WIDTH = 0, 2  # the axes of (height, channels, width, rows)
 
 Extent = Annotated[
@@ -75,6 +76,8 @@ def slides(
     axes = map_axes(shape)
     windows, strides = per_axis("the window", window, axes), per_axis("stride", stride, axes)
     pads = per_axis("padding", 0 if isinstance(padding, str) else padding, axes)
+    if max(*windows, *strides, *pads) > MOST_PIXELS_A_SIDE:
+        raise ValueError(f"its window, stride or padding is past the limit of {MOST_PIXELS_A_SIDE:,}")
     found = [Slide(1)]
     for length, size, step, pad in zip(shape, windows, strides, pads, strict=False):
         # `same` gives ⌈length / stride⌉ outputs, with any odd padding at the end.

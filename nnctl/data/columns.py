@@ -70,8 +70,8 @@ class Joined:
 class Spooled:
     """A column copied to a nameless temporary file, where any range is cheap to read."""
 
-    def __init__(self, like: Column, blocks: Iterable[Array]) -> None:
-        self.shape, self.dtype = like.shape, like.dtype
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], blocks: Iterable[Array]) -> None:
+        self.shape, self.dtype = shape, dtype
         with writing(f"a temporary copy of the data in {tempfile.gettempdir()} (set TMPDIR to move it)"):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
@@ -84,3 +84,14 @@ class Spooled:
         self._file.seek(first * row_bytes(self))
         content = self._file.read((stop - first) * row_bytes(self))
         return np.frombuffer(content, self.dtype).reshape(-1, *self.shape[1:])
+
+
+def gathered(shape: Shape, dtype: np.dtype[Any], blocks: Iterable[Array], memory: int) -> Column:
+    """Blocks of rows as one column: in memory if it fits there."""
+    if math.prod(shape) * dtype.itemsize > memory:
+        return Spooled(shape, dtype, blocks)
+    column, filled = np.empty(shape, dtype), 0
+    for block in blocks:
+        column[filled : filled + len(block)] = block.reshape(-1, *shape[1:])
+        filled += len(block)
+    return column

@@ -20,6 +20,16 @@ from nnctl.errors import InputError
 class Dataset:
     splits: dict[SplitName, Rows]
     fingerprints: dict[SplitName, str]  # of each split that has rows of its own
+    held_out: dict[int, Array | None]  # by a stored array's identity: its validation and test rows, or None for all
+
+    def without_held_out(self, table: Table) -> Table:
+        """Another table, less any of its rows that this set keeps for validation or testing."""
+        masks = [self.held_out.get(identity, np.zeros(rows, bool)) for identity, rows in table.parts.items()]
+        free = [
+            np.zeros(rows, bool) if mask is None else ~mask
+            for mask, rows in zip(masks, table.parts.values(), strict=True)
+        ]
+        return replace(table, keep=np.concatenate(free) & (True if table.keep is None else table.keep))
 
 
 def _scan(column: Column, origin: Column, memory: int, *, check: bool) -> int:
@@ -42,6 +52,8 @@ def _fingerprint(table: Table, x: Column, memory: int, *, check: bool) -> str:
     checksums = [_scan(x, table.x, memory, check=check)]
     if table.y is not None:
         checksums.append(_scan(table.y, table.y, memory, check=check))
+    if table.keep is not None:
+        checksums.append(zlib.crc32(table.keep.data))
     return "".join(f"{checksum:08x}" for checksum in checksums)
 
 
@@ -54,11 +66,11 @@ def load_table(table: Table, task: Task, classes: list[Label] | None, memory: in
     x, y = table.x[:] if hold else table.x, table.y
     fingerprint = _fingerprint(table, x, memory, check=True)
     if y is not None and classes is not None:
-        y = encode_labels(y, classes)
+        y = encode_labels(y, classes, table.keep)
     elif y is not None:
         check_numbers(y, task)
         y = y[:] if hold else y
-    return Rows(x, y, None, memory), fingerprint
+    return Rows(x, y, table.keep, memory), fingerprint
 
 
 def load_dataset(
@@ -79,16 +91,24 @@ def load_dataset(
             splits[name], fingerprints[name] = load_table(table, task, classes, memory, hold=hold)
         else:
             fingerprints[name] = _fingerprint(table, table.x, memory, check=False)
+    held_out: dict[int, Array | None] = {
+        identity: None for name, table in tables.items() if name != "train" for identity in table.parts
+    }
     if "train" in splits:
-        splits |= _draw_shares(splits["train"], data, stratified=classes is not None)
-    return Dataset({name: rows for name, rows in splits.items() if name in wanted and rows.count}, fingerprints)
+        drawn, parts = _draw_shares(splits["train"], data, stratified=classes is not None), tables["train"].parts
+        if masks := [rows.keep for name, rows in drawn.items() if name != "train" and rows.keep is not None]:
+            held_out |= zip(parts, np.split(np.any(masks, axis=0), np.cumsum(list(parts.values()))), strict=False)
+        splits |= drawn
+    return Dataset(
+        {name: rows for name, rows in splits.items() if name in wanted and rows.count}, fingerprints, held_out
+    )
 
 
 def _draw_shares(rows: Rows, data: Data, *, stratified: bool) -> dict[SplitName, Rows]:
     """The test rows are drawn first, so that no other setting moves them."""
     drawn: dict[SplitName, Rows] = {}
     strata = rows.y[:] if stratified and rows.y is not None else None
-    left, left_share = np.ones(rows.count, bool), 1.0
+    left, left_share = np.ones(rows.count, bool) if rows.keep is None else rows.keep, 1.0
     order: tuple[SplitName, ...] = ("test", "validation")
     for index, name in enumerate(order):
         if isinstance(share := getattr(data, name), float) and share:

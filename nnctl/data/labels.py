@@ -11,6 +11,7 @@ from nnctl.data.columns import Column, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.settings import Task
 from nnctl.errors import InputError
+from nnctl.settings import suggest
 
 Label = int | str
 
@@ -62,25 +63,42 @@ def count_labels(y: Column) -> Counter[Label]:
     return counts
 
 
-def find_classes(y: Column) -> list[Label]:
+def rows_of_classes(y: Column, classes: Sequence[str], *, all_present: bool) -> Array:
+    keep, present = np.empty(y.shape[0], bool), set[str]()
+    for start, labels, indices in _label_blocks(y):
+        present.update(map(str, labels))
+        keep[start : start + len(indices)] = np.array([str(label) in classes for label in labels])[indices]
+    if all_present and (missing := [name for name in classes if name not in present]):
+        raise InputError(
+            f"no row of {y} has the label {missing[0]!r}; {suggest(missing[0], sorted(present)[:FEW_CLASSES])}"
+        )
+    return keep
+
+
+def find_classes(y: Column, listed: Sequence[str] | None) -> list[Label]:
     columns = math.prod(y.shape[1:])
-    classes: list[Label] = list(range(columns)) if columns > 1 else sorted(count_labels(y))
+    found: Sequence[Label] = range(columns) if columns > 1 else sorted(count_labels(y))
+    classes = [label for label in found if not listed or str(label) in listed]
     if len(classes) < 2:
-        raise InputError(f"every row of {y} has the label {classes[0]!r}; classification needs two classes or more")
+        raise InputError(
+            f"every row used of {y} has the label {classes[0]!r}; classification needs two classes or more"
+        )
     return classes
 
 
-def encode_labels(y: Column, classes: Sequence[Label]) -> Array:
-    """Each row's index in `classes`."""
+def encode_labels(y: Column, classes: Sequence[Label], keep: Array | None) -> Array:
+    """Each row's index in `classes`. Rows that are not kept may have any label."""
     index = {str(label): position for position, label in enumerate(classes)}
     codes = np.empty(y.shape[0], np.min_scalar_type(len(classes)))
     for start, labels, indices in _label_blocks(y):
         for position, label in enumerate(labels):
-            if str(label) not in index:
+            if str(label) not in index and (
+                keep is None or keep[start : start + len(indices)][indices == position].any()
+            ):
                 known = ", ".join(map(repr, classes[:FEW_CLASSES])) + ", ..." * (len(classes) > FEW_CLASSES)
                 place = locate(y, start + int((indices == position).argmax()))
                 raise InputError(f"{place} has the label {label!r}, which no training row has; they have {known}")
-        codes[start : start + len(indices)] = np.array([index[str(label)] for label in labels])[indices]
+        codes[start : start + len(indices)] = np.array([index.get(str(label), 0) for label in labels])[indices]
     return codes
 
 

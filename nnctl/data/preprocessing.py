@@ -36,10 +36,11 @@ class Preprocessing:
         input_shape: Shape,
         output_shape: Shape,
         bounds: Bounds,
+        inputs: Scaling | None = None,
     ) -> Self:
-        """`bounds` is the range that the network's output can reach."""
+        """`bounds` is the range that the network's output can reach. `inputs` is a scaling to adopt."""
         measured = Statistics(lambda: (x for x, _ in rows.blocks()), input_shape, rows.x.dtype)
-        inputs = fit_scaling(measured, normalize, bounds if task == "autoencoder" else UNBOUNDED)
+        inputs = inputs or fit_scaling(measured, normalize, bounds if task == "autoencoder" else UNBOUNDED)
         targets = inputs if task == "autoencoder" else Scaling.by(1.0)
         if task == "regression" and rows.y is not None:
             flat = (math.prod(rows.y.shape[1:]),)

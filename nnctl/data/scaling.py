@@ -93,7 +93,9 @@ class Statistics:
         return np.asarray(spread > np.abs(centre) * max(float(eps) / 2, 1e-15))
 
     def range_after(self, scaling: Scaling) -> Bounds:
-        low, high = ((extreme - scaling.offset) * scaling.factor for extreme in self.extremes)
+        size = max(self._groups, len(scaling.offset))
+        offset, factor = np.resize(scaling.offset, size), np.resize(scaling.factor, size)
+        low, high = ((np.resize(extreme, size) - offset) * factor for extreme in self.extremes)
         return float(low.min()), float(high.max())
 
 

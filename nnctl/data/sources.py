@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from nnctl.core.arrays import Array
 from nnctl.data.arrangement import Arranged
 from nnctl.data.columns import Column, Joined
 from nnctl.data.downloads import fetch
 from nnctl.data.hdf5 import Hdf5Column, Hdf5File
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
-from nnctl.data.settings import HELD_OUT, Data, Source, SplitName
+from nnctl.data.labels import rows_of_classes
+from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener
+from nnctl.origins import Selection, Source
 from nnctl.settings import suggest
 
+TRAINING_FIRST: tuple[SplitName | None, ...] = ("train", None, *HELD_OUT)
 DEFAULT_SHARES: dict[SplitName, float] = {"validation": 0.1, "test": 0.0}
 
 
@@ -26,7 +30,15 @@ class Table:
     x: Column
     y: Column | None
     keys: Keys
-    identities: frozenset[int]  # of the stored arrays behind x
+    parts: dict[int, int]  # the identity and length of each stored array behind x
+    keep: Array | None = None
+
+    def only(self, classes: Sequence[str] | None, *, with_targets: bool, all_present: bool = False) -> Self:
+        """With just the rows of these classes, if any are listed."""
+        if classes and self.y is None:
+            raise InputError(f"`classes` picks rows by their labels, but {self.x} has none; name them with y")
+        keep = rows_of_classes(self.y, classes, all_present=all_present) if classes and self.y else None
+        return replace(self, keep=keep, y=self.y if with_targets else None)
 
     def arranged(self, data: Data) -> Self:
         """With its rows in height, width, channel order."""
@@ -95,7 +107,7 @@ def read_table(files: Sequence[Hdf5File], keys: Keys) -> Table:
             raise InputError(
                 f"{x} has {x.shape[0]} rows, but {y} has {y.shape[0]}; rows must be the first axis of both"
             )
-    return Table(_joined(xs), _joined(ys) if ys else None, keys, frozenset(x.identity for x in xs))
+    return Table(_joined(xs), _joined(ys) if ys else None, keys, {x.identity: x.shape[0] for x in xs})
 
 
 def _own_split(files: Sequence[Hdf5File], train: Keys, split: SplitName) -> Table | None:
@@ -126,18 +138,21 @@ def _stated_split(data: Data, main: Sequence[Hdf5File], source: Source, split: S
     return table
 
 
-def paths_of(data: Data, emit: Listener) -> list[str]:
+def paths_of(data: Selection, emit: Listener) -> list[str]:
     return [str(fetch(data.name, emit))] if data.name else data.paths
 
 
 def open_splits(data: Data, emit: Listener, *, with_targets: bool) -> tuple[dict[SplitName, Table], Data]:
     """Each split that has rows of its own, and the settings with every key and share spelt out."""
     at: KeyPath = ("data", "path")
+    reads_labels = with_targets or bool(data.classes)
     try:
         files = open_files(paths_of(data, emit))
         at = ("data",)
-        train = read_table(files, find_keys(files[0], data, ("train", None, *HELD_OUT), with_targets=with_targets))
-        tables: dict[SplitName, Table] = {"train": train}
+        train = read_table(files, find_keys(files[0], data, TRAINING_FIRST, with_targets=reads_labels))
+        tables: dict[SplitName, Table] = {
+            "train": train.only(data.classes, with_targets=with_targets, all_present=True)
+        }
         settled = data.replace(x=train.keys.x, y=train.keys.y)
         for split in HELD_OUT:
             at, stated = ("data", split), getattr(data, split)
@@ -147,7 +162,7 @@ def open_splits(data: Data, emit: Listener, *, with_targets: bool) -> tuple[dict
                 table = _own_split(files, train.keys, split) if stated is None else None
             if table:
                 _check_against(table, tables)
-                tables[split] = table
+                tables[split] = table.only(data.classes, with_targets=with_targets)
                 if stated or all(table.keys.x in file.shapes for file in files):
                     stated = (stated or Source()).replace(x=table.keys.x, y=table.keys.y)
             settled = settled.replace(**{split: DEFAULT_SHARES[split] if stated is None and not table else stated})
@@ -158,5 +173,5 @@ def open_splits(data: Data, emit: Listener, *, with_targets: bool) -> tuple[dict
 
 def _check_against(table: Table, earlier: dict[SplitName, Table]) -> None:
     for name, other in earlier.items():
-        if table.identities & other.identities:
+        if table.parts.keys() & other.parts.keys():
             raise InputError(f"these are the same rows as the {name} split, {other.x}; name other keys or another file")

@@ -20,6 +20,7 @@ from nnctl.errors import InputError
 from nnctl.files import atomically
 
 FORMAT = 1
+MOST_HEADER_BYTES = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,12 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
             safetensors.numpy.save_file(tensors, partial, metadata | {"checksum": _checksum(metadata, tensors)})
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from None
+        _check_header_size(partial)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
     try:
+        _check_header_size(path)
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _check_format(path, metadata.get("format_version", ""))
@@ -72,13 +75,24 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path} is cut short, damaged or not a checkpoint ({error})") from None
     if metadata.pop("checksum", None) != _checksum(metadata, tensors):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
-    return Checkpoint(
-        from_portable(json.loads(metadata["config"]), path.resolve().parent if path.is_symlink() else path.parent),
-        TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"]),
-        json.loads(metadata["fingerprints"]),
-        json.loads(metadata["progress"]),
-        tensors,
-    )
+    try:
+        return Checkpoint(
+            from_portable(json.loads(metadata["config"]), path.resolve().parent if path.is_symlink() else path.parent),
+            TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"]),
+            json.loads(metadata["fingerprints"]),
+            json.loads(metadata["progress"]),
+            tensors,
+        )
+    except (KeyError, ValueError, RecursionError) as error:
+        writer = metadata.get("nnctl_version")
+        raise InputError(f"{path}, from nnctl {writer}, holds metadata that this one cannot use: {error}") from None
+
+
+def _check_header_size(path: Path) -> None:
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+    if MOST_HEADER_BYTES < size < path.stat().st_size:
+        raise InputError(f"the metadata of {path} is larger than the limit of {MOST_HEADER_BYTES:,} bytes")
 
 
 def _check_format(path: Path, version: str) -> None:

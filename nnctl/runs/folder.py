@@ -1,16 +1,28 @@
-"""Run folders: making a new one, and finding the checkpoint that a path stands for."""
+"""Run folders: making one, being its only writer, and finding the checkpoint that a path stands for."""
 
+import fcntl
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from nnctl import __version__
 from nnctl.config.document import to_yaml
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import portable
+from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
-from nnctl.files import write_text, writing
+from nnctl.files import remove_partials, write_text, writing
 
 RUNS = Path("runs")
 CONFIG, LOG, LAST, BEST = "config.yaml", "metrics.jsonl", "last.safetensors", "best.safetensors"
+ENVIRONMENT, STAGES, LOCK = "environment.json", "pretrain", ".lock"
 
 
 def _numbered(parent: Path) -> list[Path]:
@@ -19,11 +31,20 @@ def _numbered(parent: Path) -> list[Path]:
     return sorted(runs, key=lambda run: int(run.name), reverse=True)
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
+def _holdings(folder: Path) -> list[str]:
+    return [name for name in (CONFIG, LOG, LAST, BEST) if (folder / name).exists()]
+
+
+def check_unused(folder: Path | None) -> None:
+    if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give --out a folder")
-    if taken := [name for name in (CONFIG, LOG, LAST, BEST) if (folder / name).exists()]:
-        raise InputError(f"{folder} already holds {taken[0]}, and a run is never overwritten; give --out a new folder")
+    if folder and (taken := _holdings(folder)):
+        if (folder / LOG).exists():
+            with sole_writer(folder):  # if the run is still going, say that instead
+                pass
+        raise InputError(
+            f"{folder} already holds {taken[0]}, and a run is never overwritten; give --out a new folder, or --resume"
+        )
 
 
 def _claim(folder: Path) -> bool:
@@ -36,14 +57,57 @@ def _claim(folder: Path) -> bool:
     return True
 
 
-def create_run(experiment: Experiment, name: str, out: Path | None) -> Path:
+def create_run(name: str, out: Path | None) -> Path:
     with writing(out or RUNS / name):
         if out and not _claim(out):
             check_unused(out)
         latest = next((int(run.name) for run in _numbered(RUNS / name)), 0)
-        folder = out or next(filter(_claim, (RUNS / name / str(number) for number in count(latest + 1))))
-    write_text(folder / CONFIG, to_yaml(portable(experiment, folder)))
-    return folder
+        return out or next(filter(_claim, (RUNS / name / str(number) for number in count(latest + 1))))
+
+
+def find_run(config: Path, name: str, out: Path | None) -> Path:
+    """The run to resume: the one given, the one whose own config this is, or this config's latest."""
+    candidates = [out] if out else [config.parent] * (config.name == CONFIG) + _numbered(RUNS / name)
+    for folder in candidates:
+        if {LOG, LAST} & set(_holdings(folder)):
+            return folder
+    raise InputError(f"there is no run to resume in {out or RUNS / name}; leave out --resume to start one")
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process ends, however that happens."""
+    with ExitStack() as stack:
+        with writing(folder / LOCK):
+            lock = stack.enter_context((folder / LOCK).open("a+b", buffering=0))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                holder = (folder / LOCK).read_text() or "another process"
+                raise InputError(f"{folder} is being written by {holder}; wait for it, or stop it") from None
+            stack.callback(lock.truncate, 0)
+            lock.truncate(0)
+            lock.write(f"process {os.getpid()} on {platform.node()}".encode())
+            remove_partials(folder)
+        yield
+
+
+def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[SplitName, str]) -> None:
+    """Write what is needed to repeat the run: its config, and what it ran on."""
+    text = to_yaml(portable(experiment, folder))
+    if not (folder / CONFIG).exists() or (folder / CONFIG).read_bytes() != text.encode():
+        write_text(folder / CONFIG, text)
+    blas = [{key: pool.get(key) for key in ("internal_api", "version", "architecture")} for pool in threadpool_info()]
+    environment = {
+        "nnctl": __version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "blas": next(iter(blas), None),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "threads": experiment.train.threads,
+        "data": fingerprints,
+    }
+    write_text(folder / ENVIRONMENT, json.dumps(environment, indent=2) + "\n")
 
 
 def find_checkpoint(path: Path) -> Path:

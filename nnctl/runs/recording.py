@@ -3,25 +3,39 @@
 import json
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
+from urllib.parse import quote
 
-from nnctl.events import CheckpointDue, EpochEnded, Event, Finished
-from nnctl.files import writing
+from nnctl.events import CheckpointDue, EpochEnded, Event, Finished, Started
+from nnctl.files import append_line, flush_to_disk, writing
 from nnctl.runs.checkpoint import Checkpoint, save_checkpoint
-from nnctl.runs.folder import BEST, LAST, LOG
+from nnctl.runs.folder import BEST, LAST, LOG, STAGES
 
 SAVING_SHARE = 0.03  # of a run's time
 SHORTEST_PAUSE = 1.0  # seconds between saves
 
 
 class MetricLog:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / LOG
+    """A line for each epoch: the whole network's in the run's log, and each pretraining stage's in its own."""
+
+    def __init__(self, folder: Path, epochs_done: int) -> None:
+        self._folder, self._path = folder, folder / LOG
+        with writing(self._path), self._path.open("a+b") as file:  # it may have run ahead of the last checkpoint
+            file.seek(0)
+            file.truncate(sum(map(len, islice(file, epochs_done))))
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, EpochEnded):
-            with writing(self._path), self._path.open("a") as file:
-                file.write(json.dumps(event.record, allow_nan=False) + "\n")
+        match event:
+            case Started(stage=None):
+                self._path = self._folder / LOG
+            case Started(stage=str(layer)):
+                self._path = self._folder / STAGES / f"{quote(layer, safe='')}.jsonl"
+                with writing(self._path):
+                    self._path.parent.mkdir(exist_ok=True)
+                    self._path.write_text("")
+            case EpochEnded(record):
+                append_line(self._path, json.dumps(record, allow_nan=False))
 
 
 class Checkpoints:
@@ -30,10 +44,10 @@ class Checkpoints:
     `capture(True)` is the model with all that training needs; `capture(False)` the model alone.
     """
 
-    def __init__(self, folder: Path, capture: Callable[[bool], Checkpoint]) -> None:
+    def __init__(self, folder: Path, capture: Callable[[bool], Checkpoint], *, has_best: bool) -> None:
         self._folder, self._capture = folder, capture
         self._unwritten: dict[str, Checkpoint] = {}
-        self._has_best = False
+        self._has_best = has_best
         self._next_write = 0.0
 
     def __call__(self, event: Event) -> None:
@@ -55,9 +69,11 @@ class Checkpoints:
 
     def write(self) -> None:
         """Write what has been captured since the last time."""
-        start = time.monotonic()
-        for name in (BEST, LAST):
-            if name in self._unwritten:
-                save_checkpoint(self._unwritten[name], self._folder / name)
-                del self._unwritten[name]
+        start, unwritten, self._unwritten = time.monotonic(), self._unwritten, {}
+        # `last` goes last: a resume trusts the log and `best` to have come at least as far.
+        if unwritten:
+            with writing(self._folder / LOG):
+                flush_to_disk(self._folder / LOG)
+        for name in sorted(unwritten, key=[BEST, LAST].index):
+            save_checkpoint(unwritten[name], self._folder / name)
         self._next_write = start + max(SHORTEST_PAUSE, (time.monotonic() - start) / SAVING_SHARE)

@@ -1,15 +1,18 @@
 """Scoring a model on a split."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnctl.core.division import Division
-from nnctl.core.inference import Inference
+from nnctl.core.arrays import Array
+from nnctl.core.division import Division, divide
+from nnctl.core.inference import Inference, Outcome
 from nnctl.core.layers import Learning
 from nnctl.core.workers import Team
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
+from nnctl.machine import usable_cores
 from nnctl.training.metrics import new_metrics
 from nnctl.training.model import Model
 
@@ -17,32 +20,44 @@ from nnctl.training.model import Model
 class Evaluator:
     """Planned once, so that it is cheap to run after every epoch."""
 
-    def __init__(self, model: Model, rows: Rows, division: Division, team: Team) -> None:
-        self._model, self._rows = model, rows
+    def __init__(self, model: Model, rows: Rows, division: Division, team: Team, watched: Sequence[str] = ()) -> None:
+        self._model, self._count = model, rows.count
         self._batches = Batches(rows, model.preprocessing, division.round_rows, model.network.dtype)
-        self._sparse = {
-            node.name: node.layer.sparsity.target
-            for node in model.network.nodes
-            if isinstance(node.layer, Learning) and node.layer.sparsity
-        }
-        self._inference = Inference(
-            model.network, model.loss, team, reconstructs=model.reconstructs, watched=list(self._sparse)
-        )
+        self._inference = Inference(model.network, team, model.loss, scores=True, watched=watched)
+
+    def outcomes(self) -> Iterator[tuple[Outcome, Array]]:
+        """For each round of rows, what the network gives, and the targets."""
+        for x, y in self._batches.epoch():
+            yield self._inference.run(x, y), x if y is None else y
 
     def evaluate(self, *, details: bool = False) -> dict[str, Any]:
-        metrics, loss, count = new_metrics(self._model.preprocessing), 0.0, self._rows.count
-        activations = {name: np.zeros(1) for name in self._sparse}
-        for x, y in self._batches.epoch():
-            predictions, batch_loss, sums = self._inference.run(x, y)
-            metrics.add(predictions, x if y is None else y)
-            loss += batch_loss
-            activations = {name: total + sums[name] / count for name, total in activations.items()}
-        result: dict[str, Any] = {"loss": loss / count, **metrics.scores()}
-        if details:
-            result |= metrics.details()
-        if details and self._sparse:
-            result["mean_activation"] = {
-                name: {"target": self._sparse[name], "mean": units.mean(), "min": units.min(), "max": units.max()}
-                for name, units in activations.items()
-            }
-        return result
+        metrics, loss = new_metrics(self._model.preprocessing), 0.0
+        for outcome, targets in self.outcomes():
+            metrics.add(outcome.predictions, targets)
+            loss += outcome.loss
+        return {"loss": loss / self._count, **metrics.scores(), **(metrics.details() if details else {})}
+
+
+def mean_activations(model: Model, rows: Rows, names: Sequence[str]) -> dict[str, Array]:
+    """Of each unit or channel of these layers, over all the rows."""
+    means = {name: np.zeros(model.network.node(name).output_shape[-1]) for name in names}
+    with (division := divide(model.network, rows.count, usable_cores())).team() as team:
+        for outcome, targets in Evaluator(model, rows, division, team, names).outcomes():
+            for name, mean in means.items():
+                mean += outcome.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(targets) / rows.count)
+    return means
+
+
+def score(model: Model, rows: Rows) -> dict[str, Any]:
+    """Every metric, and how near any sparse layers come to their targets."""
+    with (division := divide(model.network, rows.count, usable_cores())).team() as team:
+        result = Evaluator(model, rows, division, team).evaluate(details=True)
+    layers = {node.name: node.layer for node in model.network.nodes}
+    if targets := {
+        name: layer.sparsity.target for name, layer in layers.items() if isinstance(layer, Learning) and layer.sparsity
+    }:
+        result["mean_activation"] = {
+            name: {"target": targets[name], "mean": units.mean(), "min": units.min(), "max": units.max()}
+            for name, units in mean_activations(model, rows, list(targets)).items()
+        }
+    return result

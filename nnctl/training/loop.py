@@ -2,149 +2,127 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from nnctl.core.arrays import Array
 from nnctl.core.division import divide
 from nnctl.core.objective import Objective
 from nnctl.core.plan import Term
-from nnctl.core.schedules import Clock
 from nnctl.core.update import Update
-from nnctl.data.augmentation import augmented
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
-from nnctl.errors import WorkError
-from nnctl.events import Advanced, CheckpointDue, EpochEnded, Finished, Listener, Notice, Started
+from nnctl.errors import DivergedError
+from nnctl.events import EpochEnded, Finished, Listener, Notice, Started
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.training.evaluation import Evaluator
 from nnctl.training.model import Model
 from nnctl.training.progress import Progress
 
-REPORT_EVERY = 0.1  # seconds
 
+class Trainer(ABC):
+    """What all optimizers share: the objective, validation, the best epoch and early stopping."""
 
-class Trainer:
-    def __init__(self, model: Model, dataset: Dataset) -> None:
+    advice = "Normalise the data, or use smaller initial weights."
+
+    def __init__(self, model: Model, dataset: Dataset, update: Update | None = None) -> None:
         self.model, self.dataset, self.progress = model, dataset, Progress()
         experiment, network, rows = model.experiment, model.network, dataset.splits["train"]
         self.settings = settings = experiment.train
-        self._is_full = settings.batch_size == "full"
-        self._batch_rows = rows.count if settings.batch_size == "full" else min(settings.batch_size, rows.count)
-        division = divide(network, self._batch_rows, settings.thread_count)
-        self._team = division.team()
-        self._update = Update(experiment.optimizer, network)
-        self._objective = Objective(
+        self._state: dict[str, Array] = update.state if update else {}
+        self.batch_rows = rows.count if settings.batch_size == "full" else min(settings.batch_size, rows.count)
+        division = divide(network, self.batch_rows, settings.thread_count)
+        self.team = division.team()
+        self.objective = Objective(
             network,
             model.loss,
             division,
-            self._team,
+            self.team,
             reconstructs=model.reconstructs,
             seed=experiment.seed,
-            update=self._update,
+            update=update,
         )
-        if self._is_full:
-            self._batches = Batches(rows, model.preprocessing, division.round_rows, network.dtype)
+        if settings.batch_size == "full":
+            self.batches = Batches(rows, model.preprocessing, division.round_rows, network.dtype)
+            self.steps_per_epoch = 1
         else:
-            seed = experiment.seed if settings.shuffle else None
-            self._batches = Batches(
-                rows,
-                model.preprocessing,
-                self._batch_rows,
-                network.dtype,
-                seed,
-                no_lone_row=bool(network.measures_batches),
+            seed, no_lone_row = experiment.seed if settings.shuffle else None, bool(network.measures_batches)
+            self.batches = Batches(
+                rows, model.preprocessing, self.batch_rows, network.dtype, seed, no_lone_row=no_lone_row
             )
-        self._clock = Clock(1 if self._is_full else self._batches.per_epoch)
+            self.steps_per_epoch = self.batches.per_epoch
         validation = dataset.splits.get("validation")
-        self._validator = validation and Evaluator(model, validation, division, self._team)
+        self._validator = validation and Evaluator(model, validation, division, self.team)
 
-    def run(self, emit: Listener) -> dict[str, Any]:
-        """Train to the last epoch or an early stop, and return the last line of the log."""
-        progress, stopping, record = self.progress, self.settings.early_stopping, {}
-        emit(Started(self.settings.epochs, self._clock.steps_per_epoch))
-        with self._team:
-            while progress.epoch < self.settings.epochs:
-                record = self._train_epoch(emit) | self._validate()
-                progress.epoch += 1
-                emit(EpochEnded(record, self._judge(record)))
-                if stopping and progress.stale_epochs >= stopping.patience:
-                    emit(Notice(f"stopped early: {self.settings.monitor} was best in epoch {progress.best_epoch}"))
-                    break
+    def run(self, emit: Listener, stage: str | None = None) -> None:
+        """Train to the last epoch or an early stop."""
+        emit(Started(self.settings.epochs, self.steps_per_epoch, stage, self.progress.step))
+        with self.team:
+            if not self.is_done:
+                self.train(emit)
+        if self._out_of_patience:
+            emit(Notice(f"stopped early: {self.settings.monitor} was best in epoch {self.progress.best_epoch}"))
         emit(Finished())
-        return record
 
-    def _train_epoch(self, emit: Listener) -> dict[str, Any]:
-        experiment, progress, clock, objective = (self.model.experiment, self.progress, self._clock, self._objective)
-        totals, epoch, save_every = objective.totals, progress.epoch + 1, self.settings.checkpoint_every
-        clock.plateaus, rows, lr = progress.plateaus, 0, 0.0
-        start = report_at = time.perf_counter()
-        for batch in [None] if self._is_full else self._batches.epoch(epoch):
-            clock.t = objective.position.step = progress.step = progress.step + 1
-            lr = experiment.schedule.rate(experiment.optimizer.lr, clock)
-            self._update.prepare(lr, clock.t)
-            if batch is None:
-                objective.sliced(self._batches.epoch, self._batch_rows)
-            elif augment := experiment.data.augment:
-                shape = self.model.preprocessing.input_shape
-                objective.batch(augmented(batch[0], shape, augment, experiment.seed, clock.t), batch[1])
-            else:
-                objective.batch(*batch)
-            rows += self._batch_rows if batch is None else len(batch[0])
-            if not math.isfinite(sum(totals)):
-                raise self._diverged("the objective")
-            if save_every and clock.t % save_every == 0:
-                saving = time.perf_counter()
-                self._check_weights()
-                emit(CheckpointDue())
-                start += time.perf_counter() - saving
-            if (now := time.perf_counter()) >= report_at:
-                report_at = now + REPORT_EVERY
-                emit(Advanced(epoch, clock.t, totals[Term.LOSS] / rows, lr))
-        seconds = time.perf_counter() - start
-        self._check_weights()
-        means = {term.name.lower(): total / rows for term, total in zip(Term, objective.take_totals(), strict=True)}
-        return {
-            "epoch": epoch,
-            "step": clock.t,
-            "lr": lr,
-            **means,
-            "objective": sum(means.values()),
-            "seconds": seconds,
-        }
+    @abstractmethod
+    def train(self, emit: Listener) -> None:
+        """Call `end_epoch` after each epoch, until `is_done`."""
 
-    def _validate(self) -> dict[str, Any]:
+    @property
+    def _out_of_patience(self) -> bool:
+        stopping = self.settings.early_stopping
+        return stopping is not None and self.progress.stale_epochs >= stopping.patience
+
+    @property
+    def is_done(self) -> bool:
+        return self.progress.epoch >= self.settings.epochs or self._out_of_patience
+
+    def end_epoch(self, emit: Listener, lr: float | None, means: list[float], start: float) -> None:
+        """`means` holds each `Term`, and `start` is the `perf_counter` at which the epoch began."""
+        seconds, progress, stopping = time.perf_counter() - start, self.progress, self.settings.early_stopping
+        self.check_weights()
         scores = self._validator.evaluate() if self._validator else {}
         if not all(math.isfinite(score or 0) for score in scores.values()):
-            raise self._diverged("the validation loss")
-        return {f"val_{name}": score for name, score in scores.items()}
+            raise self.diverged("the validation loss")
+        progress.epoch += 1
+        record: dict[str, Any] = {"epoch": progress.epoch, "step": progress.step, "lr": lr}
+        record |= {term.name.lower(): means[term] for term in Term} | {"objective": sum(means)}
+        record |= {f"val_{name}": score for name, score in scores.items()} | {"seconds": seconds}
+        assert self.settings.monitor
+        is_best = progress.judge(self.settings.monitor, record, stopping.min_delta if stopping else 0.0)
+        progress.plateaus += self.model.experiment.schedule.is_plateau(progress.stale_epochs)
+        emit(EpochEnded(record, is_best or not self._validator))
 
-    def _judge(self, record: dict[str, Any]) -> bool:
-        monitor, stopping = self.settings.monitor, self.settings.early_stopping
-        assert monitor
-        is_best = self.progress.judge(monitor, record[monitor], stopping.min_delta if stopping else 0.0)
-        self.progress.plateaus += self.model.experiment.schedule.is_plateau(self.progress.stale_epochs)
-        return is_best or not self._validator
-
-    def _check_weights(self) -> None:
+    def check_weights(self) -> None:
         if not np.isfinite(self.model.network.values).all():
-            raise self._diverged("a weight")
+            raise self.diverged("a weight")
 
-    def _diverged(self, what: str) -> WorkError:
-        lr = self.model.experiment.optimizer.lr
-        return WorkError(
-            f"training diverged at step {self.progress.step} (epoch {self.progress.epoch + 1}): {what} is no longer "
-            f"finite. Lower optimizer.lr (try {lr / 10:g}), set optimizer.clip_norm, or normalise the data."
-        )
+    def diverged(self, what: str) -> DivergedError:
+        place = f"step {self.progress.step} (epoch {self.progress.epoch + 1})"
+        return DivergedError(f"training diverged at {place}: {what} is no longer finite. {self.advice}")
+
+    def _state_tensors(self) -> dict[str, Array]:
+        network = self.model.network
+        return {
+            f"optimizer/{kind}/{name}": array
+            for kind, flat in self._state.items()
+            for name, array in network.named(flat, network.trainable).items()
+        }
 
     def capture(self, with_state: bool) -> Checkpoint:
         """The model as it stands, in arrays that the next step changes; `with_state` adds the optimizer's."""
-        network = self.model.network
-        tensors = network.named(network.values)
-        for kind, flat in self._update.state.items() if with_state else ():
-            state = network.named(flat, network.trainable)
-            tensors |= {f"optimizer/{kind}/{name}": array for name, array in state.items()}
+        model = self.model
+        tensors = model.network.named(model.network.values) | (self._state_tensors() if with_state else {})
         return Checkpoint(
-            self.model.experiment, self.model.preprocessing, self.dataset.fingerprints, asdict(self.progress), tensors
+            model.experiment, model.preprocessing, self.dataset.fingerprints, asdict(self.progress), tensors
         )
+
+    def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:
+        self.progress = progress
+        self.model.network.load(tensors)
+        for name, array in self._state_tensors().items():
+            array[...] = tensors[name]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from nnctl.config.experiment import Experiment
-from nnctl.core.activations import Linear
+from nnctl.core.activations import Activation, Linear
 from nnctl.core.arrays import Shape
 from nnctl.core.layers import Layer, Learning
 from nnctl.core.losses import Loss
@@ -17,6 +17,10 @@ from nnctl.runs.checkpoint import Checkpoint
 def output_index(layers: Sequence[Layer]) -> int:
     """The layer that makes the output's values; any after it only rearrange them."""
     return max((index for index, layer in enumerate(layers) if not layer.rearranges), default=0)
+
+
+def last_activation(layers: Sequence[Layer]) -> Activation:
+    return next((layer.activation for layer in layers[::-1] if isinstance(layer, Learning)), Linear())
 
 
 def build_network(experiment: Experiment, input_shape: Shape, dtype: str | None = None) -> Network:

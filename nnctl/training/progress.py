@@ -1,22 +1,42 @@
-"""How far training has come, and how the monitored score has fared."""
+"""How far training has come, and how the monitored score has fared: with the tensors, all that a resume needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from nnctl.core.plan import Term
 from nnctl.training.metrics import LOWER_IS_BETTER
 
 
 @dataclass
+class PartEpoch:
+    """What an unfinished epoch has added up so far."""
+
+    totals: list[float] = field(default_factory=lambda: [0.0] * len(Term))
+    rows: int = 0
+    lr: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass
 class Progress:
-    epoch: int = 0  # finished epochs
+    stages: int = 0  # of pretraining, finished
+    epoch: int = 0  # finished
     step: int = 0
+    part_epoch: PartEpoch = field(default_factory=PartEpoch)
+    record: dict[str, Any] = field(default_factory=dict)  # the log's last line
     best_score: float | None = None
     best_epoch: int = 0
     score_to_beat: float | None = None  # by `min_delta`, for patience to start anew
     stale_epochs: int = 0
     plateaus: int = 0
 
-    def judge(self, monitor: str, score: float | None, min_delta: float) -> bool:
-        """Take in the score of the epoch just finished. Returns whether it is the best so far."""
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> Self:
+        return replace(cls(**stored), part_epoch=PartEpoch(**stored["part_epoch"]))
+
+    def judge(self, monitor: str, record: dict[str, Any], min_delta: float) -> bool:
+        """Take in the epoch just finished. Returns whether its score is the best so far."""
+        self.record, score = record, record[monitor]
         sign = 1 if monitor.removeprefix("val_") in LOWER_IS_BETTER else -1
 
         def beats(other: float | None, margin: float) -> bool:

@@ -11,14 +11,16 @@ from nnctl.data.rows import Rows
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.settings import suggest
+from nnctl.training.borrowing import find_loans, with_lenders_pinned
 from nnctl.training.design import Design, design
 from nnctl.training.metrics import metric_names
 from nnctl.training.model import Model
 
 
-def set_up(experiment: Experiment, emit: Listener) -> tuple[Model, Dataset]:
-    designed = design(experiment, emit)
-    experiment, network = designed.experiment, designed.network
+def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None) -> tuple[Model, Dataset]:
+    """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
+    designed = design(experiment if fitted else with_lenders_pinned(experiment), emit)
+    experiment = designed.experiment
     dataset = load_dataset(
         designed.tables,
         experiment.data,
@@ -27,30 +29,43 @@ def set_up(experiment: Experiment, emit: Listener) -> tuple[Model, Dataset]:
         experiment.train.memory_bytes,
         wanted=("train", "validation"),
     )
-    rows = dataset.splits["train"]
+    if "train" not in dataset.splits:
+        raise InputError("no rows are left to train on", ("data",))
     if experiment.data.validation and "validation" not in dataset.splits:
         emit(Notice("there are too few rows to hold any out for validation"))
-    try:
-        preprocessing = Preprocessing.fit(
-            rows,
-            designed.task,
-            designed.classes,
-            experiment.data.normalize,
-            designed.input_shape,
-            network.output_shape,
-            designed.bounds,
-        )
-    except UnreachableTargetsError as error:
-        raise designed.blame_output(str(error)) from None
-    for table in designed.tables.values():
-        preprocessing.check_fits(table.x, table.y)
+    rows = dataset.splits["train"]
     assert experiment.loss
     experiment = experiment.replace(
         loss=_with_class_weights(experiment.loss, designed.classes or [], rows),
         train=_with_monitor(designed, validates="validation" in dataset.splits),
     )
-    network.initialize(experiment.seed)
-    return Model(experiment, preprocessing, network), dataset
+    return Model(experiment, fitted or _start_afresh(designed, rows), designed.network), dataset
+
+
+def _start_afresh(designed: Design, rows: Rows) -> Preprocessing:
+    """Fit the preprocessing, and draw or borrow the weights."""
+    network, normalize, loans = designed.network, designed.experiment.data.normalize, find_loans(designed.network)
+    adopted = loans[0].adoptable(designed.input_shape) if loans and normalize == "auto" else None
+    try:
+        preprocessing = Preprocessing.fit(
+            rows,
+            designed.task,
+            designed.classes,
+            normalize,
+            designed.input_shape,
+            network.output_shape,
+            designed.bounds,
+            adopted,
+        )
+    except UnreachableTargetsError as error:
+        raise designed.blame_output(str(error)) from None
+    for table in designed.tables.values():
+        preprocessing.check_fits(table.x, table.y)
+    network.initialize(designed.experiment.seed)
+    for loan in loans:
+        loan.check_inputs(preprocessing.inputs)
+        loan.copy_into(network)
+    return preprocessing
 
 
 def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:

@@ -57,6 +57,7 @@ def specimens() -> Iterator[tuple[str, Specimen]]:
         "sparse_maps",
         specimen([maps | {"activation": "sigmoid", "sparsity": sparsity}, {"type": "dropout"}], shape=(4, 3, 2)),
     )
+    yield "contrast", specimen([maps, maps | {"contrast": 0.1, "padding": "same"}], shape=(5, 4, 1))
     yield "pooled_maps", specimen([maps | {"activation": "relu"}, {"type": "max_pool"}], shape=(6, 5, 1))
     yield "dropconnect", specimen([hidden, hidden | {"dropconnect": 0.3}])
     yield ("class_weights", specimen([hidden], {"type": "cross_entropy", "class_weights": {"a": 1, "b": 2, "c": 0.5}}))

@@ -15,6 +15,7 @@ from nnctl.core.division import divide
 from nnctl.core.layers import Learning, flattened
 from nnctl.core.network import Network
 from nnctl.core.objective import Objective
+from nnctl.core.optimizers import Descent, Sgd
 from nnctl.core.plan import Operation
 from nnctl.core.update import Update
 from nnctl.core.workers import Program
@@ -30,7 +31,8 @@ class _Step:
         settings, rows = experiment.train, rows or sys.maxsize
         rows = rows if settings.batch_size == "full" else min(settings.batch_size, rows)
         division = divide(network, rows, settings.thread_count)
-        self._network, self._update, self._team = network, Update(experiment.optimizer, network), division.team()
+        optimizer = experiment.optimizer if isinstance(experiment.optimizer, Descent) else Sgd()
+        self._network, self._update, self._team = network, Update(optimizer, network), division.team()
         self._objective = Objective(
             network,
             experiment.loss,

@@ -5,11 +5,12 @@ from nnctl.core.layers.batch_norm import BatchNorm
 from nnctl.core.layers.convolution import Conv1d, Conv2d
 from nnctl.core.layers.dense import Dense
 from nnctl.core.layers.dropout import Dropout
+from nnctl.core.layers.noise import GaussianNoise
 from nnctl.core.layers.pooling import AvgPool, GlobalAvgPool, MaxPool, Upsample
 from nnctl.core.layers.reshape import Flatten, Reshape
 from nnctl.core.layers.residual import Residual
 
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
-LAYERS.add(Upsample, Reshape, Flatten, Residual)
+LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise)
 
 __all__ = ["LAYERS", "AnyLayer", "Layer", "Learning", "Node", "Weighted", "flattened", "forward_through"]

@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, Tag, model_validator
 
 from nnctl.core.activations import AnyActivation, Linear
 from nnctl.core.arrays import Array, Shape
 from nnctl.core.parameters import Initializer, Tensor
 from nnctl.core.penalties import Activity, Regularization, Sparsity
 from nnctl.core.plan import Backward, Plan, in_reverse
+from nnctl.core.pretraining import Pretrain
 from nnctl.errors import KeyPath
-from nnctl.settings import Part, Registry, Switch, Text
+from nnctl.origins import Borrowed
+from nnctl.settings import BY_FORM, MAPPING, PLAIN, Part, Registry, Switch, Text
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     """A layer in its place in a network. Shapes are one row's, as the user sees them."""
 
@@ -45,10 +47,19 @@ class Stage:
     takes_maximum: bool = False
 
 
+def _watch(plan: Plan, a: Array, node: Node) -> tuple[Array, Backward]:
+    plan.outputs[node.name] = a
+    return a, lambda da: da
+
+
+def _stages(plan: Plan, node: Node) -> list[Stage]:
+    return node.layer.stages(node) + [Stage(node, _watch)] * (node.name in plan.watched)
+
+
 def forward_through(plan: Plan, x: Array, nodes: Sequence[Node]) -> tuple[Array, Backward]:
     """Plan the pass through layers in a row."""
     stages: list[Stage] = []
-    for stage in (stage for node in nodes for stage in node.layer.stages(node)):
+    for stage in (stage for node in nodes for stage in _stages(plan, node)):
         # max(f(x)) = f(max(x)) for such an f, which then has a fraction of the values to work on.
         place = len(stages)
         while stage.takes_maximum and place and stages[place - 1].keeps_order:
@@ -75,6 +86,15 @@ class Layer(Part):
     @property
     def inner(self) -> list["Layer"]:
         return []
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def borrowed(self) -> Borrowed | None:
+        init = getattr(self, "init", None)
+        return init if isinstance(init, Borrowed) else None
 
     def output_shape(self, shape: Shape) -> Shape:
         """Raises ValueError, with the sizes, if the layer cannot take this input."""
@@ -116,6 +136,10 @@ class Learning(Layer):
             )
         return self
 
+    @property
+    def sparsity_target(self) -> float | None:
+        return self.sparsity.target if self.sparsity else None
+
     @abstractmethod
     def own_tensors(self, node: Node) -> list[Tensor]: ...
 
@@ -134,7 +158,6 @@ class Learning(Layer):
         return z, self.activation.forward(plan, z, node.tensors[len(self.own_tensors(node)) :])
 
     def _penalise(self, plan: Plan, a: Array, node: Node) -> tuple[Array, Backward]:
-        plan.outputs[node.name] = a
         penalties = [penalty for penalty in (self.sparsity, self.activity) if penalty and plan.training]
         return a, in_reverse([penalty.forward(plan, a) for penalty in penalties])
 
@@ -142,8 +165,18 @@ class Learning(Layer):
 class Weighted(Learning):
     """A layer that multiplies by weights."""
 
-    init: Initializer = "glorot_uniform"
+    init: Annotated[Annotated[Initializer, Tag(PLAIN)] | Annotated[Borrowed, Tag(MAPPING)], BY_FORM] = "glorot_uniform"
+    pretrain: Pretrain | None = None
     regularization: Regularization | None = Field(default=None, description="Replaces the config's, for this layer.")
+
+    @property
+    def sparsity_target(self) -> float | None:
+        sparsity = self.sparsity or (self.pretrain and self.pretrain.sparsity)
+        return sparsity.target if sparsity else None
+
+    def weight_and_bias(self, *shape: int) -> list[Tensor]:
+        initial = self.init if isinstance(self.init, str) else 0.0
+        return [Tensor("weight", shape, initial, "weight"), Tensor("bias", shape[-1:])]
 
 
 def flattened(layers: Sequence[Layer]) -> Iterator[Layer]:

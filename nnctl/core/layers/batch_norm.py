@@ -6,6 +6,7 @@ from nnctl.core.arrays import Array, by_channel
 from nnctl.core.layers.base import Learning, Node
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
+from nnctl.origins import Borrowed
 from nnctl.settings import Positive
 
 
@@ -18,6 +19,7 @@ class BatchNorm(Learning):
     type: Literal["batch_norm"] = "batch_norm"
     momentum: Annotated[float, Field(gt=0, le=1, description="Each batch's share in the running averages.")] = 0.1
     eps: Positive = 1e-5
+    init: Borrowed | None = None
 
     reads_maps = True
     specimen = (3, 2, 2), {}

@@ -24,6 +24,10 @@ class Dense(Weighted):
     reads_maps = False
     specimen = (3, 2, 2), {"units": 3}
 
+    @property
+    def is_random(self) -> bool:
+        return self.dropconnect > 0
+
     def sized(self, outputs: Shape) -> Self:
         return self.replace(units=self.units or math.prod(outputs))
 
@@ -33,8 +37,7 @@ class Dense(Weighted):
         return (self.units,)
 
     def own_tensors(self, node: Node) -> list[Tensor]:
-        inputs, (units,) = math.prod(node.input_shape), node.output_shape
-        return [Tensor("weight", (inputs, units), self.init, "weight"), Tensor("bias", (units,))]
+        return self.weight_and_bias(math.prod(node.input_shape), *node.output_shape)
 
     def flops(self, node: Node) -> int:
         return 2 * node.tensors[0].size

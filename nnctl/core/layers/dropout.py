@@ -13,6 +13,10 @@ class Dropout(Layer):
     type: Literal["dropout"] = "dropout"
     rate: Fraction = 0.5
 
+    @property
+    def is_random(self) -> bool:
+        return self.rate > 0
+
     def forward(self, plan: Plan, x: Array, node: Node) -> tuple[Array, Backward]:
         if not (plan.training and self.rate):
             return x, lambda dy: dy

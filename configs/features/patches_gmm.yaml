@@ -1,0 +1,17 @@
+# Filters without labels: the means of a Gaussian mixture on whitened patches of MNIST, pooled, under a linear classifier.
+data: {name: mnist, validation: 0}
+layers:
+  - type: conv2d
+    filters: 64
+    kernel: 7
+    contrast: 0.01
+    activation: relu
+    frozen: true
+    pretrain:
+      method: gmm
+      patches: 100000
+      whiten: zca
+  - {type: avg_pool, size: 8, stride: 7}
+  - type: dense
+    pretrain: {method: supervised, regularization: {l2: 1e-4}, optimizer: lbfgs, epochs: 100}
+train: {epochs: 0}

@@ -1,0 +1,40 @@
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nnctl.api.evaluate import open_checkpoint, own_rows
+from nnctl.events import Listener, ignore
+from nnctl.reports.pictures import (
+    Panel,
+    draw_activations,
+    draw_filters,
+    draw_reconstructions,
+    save_figure,
+    side_by_side,
+)
+from nnctl.training.model import Model
+
+
+def plot_models(
+    runs: Sequence[Path],
+    output: Path,
+    *,
+    filters: str | None = None,
+    activations: str | None = None,
+    reconstructions: bool = False,
+    listener: Listener = ignore,
+) -> dict[str, Any]:
+    """Draw the runs side by side. `filters` and `activations` name a layer, or are empty for the first that suits."""
+    panels: list[tuple[str, Panel]] = []
+    for run in runs:
+        checkpoint = open_checkpoint(run, listener)[1]
+        model = Model.restore(checkpoint)
+        if filters is not None:
+            panels.append((str(run), partial(draw_filters, model, filters)))
+        if reconstructions or activations is not None:
+            rows = own_rows(checkpoint, None, listener)[1]
+            panels += [(str(run), partial(draw_reconstructions, model, rows))] * reconstructions
+            panels += [(str(run), partial(draw_activations, model, rows, activations))] * (activations is not None)
+    save_figure(partial(side_by_side, panels), output)
+    return {"output": str(output)}

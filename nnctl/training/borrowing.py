@@ -1,0 +1,84 @@
+"""Layers that take their weights from another run."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nnctl.config.experiment import Experiment
+from nnctl.core.arrays import Shape, describe_shape
+from nnctl.core.layers import Node
+from nnctl.core.network import Network
+from nnctl.data.scaling import Scaling
+from nnctl.errors import InputError, KeyPath
+from nnctl.origins import moved
+from nnctl.runs.checkpoint import load_checkpoint
+from nnctl.runs.folder import find_checkpoint
+from nnctl.training.model import Model
+
+
+@dataclass(frozen=True)
+class Loan:
+    node: Node
+    lender: Model
+    source: Node
+
+    def _refusal(self, problem: str) -> InputError:
+        return InputError(f"layer {self.node.name}: {problem}", (*self.node.at, "init"))
+
+    def adoptable(self, input_shape: Shape) -> Scaling:
+        """The lending run's scaling of inputs, provided that it fits rows of this shape."""
+        theirs = self.lender.preprocessing
+        if len(theirs.inputs.offset) not in (1, input_shape[-1], math.prod(input_shape)):
+            shapes = describe_shape(theirs.input_shape), describe_shape(input_shape)
+            raise self._refusal(f"its run took rows of {shapes[0]}, but these are {shapes[1]}")
+        return theirs.inputs
+
+    def check_inputs(self, ours: Scaling) -> None:
+        """Weights mean something only on inputs prepared as those they were trained on."""
+        theirs = self.lender.preprocessing.inputs
+        sizes = {len(ours.offset), len(theirs.offset)} - {1}
+        pairs = (ours.offset, theirs.offset), (ours.factor, theirs.factor)
+        if len(sizes) > 1 or not all(np.allclose(one, other, rtol=1e-6, atol=0) for one, other in pairs):
+            raise self._refusal(
+                "its run normalised the inputs differently; `data.normalize: auto` adopts that of the first lending run"
+            )
+
+    def copy_into(self, network: Network) -> None:
+        ours, theirs = ([tensor.shape for tensor in node.tensors] for node in (self.node, self.source))
+        if any(one != other for one, other in zip(ours, theirs, strict=False)) or not theirs:
+            raise self._refusal(
+                f"its weights are {describe_shape(ours[0])}, but those of {self.source.name} are "
+                f"{describe_shape(theirs[0]) if theirs else 'none'}"
+            )
+        if getattr(self.node.layer, "contrast", None) != (contrast := getattr(self.source.layer, "contrast", None)):
+            raise self._refusal(
+                f"{self.source.name} was trained with `contrast: {contrast or 'null'}`; set the same here"
+            )
+        for tensor, source in zip(self.node.tensors, self.source.tensors, strict=False):
+            tensor.of(network.values)[...] = source.of(self.lender.network.values)
+
+
+def with_lenders_pinned(experiment: Experiment) -> Experiment:
+    """With each lending run named by its checkpoint file, since the newest run of a config changes."""
+
+    def pin(path: str, at: KeyPath) -> str:
+        try:
+            return str(find_checkpoint(Path(path))) if at[-1] == "checkpoint" else path
+        except InputError as error:
+            raise InputError(str(error), at) from None
+
+    return moved(experiment, pin)
+
+
+def find_loans(network: Network) -> list[Loan]:
+    loans = []
+    for node in network.nodes:
+        if borrowed := node.layer.borrowed:
+            try:
+                lender = Model.restore(load_checkpoint(Path(borrowed.checkpoint)))
+                loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name)))
+            except InputError as error:
+                raise InputError(str(error), (*node.at, "init")) from None
+    return loans

@@ -1,0 +1,74 @@
+"""Mini-batch and full-batch gradient descent."""
+
+import math
+import time
+from itertools import islice
+
+from nnctl.core.optimizers import Descent
+from nnctl.core.plan import Term
+from nnctl.core.rounds import Batch
+from nnctl.core.schedules import Clock
+from nnctl.core.update import Update
+from nnctl.data.augmentation import augmented
+from nnctl.data.dataset import Dataset
+from nnctl.events import Advanced, CheckpointDue, Listener
+from nnctl.interruption import interruption
+from nnctl.training.loop import Trainer
+from nnctl.training.model import Model
+from nnctl.training.progress import PartEpoch
+
+REPORT_EVERY = 0.1  # seconds
+SAVE_EVERY = 180.0  # seconds, within a long epoch
+
+
+class DescentTrainer(Trainer):
+    def __init__(self, model: Model, dataset: Dataset, optimizer: Descent) -> None:
+        self._lr, self._update = optimizer.lr, Update(optimizer, model.network)
+        super().__init__(model, dataset, self._update)
+        self._clock = Clock(self.steps_per_epoch)
+        self.advice = f"Lower optimizer.lr (try {self._lr / 10:g}), set optimizer.clip_norm, or normalise the data."
+
+    def train(self, emit: Listener) -> None:
+        while not self.is_done:
+            self._train_epoch(emit)
+            interruption.check()
+
+    def _train_epoch(self, emit: Listener) -> None:
+        progress, part, totals = self.progress, self.progress.part_epoch, self.objective.totals
+        save_every, epoch = self.settings.checkpoint_every, progress.epoch + 1
+        totals[:], rows, lr = part.totals, part.rows, part.lr
+        self._clock.plateaus = progress.plateaus
+        report_at = time.perf_counter()
+        start, save_at = report_at - part.seconds, report_at + SAVE_EVERY
+        batches = [None] if self.settings.batch_size == "full" else self.batches.epoch(epoch)
+        for batch in islice(batches, progress.step - progress.epoch * self.steps_per_epoch, None):
+            lr = self._step(batch)
+            rows += self.batch_rows if batch is None else len(batch[0])
+            if not math.isfinite(sum(totals)):
+                raise self.diverged("the objective")
+            if (now := time.perf_counter()) >= report_at:
+                report_at = now + REPORT_EVERY
+                emit(Advanced(epoch, progress.step, totals[Term.LOSS] / rows, lr))
+            if interruption.signal or now >= save_at or (save_every and progress.step % save_every == 0):
+                progress.part_epoch = PartEpoch(totals.copy(), rows, lr, now - start)
+                self.check_weights()
+                emit(CheckpointDue())
+                interruption.check()
+                start, save_at = start + time.perf_counter() - now, now + SAVE_EVERY
+        progress.part_epoch = PartEpoch()
+        self.end_epoch(emit, lr, [total / rows for total in totals], start)
+
+    def _step(self, batch: Batch | None) -> float:
+        """One update, from a batch or else from all rows. Returns its learning rate."""
+        experiment = self.model.experiment
+        self.progress.step = self._clock.t = self.objective.position.step = step = self.progress.step + 1
+        lr = experiment.schedule.rate(self._lr, self._clock)
+        self._update.prepare(lr, step)
+        if batch is None:
+            self.objective.sliced(self.batches.epoch, self.batch_rows)
+        elif augment := experiment.data.augment:
+            shape = self.model.preprocessing.input_shape
+            self.objective.batch(augmented(batch[0], shape, augment, experiment.seed, step), batch[1])
+        else:
+            self.objective.batch(*batch)
+        return lr

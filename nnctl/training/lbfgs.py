@@ -1,0 +1,61 @@
+"""SciPy's L-BFGS on the exact objective of all training rows."""
+
+import math
+import sys
+import time
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from nnctl.core.arrays import Array
+from nnctl.core.optimizers import Lbfgs
+from nnctl.core.plan import Term
+from nnctl.data.dataset import Dataset
+from nnctl.events import Advanced, Listener, Notice
+from nnctl.interruption import interruption
+from nnctl.training.loop import Trainer
+from nnctl.training.model import Model
+
+
+class LbfgsTrainer(Trainer):
+    def __init__(self, model: Model, dataset: Dataset, optimizer: Lbfgs) -> None:
+        super().__init__(model, dataset)
+        self._history = optimizer.history
+        self._weights = model.network.values[: model.network.trainable_size]
+        self._means: list[float] = []  # of each term, at the latest point tried
+
+    def _evaluate(self, point: Array) -> tuple[float, Array]:
+        self._weights[...] = point
+        self.objective.sliced(self.batches.epoch, self.batch_rows)
+        means = [total / self.batch_rows for total in self.objective.take_totals()]
+        if math.isfinite(sum(means)) and np.isfinite(self.objective.gradient).all():
+            self._means = means
+            return sum(means), self.objective.gradient.astype(np.float64)
+        if not self._means:
+            raise self.diverged("the objective")
+        return 10 * abs(sum(self._means)) + 1, np.zeros_like(point)  # a wall, from which the line search backs off
+
+    def train(self, emit: Listener) -> None:
+        accepted, start = self._weights.astype(np.float64), time.perf_counter()
+
+        def end_iteration(intermediate_result: OptimizeResult) -> None:
+            nonlocal start
+            self._weights[...] = accepted[...] = intermediate_result.x
+            self.progress.step += 1
+            emit(Advanced(self.progress.step, self.progress.step, self._means[Term.LOSS], None))
+            self.end_epoch(emit, None, self._means, start)
+            interruption.check()
+            start = time.perf_counter()
+            if self.is_done:
+                raise StopIteration
+
+        if len(accepted):
+            options = {"maxcor": self._history, "maxiter": sys.maxsize, "maxfun": sys.maxsize, "ftol": 0, "gtol": 0}
+            minimize(
+                self._evaluate, accepted.copy(), jac=True, method="L-BFGS-B", callback=end_iteration, options=options
+            )
+        self._weights[...] = accepted  # not the last point of a line search that failed
+        if not self.is_done:
+            emit(
+                Notice(f"L-BFGS converged after {self.progress.epoch} iterations: no step lowers the objective further")
+            )

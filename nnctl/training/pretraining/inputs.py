@@ -1,0 +1,71 @@
+"""What a stage learns from: the layer's inputs on training rows, as whole rows or as random patches."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nnctl.core.arrays import Array, Shape
+from nnctl.core.division import divide
+from nnctl.core.inference import Inference
+from nnctl.core.layers import Node
+from nnctl.core.network import Network
+from nnctl.data.batches import Batches
+from nnctl.data.dataset import Dataset, load_table, table_bytes
+from nnctl.data.rows import Rows
+from nnctl.data.sources import TRAINING_FIRST, find_keys, open_files, paths_of, read_table
+from nnctl.errors import InputError
+from nnctl.events import Listener, Working
+from nnctl.interruption import interruption
+from nnctl.origins import Selection
+from nnctl.training.model import Model
+
+
+def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: Listener) -> Rows:
+    """Rows from elsewhere, or from the main files, less any that are held out there."""
+    main, memory = model.experiment.data, model.experiment.train.memory_bytes
+    if not (selection.path or selection.name):
+        selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
+    files = open_files(paths_of(selection, emit))
+    table = read_table(files, find_keys(files[0], selection, TRAINING_FIRST, with_targets=bool(selection.classes)))
+    table = dataset.without_held_out(table.only(selection.classes, with_targets=False, all_present=True).arranged(main))
+    model.preprocessing.check_fits(table.x, None)
+    rows, _ = load_table(table, "autoencoder", None, memory, hold=table_bytes(table) <= memory // 2)
+    if not rows.count:
+        raise InputError(f"every row of {table.x} is a validation or test row, which pretraining may not see")
+    return rows
+
+
+def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterator[Array]:
+    """Blocks of (rows, values) that reach `node`, in the order of the file."""
+    network, before = model.network, [each.layer for each in model.network.stack[: model.network.stack.index(node)]]
+    prefix = Network(before, model.preprocessing.input_shape, network.dtype) if before else network
+    prefix.load(network.named(network.values))
+    division, done = divide(prefix, rows.count, model.experiment.train.thread_count), 0
+    with division.team() as team:
+        inference = Inference(prefix, team)
+        for x, _ in Batches(rows, model.preprocessing, division.round_rows, network.dtype).epoch():
+            interruption.check()
+            done += len(x)
+            emit(Working(f"inputs of {node.name}", done, rows.count))
+            yield inference.run(x).predictions if before else x
+
+
+def random_patches(
+    blocks: Iterator[Array], rows: int, shape: Shape, window: Shape, count: int, random: np.random.Generator
+) -> Iterator[Array]:
+    """`count` different windows of the rows, each flat. `shape` and `window` end with the channels."""
+    stops = [length - size + 1 for length, size in zip(shape, window, strict=True)]
+    chosen = np.sort(random.choice(rows * math.prod(stops), count, replace=False, shuffle=False))
+    row, *corner = np.unravel_index(chosen, (rows, *stops))
+    first = 0
+    for block in blocks:
+        here = slice(*np.searchsorted(row, [first, first + len(block)]))
+        windows = sliding_window_view(block.reshape(-1, *shape), window, tuple(range(1, len(shape) + 1)))
+        yield windows[row[here] - first, *(axis[here] for axis in corner)].reshape(-1, math.prod(window))
+        first += len(block)
+
+
+def contrast_normalised(patches: Array, eps: float) -> Array:
+    return np.asarray((patches - patches.mean(1, keepdims=True)) / np.sqrt(patches.var(1, keepdims=True) + eps))

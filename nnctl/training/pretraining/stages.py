@@ -1,0 +1,204 @@
+"""One layer's stage: gather its inputs, fit it, and put the result into the network."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from nnctl.config.experiment import Experiment, Train, check_optimizer
+from nnctl.core.activations import Linear, Sigmoid, Softmax
+from nnctl.core.arrays import Array, describe_shape
+from nnctl.core.layers import Layer, Node, Weighted
+from nnctl.core.layers.convolution import Convolution
+from nnctl.core.layers.dense import Dense
+from nnctl.core.layers.dropout import Dropout
+from nnctl.core.layers.noise import GaussianNoise
+from nnctl.core.losses import CrossEntropy, SquaredError
+from nnctl.core.optimizers import Lbfgs
+from nnctl.core.pretraining import Gaussian, Pretrain
+from nnctl.data.columns import gathered
+from nnctl.data.dataset import Dataset
+from nnctl.data.rows import Rows
+from nnctl.data.scaling import Scaling, Statistics, is_within
+from nnctl.errors import DivergedError, InputError
+from nnctl.events import EpochEnded, Listener, Started
+from nnctl.training.model import Model, build_network
+from nnctl.training.pretraining.inputs import contrast_normalised, layer_inputs, random_patches, unlabelled_rows
+from nnctl.training.pretraining.whitening import Whitening
+from nnctl.training.trainers import trainer_for
+
+SAMPLES = 100_000  # patches for a convolution, or rows to cluster
+
+
+class Stage:
+    """Making one checks it and opens its data, so that mistakes show before any stage runs."""
+
+    def __init__(self, model: Model, dataset: Dataset, node: Node, emit: Listener) -> None:
+        assert isinstance(node.layer, Weighted)
+        assert node.layer.pretrain
+        self.node, self._layer, self._model, self._dataset = node, node.layer, model, dataset
+        self.settings: Pretrain = node.layer.pretrain
+        self._clusters = self.settings.method in ("kmeans", "gmm")
+        *window, self._units = node.tensors[0].shape
+        self._window, self._size = tuple(window), math.prod(window)
+        self._shape = node.input_shape if isinstance(node.layer, Convolution) else self._window
+        try:
+            data = self.settings.data
+            self._rows = unlabelled_rows(model, dataset, data, emit) if data else dataset.splits["train"]
+            if self.settings.method != "supervised":
+                self._rows = replace(self._rows, y=None)
+            self._count = self._sample_count()
+            self._check()
+        except (InputError, ValueError) as error:
+            raise InputError(f"layer {node.name}: {error}", (*node.at, "pretrain")) from None
+
+    def _sample_count(self) -> int:
+        stops = math.prod(max(0, length - size + 1) for length, size in zip(self._shape, self._window, strict=True))
+        if not (self._clusters or isinstance(self._layer, Convolution)):
+            return self._rows.count
+        count = min(self.settings.patches or SAMPLES, self._rows.count * stops)
+        # scikit-learn holds a few float64 copies of the samples, and of their scores.
+        return min(count, self._rows.memory // (24 * (self._size + self._units))) if self._clusters else count
+
+    def _check(self) -> None:
+        network, settings = self._model.network, self.settings
+        problems = [
+            (self.node not in network.stack, "a layer inside another cannot be pretrained"),
+            (self._layer.borrowed, "it takes its weights from another run, which pretraining would replace"),
+            (settings.patches and isinstance(self._layer, Dense), "`patches` is for convolutions"),
+            (
+                not self._count,
+                f"no whole patch of {describe_shape(self._window)} fits in its input, or in train.memory",
+            ),
+            (
+                self._clusters and self._count < self._units,
+                f"{self._units} clusters need more than {self._count} samples",
+            ),
+            (
+                settings.method == "supervised" and not (self.node.is_output and isinstance(self._layer, Dense)),
+                "only a dense layer at the end of the network can be pretrained on the targets",
+            ),
+            (
+                settings.method == "supervised" and self._model.reconstructs,
+                "an autoencoder has no targets to pretrain on",
+            ),
+            (
+                settings.sparsity and self._layer.activation.bounds != (0, 1),
+                f"sparsity needs activations inside (0, 1), which {self._layer.activation.type} does not give",
+            ),
+            (
+                settings.loss and (isinstance(settings.loss, CrossEntropy) or settings.loss.class_weights),
+                "an autoencoder has no classes; use squared_error or binary_cross_entropy",
+            ),
+        ]
+        for found, problem in problems:
+            if found:
+                raise ValueError(problem)
+        check_optimizer(self._experiment(bounded=True))
+
+    def run(self, emit: Listener) -> None:
+        rows, scaling = self._gather(emit)
+        whitening = None
+        if self.settings.whiten:
+            whitening = Whitening.fit((x for x, _ in rows.blocks()), self._size, self.settings.whiten_floor)
+            rows = self._holding((whitening.apply(x) for x, _ in rows.blocks()), rows)
+        try:
+            weight, bias, *others = self._cluster(rows, emit) if self._clusters else self._train(rows, scaling, emit)
+        except DivergedError as error:
+            raise DivergedError(f"in the pretraining of {self.node.name}, {error}") from None
+        if whitening:
+            weight, bias = whitening.absorbed(weight, bias)
+        for tensor, values in zip(self.node.tensors, (weight, bias, *others), strict=False):
+            tensor.of(self._model.network.values)[...] = values.reshape(tensor.shape)
+
+    def _gather(self, emit: Listener) -> tuple[Rows, Scaling]:
+        """The samples, and the scaling that they still need."""
+        model, node, rows = self._model, self.node, self._rows
+        samples = self._clusters or isinstance(self._layer, Convolution)
+        if node is model.network.stack[0] and not (samples or self.settings.whiten):
+            return rows, model.preprocessing.inputs  # no copy, and bytes stay bytes
+        blocks = layer_inputs(model, node, rows, emit)
+        if samples:
+            random = np.random.default_rng([model.experiment.seed, model.network.nodes.index(node), 3])
+            blocks = random_patches(blocks, rows.count, self._shape, self._window, self._count, random)
+        if isinstance(self._layer, Convolution) and (eps := self._layer.contrast):
+            blocks = (contrast_normalised(block, eps) for block in blocks)
+        return self._holding(blocks, rows), Scaling.by(1.0)
+
+    def _holding(self, blocks: Iterator[Array], like: Rows) -> Rows:
+        """New inputs for the rows of `like`, beside the same targets."""
+        memory = like.memory // 2
+        x, y = gathered((self._count, self._size), self._model.network.dtype, blocks, memory), like.y
+        if y is not None and like.keep is not None:
+            targets = (block for _, block in like.blocks() if block is not None)
+            y = gathered((self._count, *y.shape[1:]), y.dtype, targets, memory)
+        return Rows(x, y, None, like.memory)
+
+    def _cluster(self, rows: Rows, emit: Listener) -> list[Array]:
+        from nnctl.training.pretraining.clusters import cluster_filters
+
+        iterations = self.settings.epochs or 100
+        emit(Started(iterations, 0, self.node.name))
+        weight, bias, record = cluster_filters(
+            rows.x[:],
+            self.settings.method,
+            self._units,
+            iterations,
+            self._model.experiment.seed,
+            as_probabilities=isinstance(self._layer.activation, Softmax),
+        )
+        emit(EpochEnded(record, is_best=False))
+        return [weight, bias]
+
+    def _train(self, rows: Rows, scaling: Scaling, emit: Listener) -> list[Array]:
+        preprocessing, bounded = replace(self._model.preprocessing, inputs=scaling), False
+        if self.node is not self._model.network.stack[0] or rows is not self._rows:
+            preprocessing = replace(preprocessing, input_shape=(self._size,))
+        if self.settings.method == "autoencoder":
+            measured = Statistics(lambda: (x for x, _ in rows.blocks()), preprocessing.input_shape, rows.x.dtype)
+            bounded = is_within(measured.range_after(scaling), (0, 1))
+            preprocessing = replace(preprocessing, task="autoencoder", classes=None, output_shape=(self._size,))
+            if not bounded and (
+                isinstance(self.settings.decoder, Sigmoid) or (self.settings.loss and self.settings.loss.link)
+            ):
+                raise InputError(
+                    f"layer {self.node.name}: its inputs leave [0, 1], so its decoder cannot be a sigmoid", self.node.at
+                )
+        experiment = self._experiment(bounded=bounded)
+        network = build_network(experiment, (self._size,))
+        network.initialize(experiment.seed)
+        trainer = trainer_for(Model(experiment, preprocessing, network), replace(self._dataset, splits={"train": rows}))
+        trainer.run(emit, stage=self.node.name)
+        fitted = next(node for node in network.nodes if node.name == self.node.name)
+        return [tensor.of(network.values) for tensor in fitted.tensors]
+
+    def _experiment(self, *, bounded: bool) -> Experiment:
+        """The small network that is trained in the layer's place. `bounded` says that its inputs lie in [0, 1]."""
+        main, settings, layer = self._model.experiment, self.settings, self._layer
+        fitted = Dense(name=self.node.name, units=self._units, activation=layer.activation, init=layer.init)
+        layers: list[Layer] = [fitted.replace(sparsity=settings.sparsity, activity=settings.activity)]
+        loss = main.loss
+        if settings.method != "supervised":
+            if noise := settings.noise:
+                layers.insert(
+                    0, GaussianNoise(deviation=noise.gaussian) if isinstance(noise, Gaussian) else Dropout(rate=noise)
+                )
+            decoder = settings.decoder or (Sigmoid() if bounded else Linear())
+            layers.append(Dense(name=f"{self.node.name}.decoder", units=self._size, activation=decoder))
+            loss = settings.loss or SquaredError()
+        own = {key: value for key in ("optimizer", "schedule", "regularization") if (value := getattr(settings, key))}
+        is_lbfgs = isinstance(settings.optimizer, Lbfgs)
+        train = Train(dtype=main.train.dtype, threads=main.train.threads, memory=main.train.memory, monitor="objective")
+        train = train.replace(
+            epochs=settings.epochs or (100 if is_lbfgs else train.epochs),
+            batch_size="full" if is_lbfgs else settings.batch_size or train.batch_size,
+        )
+        data = main.data.replace(augment=None)
+        experiment = Experiment.model_construct(seed=main.seed, data=data, layers=layers, loss=loss, train=train, **own)
+        return experiment.replace(schedule=experiment.schedule.spanning(train.epochs))
+
+
+def plan_stages(model: Model, dataset: Dataset, emit: Listener, done: int) -> list[Stage]:
+    nodes = [node for node in model.network.nodes if isinstance(node.layer, Weighted) and node.layer.pretrain]
+    return [Stage(model, dataset, node, emit) for node in nodes[done:]]

@@ -1,0 +1,15 @@
+from nnctl.core.optimizers import Descent, Lbfgs
+from nnctl.data.dataset import Dataset
+from nnctl.training.descent import DescentTrainer
+from nnctl.training.loop import Trainer
+from nnctl.training.model import Model
+
+
+def trainer_for(model: Model, dataset: Dataset) -> Trainer:
+    optimizer = model.experiment.optimizer
+    if isinstance(optimizer, Descent):
+        return DescentTrainer(model, dataset, optimizer)
+    from nnctl.training.lbfgs import LbfgsTrainer  # SciPy is slow to import
+
+    assert isinstance(optimizer, Lbfgs)
+    return LbfgsTrainer(model, dataset, optimizer)
