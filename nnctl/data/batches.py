@@ -1,7 +1,8 @@
 """Batches of network-ready values. Rows stay in their stored type until they are drawn."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -22,7 +23,7 @@ class _Tray:
 
     def __init__(self, column: Column, ready: Array, transform: Callable[[Array, Array], None]) -> None:
         self.raw = np.empty((len(ready), *column.shape[1:]), column.dtype)
-        self._ready, self._transform = ready, transform
+        self._ready, self._transform, self.ready_bytes = ready, transform, ready[0].nbytes
 
     def serve(self, rows: int) -> Array:
         self._transform(self.raw[:rows], self._ready[:rows])
@@ -73,6 +74,13 @@ class Batches:
                 if filled == wanted:
                     yield from self._serve(filled)
                     filled, left = 0, left - filled
+
+    def reusable(self) -> Callable[[], Iterable[Batch]]:
+        """For going through the same batches many times: they are kept ready, if memory allows."""
+        row_bytes = sum(tray.ready_bytes for tray in self._trays)
+        if not self.rows.in_memory or self.rows.count * row_bytes > self.rows.memory // 2:
+            return self.epoch
+        return cache(lambda: [(x.copy(), None if y is None else y.copy()) for x, y in self.epoch()])
 
     def _drawn(self, epoch: int) -> Iterator[tuple[Block, Array]]:
         """Blocks in memory, each with the order in which to take its rows."""

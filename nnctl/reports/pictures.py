@@ -77,6 +77,7 @@ def draw_activations(model: Model, rows: Rows, layer: str | None, axes: Axes) ->
     if target:
         axes.axvline(target, color="#d8643b", linestyle="--", label=f"target {target:g}")
         axes.legend(frameon=False)
+    axes.locator_params(nbins=5)
     axes.set(xlabel="mean activation", ylabel="units", box_aspect=0.8)
     return f"{node.name}: mean {means.mean():.3g}"
 

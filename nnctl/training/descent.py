@@ -65,7 +65,7 @@ class DescentTrainer(Trainer):
         lr = experiment.schedule.rate(self._lr, self._clock)
         self._update.prepare(lr, step)
         if batch is None:
-            self.objective.sliced(self.batches.epoch, self.batch_rows)
+            self.run_full_batch()
         elif augment := experiment.data.augment:
             shape = self.model.preprocessing.input_shape
             self.objective.batch(augmented(batch[0], shape, augment, experiment.seed, step), batch[1])

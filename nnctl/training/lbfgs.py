@@ -26,7 +26,7 @@ class LbfgsTrainer(Trainer):
 
     def _evaluate(self, point: Array) -> tuple[float, Array]:
         self._weights[...] = point
-        self.objective.sliced(self.batches.epoch, self.batch_rows)
+        self.run_full_batch()
         means = [total / self.batch_rows for total in self.objective.take_totals()]
         if math.isfinite(sum(means)) and np.isfinite(self.objective.gradient).all():
             self._means = means

@@ -48,7 +48,7 @@ class Trainer(ABC):
         )
         if settings.batch_size == "full":
             self.batches = Batches(rows, model.preprocessing, division.round_rows, network.dtype)
-            self.steps_per_epoch = 1
+            self.steps_per_epoch, self._slices = 1, self.batches.reusable()
         else:
             seed, no_lone_row = experiment.seed if settings.shuffle else None, bool(network.measures_batches)
             self.batches = Batches(
@@ -71,6 +71,9 @@ class Trainer(ABC):
     @abstractmethod
     def train(self, emit: Listener) -> None:
         """Call `end_epoch` after each epoch, until `is_done`."""
+
+    def run_full_batch(self) -> None:
+        self.objective.sliced(self._slices, self.batch_rows)
 
     @property
     def _out_of_patience(self) -> bool:
