@@ -1,3 +1,25 @@
-"""Train neural networks from a YAML file."""
+"""Train neural networks from a YAML file.
+
+result = nnctl.train("config.yaml")
+labels = nnctl.load(result["checkpoint"]).predict(x)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from nnctl.errors import NnctlError
 
 __version__ = "0.1.0"
+__all__ = ["NnctlError", "load", "train"]
+
+if TYPE_CHECKING:
+    from nnctl.api.predict import TrainedModel as load  # noqa: N813
+    from nnctl.api.train import train
+else:
+
+    def __getattr__(name):
+        """Imported on first use, so that the command line starts quickly."""
+        homes = {"train": ("nnctl.api.train", "train"), "load": ("nnctl.api.predict", "TrainedModel")}
+        if name not in homes:
+            raise AttributeError(f"module 'nnctl' has no attribute {name!r}")
+        return getattr(import_module(homes[name][0]), homes[name][1])

@@ -12,19 +12,25 @@ T = TypeVar("T")
 
 DownloadName = Literal["mnist", "fashion-mnist"]
 Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], expecting("a path or a list of paths")]
+Names = Annotated[Text | Annotated[list[Text], Field(min_length=1)], expecting("a name or a list of names")]
 PATH_KEYS = ("path", "checkpoint")
+STANDARD_INPUT = "-"
+
+
+def listed(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
 
 
 class Source(Settings):
     """Where rows are: files, and the keys of their inputs and targets."""
 
     path: Paths | None = Field(default=None, description="Relative to the config. A list or a glob joins files.")
-    x: Text | None = None
-    y: Text | None = None
+    x: Names | None = Field(default=None, description="An array's key, or a table's columns. Default: all the others.")
+    y: Names | None = Field(default=None, description="An array's key, or a table's column or columns.")
 
     @property
     def paths(self) -> list[str]:
-        return [self.path] if isinstance(self.path, str) else self.path or []
+        return listed(self.path)
 
 
 class Selection(Source):
@@ -58,7 +64,7 @@ def moved(settings: T, move: Callable[[str, KeyPath], str], at: KeyPath = ()) ->
         value = value.replace(**{key: moved(item, move, (*at, key)) for key, item in value})
     elif isinstance(value, list):
         value = [moved(item, move, (*at, index)) for index, item in enumerate(value)]
-    elif isinstance(value, str) and any(key in PATH_KEYS for key in at[-2:]):
+    elif isinstance(value, str) and value != STANDARD_INPUT and any(key in PATH_KEYS for key in at[-2:]):
         value = move(value, at)
     result: T = value
     return result

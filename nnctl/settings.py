@@ -34,6 +34,10 @@ FOREIGN_NAMES = {
     "kernel_size": "kernel",
     "pool_size": "size",
     "out_channels": "filters",
+    "gray": "grey",
+    "categorical": "category",
+    "numeric": "number",
+    "target": "y",
     "swish": "silu",
     "xavier": "glorot_uniform",
 }

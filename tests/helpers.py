@@ -58,6 +58,28 @@ def fit(**keys):
     return train(write_config(**keys))
 
 
+_X, _Y = blobs()
+TABLE = {
+    "id": list(range(1000, 1120)),
+    "size": _X[:, 1].astype(float).round(2).tolist(),
+    "weight": [None if row % 10 == 0 else round(float(value), 1) for row, value in enumerate(_X[:, 0] + 3 * _X[:, 1])],
+    "town": ["Zürich", "Oslo", "no"] * 40,
+    "kind": np.array(["ant", "bee", "cow"])[_Y].tolist(),
+}
+
+
+def table_text(table=TABLE):
+    rows = [table, *zip(*table.values(), strict=True)]
+    return "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows)
+
+
+def fit_table(data=None, **keys):
+    """Train on table.csv, which by default holds TABLE."""
+    if not Path("table.csv").exists():
+        Path("table.csv").write_text(table_text())
+    return train(write_config(data={"path": "table.csv", "y": "kind", **(data or {})}, **keys))
+
+
 def log_of(result):
     return [json.loads(line) for line in Path(result["run"], "metrics.jsonl").read_text().splitlines()]
 

@@ -52,7 +52,13 @@ def test_a_stage_equals_the_autoencoder_trained_by_itself():
         {"method": "kmeans", "whiten": "zca"},
         {"method": "gmm", "epochs": 5},
         {"noise": 0.2, "optimizer": {"lr": 0.02}},
-        {"noise": {"gaussian": 0.2}, "whiten": "zca", "activity": {"l1": 0.01}},
+        {
+            "noise": {"gaussian": 0.2},
+            "whiten": "zca",
+            "activity": {"l1": 0.01},
+            "optimizer": {"lr": 0.02},
+            "epochs": 30,
+        },
     ],
 )
 @pytest.mark.parametrize(

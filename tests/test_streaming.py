@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from nnctl.api.evaluate import evaluate
 from nnctl.data.batches import Batches
-from nnctl.data.hdf5 import Hdf5File
 from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.readers.hdf5 import Hdf5File
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling
 

@@ -33,7 +33,7 @@ def plot_models(
         if filters is not None:
             panels.append((str(run), partial(draw_filters, model, filters)))
         if reconstructions or activations is not None:
-            rows = own_rows(checkpoint, None, listener)[1]
+            rows = own_rows(model, checkpoint, None, listener)[1]
             panels += [(str(run), partial(draw_reconstructions, model, rows))] * reconstructions
             panels += [(str(run), partial(draw_activations, model, rows, activations))] * (activations is not None)
     save_figure(partial(side_by_side, panels), output)

@@ -1,14 +1,15 @@
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from nnctl.config.loading import STANDARD_INPUT, load_config
+from nnctl.config.loading import Config, load_config
 from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError
 from nnctl.events import CheckpointDue, Listener, Notice, broadcast, ignore
 from nnctl.interruption import interruption
+from nnctl.origins import STANDARD_INPUT
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, describe_run, find_run, sole_writer
 from nnctl.runs.recording import Checkpoints, MetricLog
 from nnctl.training.loop import Trainer
@@ -20,19 +21,23 @@ from nnctl.training.trainers import trainer_for
 
 
 def train(
-    config: str | Path,
+    config: Config,
     overrides: Sequence[str] = (),
     out: str | Path | None = None,
     listener: Listener = ignore,
     *,
     resume: bool = False,
 ) -> dict[str, Any]:
-    """Train a config's network. Returns the run's folder, its best checkpoint and the last line of its log."""
+    """Train the network of a config: a YAML file, or the same keys as a mapping.
+
+    Returns the run's folder, its best checkpoint and the last line of its log.
+    """
     experiment, document = load_config(config, overrides)
-    name, out = "stdin" if str(config) == STANDARD_INPUT else Path(config).stem, Path(out) if out else None
+    path = Path("python" if isinstance(config, Mapping) else "stdin" if str(config) == STANDARD_INPUT else config)
+    name, out = path.stem, Path(out) if out else None
     with ExitStack() as stack, document.locating():
         if resume:
-            folder = find_run(Path(config), name, out)
+            folder = find_run(path, name, out)
             stack.enter_context(sole_writer(folder))
             trainer = resumed_trainer(experiment, folder, listener)
         else:

@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Commands import their work only when they run, so help is quick."""
 
+import io
 import signal
 import sys
 from types import FrameType
@@ -7,7 +8,7 @@ from types import FrameType
 import click
 
 from nnctl import __version__
-from nnctl.cli import data, evaluate, gradcheck, plot, schema, summary, train
+from nnctl.cli import data, evaluate, gradcheck, init, plot, predict, schema, summary, train
 from nnctl.cli.output import say
 from nnctl.errors import NnctlError, StoppedError, WorkError
 
@@ -21,14 +22,24 @@ def nnctl() -> None:
 
     \b
     Examples:
-      nnctl train configs/digits_mlp.yaml
-      nnctl eval runs/digits_mlp
+      nnctl init table.csv --target price > price.yaml
+      nnctl train price.yaml
+      nnctl eval runs/price
+      nnctl predict runs/price new.csv
       nnctl train config.yaml | jq -r .checkpoint | xargs nnctl eval | jq .accuracy
     """
 
 
-for module in (train, evaluate, gradcheck, summary, plot, data, schema):
+for module in (init, train, evaluate, predict, gradcheck, summary, plot, data, schema):
     nnctl.add_command(module.command)
+
+
+class _WithoutPandas:
+    """Arrow imports pandas wherever that is installed, which would double the time of a short command."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
@@ -36,6 +47,9 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    sys.meta_path.insert(0, _WithoutPandas())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -15,3 +15,6 @@ format_option = click.option(
     type=click.Choice(["table", "json"]),
     help="How to print the result. Default: a table on a terminal, otherwise JSON.",
 )
+data_set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A key under data, such as data.image.size=64."
+)

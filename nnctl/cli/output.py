@@ -22,7 +22,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _write(stream: TextIO, text: str) -> bool:
     try:
         stream.write(text)
         stream.flush()
@@ -31,6 +31,8 @@ def _write(stream: TextIO, text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
             raise WorkError(f"cannot write the result: {error.strerror}") from None
+        return False
+    return True
 
 
 def say(text: str) -> None:
@@ -52,6 +54,14 @@ def _strict(value: Any) -> Any:
 def print_json(result: Result, indent: int | None = None) -> None:
     if sys.stdout:
         _write(sys.stdout, json.dumps(_strict(result), indent=indent, allow_nan=False) + "\n")
+
+
+def print_bytes(pieces: Iterable[bytes]) -> None:
+    """Each piece as soon as it is made. A reader that has had enough ends the work quietly."""
+    for piece in pieces:
+        text = piece.decode(errors="replace")
+        if not _write(sys.stdout, printable(text) if sys.stdout.isatty() else text):
+            return
 
 
 def print_result(

@@ -48,7 +48,9 @@ class _Dumper(yaml.SafeDumper):
 
 
 def to_yaml(values: dict[str, Any]) -> str:
-    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+    """A line for each top-level key, with the innermost lists and mappings inline."""
+    inline = None if any(isinstance(value, dict | list) for value in values.values()) else False
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, default_flow_style=inline, allow_unicode=True, width=110)
 
 
 class Document:

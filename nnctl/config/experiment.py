@@ -51,6 +51,9 @@ class Train(Settings):
     memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
     monitor: Annotated[Text, named(*MONITORS)] | None = Field(default=None, description="What picks the best epoch.")
     early_stopping: EarlyStopping | None = None
+    anomaly_quantile: Annotated[float, Field(gt=0, le=1)] = Field(
+        default=0.99, description="Of an autoencoder's validation errors."
+    )
     checkpoint_every: Count | None = Field(default=None, description="Also save `last` every so many steps.")
 
     @property

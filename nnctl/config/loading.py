@@ -1,8 +1,9 @@
 """Reading and writing configs. In memory, their paths are relative to the working folder."""
 
+import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ from pydantic import ValidationError
 from nnctl.config.document import MOST_BYTES, Document
 from nnctl.config.experiment import Experiment
 from nnctl.errors import InputError, KeyPath
-from nnctl.origins import moved
+from nnctl.origins import STANDARD_INPUT, moved
 from nnctl.settings import MAPPING, PLAIN
 
-STANDARD_INPUT = "-"
+Config = str | Path | Mapping[str, Any]
 
 
-def read_document(path: str | Path, overrides: Sequence[str] = ()) -> Document:
-    if str(path) == STANDARD_INPUT:
+def read_document(path: Config, overrides: Sequence[str] = ()) -> Document:
+    if isinstance(path, Mapping):
+        document = Document(json.dumps(path, default=str, ensure_ascii=False).encode(), "the config")
+    elif str(path) == STANDARD_INPUT:
         document = Document(sys.stdin.buffer.read(MOST_BYTES + 1), "<stdin>")
     else:
         try:
@@ -31,15 +34,18 @@ def read_document(path: str | Path, overrides: Sequence[str] = ()) -> Document:
     return document
 
 
+def problems_in(invalid: ValidationError, document: Document, under: KeyPath = ()) -> Iterator[str]:
+    for error in invalid.errors():
+        yield document.describe((*under, *(key for key in error["loc"] if key not in (MAPPING, PLAIN))), error["msg"])
+
+
 def validate(document: Document, folder: Path) -> Experiment:
     """The document's experiment, or all of its errors at once. The file's paths start from `folder`."""
     problems = list(document.problems)
     try:
         experiment = Experiment.model_validate(document.values)
     except ValidationError as invalid:
-        for error in invalid.errors():
-            at = tuple(key for key in error["loc"] if key not in (MAPPING, PLAIN))
-            problems.append(document.describe(at, error["msg"]))
+        problems += problems_in(invalid, document)
     if problems:
         raise InputError("\n".join(problems))
 
@@ -56,9 +62,9 @@ def _shortened(path: Path) -> str:
     return short if Path(short).resolve() == path.resolve() else str(path)
 
 
-def load_config(path: str | Path, overrides: Sequence[str] = ()) -> tuple[Experiment, Document]:
+def load_config(path: Config, overrides: Sequence[str] = ()) -> tuple[Experiment, Document]:
     document = read_document(path, overrides)
-    return validate(document, Path(path).parent), document
+    return validate(document, Path() if isinstance(path, Mapping) else Path(path).parent), document
 
 
 def portable(experiment: Experiment, folder: Path) -> dict[str, Any]:

@@ -32,13 +32,13 @@ class Team:
     """The calling thread and `size - 1` helpers, each of whose products may use `blas_threads` cores."""
 
     def __init__(self, size: int = 1, blas_threads: int = 1) -> None:
-        self.size, self.blas_threads = size, blas_threads
+        self.size, self.blas_threads, self.is_at_work = size, blas_threads, False
         # Bare queues: a step cannot afford the locks and conditions of futures.
         self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(size - 1)]
         self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
     def __enter__(self) -> Self:
-        self._settings = ExitStack()
+        self._settings, self.is_at_work = ExitStack(), True
         self._settings.enter_context(threadpool_limits(self.blas_threads, "blas"))
         self._settings.enter_context(_quiet_arithmetic())
         for inbox in self._inboxes:
@@ -49,6 +49,7 @@ class Team:
         for inbox in self._inboxes:
             inbox.put(None)
         self._settings.close()
+        self.is_at_work = False
 
     @_quiet_arithmetic()
     def _serve(self, inbox: SimpleQueue[Job | None]) -> None:

@@ -3,13 +3,15 @@
 import math
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Protocol
 
 import numpy as np
 
 from nnctl.core.arrays import Array, Shape
+from nnctl.errors import InputError
 from nnctl.files import writing
 
 
@@ -67,31 +69,73 @@ class Joined:
         return joined
 
 
-class Spooled:
-    """A column copied to a nameless temporary file, where any range is cheap to read."""
+def joined(parts: Sequence[Column]) -> Column:
+    first = parts[0]
+    for part in parts:
+        if part.shape[1:] != first.shape[1:] or (part.dtype.kind in "SO") != (first.dtype.kind in "SO"):
+            raise InputError(
+                f"cannot join {first}, {first.shape} of {first.dtype}, and {part}, {part.shape} of {part.dtype}"
+            )
+    return Joined(parts) if len(parts) > 1 else first
 
-    def __init__(self, shape: Shape, dtype: np.dtype[Any], blocks: Iterable[Array]) -> None:
-        self.shape, self.dtype = shape, dtype
-        with writing(f"a temporary copy of the data in {tempfile.gettempdir()} (set TMPDIR to move it)"):
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-            for block in blocks:
-                self._file.write(np.ascontiguousarray(block).data)
-            self._file.flush()
+
+class Named:
+    """A column that messages can speak of."""
+
+    def __init__(self, column: Column, name: str) -> None:
+        self.column, self._name, self.shape, self.dtype = column, name, column.shape, column.dtype
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self.column[rows]
+
+
+class Coded:
+    """Text, kept as indices into its distinct values."""
+
+    def __init__(self, codes: Array, texts: Sequence[str]) -> None:
+        self.codes, self.texts = codes, np.array([text.encode() for text in texts])
+        self.shape, self.dtype = codes.shape, self.texts.dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.asarray(self.texts[self.codes[rows]])
+
+
+class Spooled:
+    """Blocks of rows in a nameless temporary file, where any range is cheap to read."""
+
+    def __init__(self, blocks: Iterable[Array] = ()) -> None:
+        self._what = f"a temporary copy of the data in {tempfile.gettempdir()} (set TMPDIR to move it)"
+        self.shape: Shape = (0,)
+        with writing(self._what):
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for block in blocks:
+            self.append(block)
+
+    def append(self, block: Array) -> None:
+        self.shape, self.dtype = (self.shape[0] + len(block), *block.shape[1:]), block.dtype
+        content = np.ascontiguousarray(block).view(np.uint8).ravel().data
+        with writing(self._what):
+            while content:
+                content = content[self._file.write(content) :]
 
     def __getitem__(self, rows: slice) -> Array:
         first, stop, _ = rows.indices(self.shape[0])
         self._file.seek(first * row_bytes(self))
-        content = self._file.read((stop - first) * row_bytes(self))
-        return np.frombuffer(content, self.dtype).reshape(-1, *self.shape[1:])
+        return np.fromfile(self._file, self.dtype, (stop - first) * math.prod(self.shape[1:])).reshape(
+            -1, *self.shape[1:]
+        )
 
 
-def gathered(shape: Shape, dtype: np.dtype[Any], blocks: Iterable[Array], memory: int) -> Column:
-    """Blocks of rows as one column: in memory if it fits there."""
-    if math.prod(shape) * dtype.itemsize > memory:
-        return Spooled(shape, dtype, blocks)
-    column, filled = np.empty(shape, dtype), 0
+def collected(blocks: Iterable[Array], memory: int) -> Column:
+    """Blocks of rows as one column: in memory if it fits there twice, as it must to be joined."""
+    held, size, blocks = deque[Array](), 0, iter(blocks)
     for block in blocks:
-        column[filled : filled + len(block)] = block.reshape(-1, *shape[1:])
-        filled += len(block)
-    return column
+        held.append(block.copy())  # its maker may use the memory again
+        size += block.nbytes
+        if 2 * size > memory:
+            return Spooled(chain((held.popleft() for _ in range(len(held))), blocks))
+    return np.concatenate(held)

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from nnctl.core.arrays import Array
+from nnctl.data.native import native_file
 from nnctl.errors import WorkError
 from nnctl.events import Listener, Notice, Working
-from nnctl.files import atomically, cache_folder, writing
+from nnctl.files import cache_folder, writing
 
 MOST_BYTES = 100_000_000
 FILES = {
@@ -110,7 +110,7 @@ def fetch(name: str, emit: Listener) -> Path:
         originals.mkdir(parents=True, exist_ok=True)
     files = (_download(f"{url}/{file}", originals, emit) for file in FILES.values())
     arrays = list(map(_checked_array, files, download.sha256))
-    with atomically(path) as partial, h5py.File(partial, "w") as native:
+    with native_file(path) as native:
         native.attrs["source"] = download.credit
         native.update(zip(FILES, arrays, strict=True))
     return path

@@ -10,7 +10,7 @@ from nnctl.data.settings import SplitName
 SPLIT_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
 INPUT_WORDS = {"x", "data", "image", "images", "input", "inputs", "features"}
 TARGET_WORDS = {"y", "label", "labels", "target", "targets", "output", "outputs"}
@@ -30,6 +30,12 @@ def _parse(key: str) -> tuple[SplitName | None, tuple[str, ...]]:
 
 def split_of(key: str) -> SplitName | None:
     return _parse(key)[0]
+
+
+def has_role(key: str) -> bool:
+    """Whether a name says that it holds inputs or targets, or a split."""
+    split, words = _parse(key.rstrip("0123456789"))
+    return bool(split or set(words) & (INPUT_WORDS | TARGET_WORDS))
 
 
 def sibling(key: str, split: SplitName | None, shapes: Mapping[str, Shape]) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, locate
+from nnctl.data.columns import Coded, Column, Named, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.settings import Task
 from nnctl.errors import InputError
@@ -16,6 +16,10 @@ from nnctl.settings import suggest
 Label = int | str
 
 FEW_CLASSES = 20
+
+
+class AmbiguousTaskError(InputError):
+    """The targets could be classes or quantities."""
 
 
 def _blocks(y: Column) -> Iterator[tuple[int, Array]]:
@@ -40,6 +44,9 @@ def _is_one_hot(block: Array) -> Array:
 
 def _label_blocks(y: Column) -> Iterator[tuple[int, list[Label], Array]]:
     """For each block: its first row, its distinct labels, and each row's index among those."""
+    if isinstance(y, Named) and isinstance(coded := y.column, Coded):
+        yield 0, [text.decode() for text in coded.texts.tolist()], coded.codes
+        return
     for start, block in _blocks(y):
         if block.shape[1] > 1:
             reason = "which is neither one label nor one-hot; for several labels a row, set `task: multilabel`"
@@ -126,7 +133,7 @@ def infer_task(y: Column) -> Task:
         return "classification"
     if len(values) > y.shape[0] / 2:
         return "regression"
-    raise InputError(
+    raise AmbiguousTaskError(
         f"{y} holds {len(values)} different whole numbers, from {values[0]} to {values[-1]}, which may be classes "
         "or quantities; set `task: classification` or `task: regression`"
     )

@@ -14,6 +14,7 @@ from nnctl.data.labels import Label
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, fit_scaling, is_within
 from nnctl.data.settings import Normalize, Task
+from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
 
 
@@ -25,6 +26,7 @@ class Preprocessing:
     inputs: Scaling
     targets: Scaling  # what the outputs' units are to the targets' own
     classes: list[Label] | None
+    encoding: Encoding | None = None  # of a table's columns, before they are scaled
 
     @classmethod
     def fit(
@@ -36,11 +38,17 @@ class Preprocessing:
         input_shape: Shape,
         output_shape: Shape,
         bounds: Bounds,
+        encoding: Encoding | None,
         inputs: Scaling | None = None,
     ) -> Self:
         """`bounds` is the range that the network's output can reach. `inputs` is a scaling to adopt."""
         measured = Statistics(lambda: (x for x, _ in rows.blocks()), input_shape, rows.x.dtype)
-        inputs = inputs or fit_scaling(measured, normalize, bounds if task == "autoencoder" else UNBOUNDED)
+        if inputs is None:
+            inputs = fit_scaling(measured, normalize, bounds if task == "autoencoder" else UNBOUNDED)
+            if encoding and not (numbers := encoding.is_number).all():  # flags stay 0 and 1
+                inputs = Scaling(
+                    np.where(numbers, inputs.offset, 0).tolist(), np.where(numbers, inputs.factor, 1).tolist()
+                )
         targets = inputs if task == "autoencoder" else Scaling.by(1.0)
         if task == "regression" and rows.y is not None:
             flat = (math.prod(rows.y.shape[1:]),)
@@ -49,7 +57,12 @@ class Preprocessing:
                 targets = fit_scaling(measured, "auto", bounds)
         if task in ("regression", "autoencoder") and bounds != UNBOUNDED:
             _check_reachable(measured.range_after(targets), bounds)
-        return cls(task, input_shape, output_shape, inputs, targets, classes)
+        return cls(task, input_shape, output_shape, inputs, targets, classes, encoding)
+
+    @property
+    def target_names(self) -> list[str]:
+        named = [field.name for field in self.encoding.schema.targets] if self.encoding else []
+        return named or [str(index) for index in range(math.prod(self.output_shape))]
 
     def check_fits(self, x: Column, y: Column | None) -> None:
         if not same_values(x.shape[1:], self.input_shape):

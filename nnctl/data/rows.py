@@ -47,6 +47,14 @@ class Rows:
             return x, y
         return x[self.keep[rows]], None if y is None else y[self.keep[rows]]
 
+    def spaced(self, count: int) -> "Rows":
+        """Up to `count` of the inputs, evenly spread, in memory."""
+        step, seen, picked = -(-self.count // count), 0, []
+        for x, _ in self.blocks():
+            picked.append(x[-seen % step :: step].copy())
+            seen += len(x)
+        return Rows(np.concatenate(picked), None, None, self.memory)
+
     def blocks(self) -> Iterator[Block]:
         """All the rows, in the order of the file."""
         for rows in ranges(self.x, self.memory):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, Tag, model_validator
+from pydantic import AfterValidator, Field, Tag, model_validator
 
 from nnctl.origins import DownloadName, Selection, Source
 from nnctl.settings import (
@@ -15,6 +15,8 @@ from nnctl.settings import (
     Positive,
     Settings,
     Switch,
+    Text,
+    expecting,
     named,
 )
 
@@ -22,6 +24,18 @@ Task = Literal["classification", "multilabel", "regression", "autoencoder"]
 SplitName = Literal["train", "validation", "test"]
 Layout = Literal["channels_last", "channels_first"]
 HELD_OUT: tuple[SplitName, ...] = ("validation", "test")
+
+
+LONGEST_SIDE = 4096
+Side = Annotated[Count, Field(le=LONGEST_SIDE)]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"there is no encoding {name!r}; usual ones are utf-8, utf-16 and cp1252") from None
+    return name
 
 
 class Scale(Settings):
@@ -45,11 +59,55 @@ class Augment(Settings):
     shift: Natural = Field(default=0, description="Move them by up to so many pixels each way.")
 
 
+class Csv(Settings):
+    """How delimited text is written, for where nnctl cannot tell."""
+
+    delimiter: Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None = Field(
+        default=None, description='" " is any run of spaces.'
+    )
+    decimal: Literal[".", ","] | None = None
+    header: Switch | None = None
+    encoding: Annotated[Text, AfterValidator(_known_encoding)] | None = None
+
+
+class ImageSettings(Settings):
+    """What image files are brought to. By default both follow from the training images."""
+
+    size: (
+        Annotated[
+            Side | Annotated[list[Side], Field(min_length=2, max_length=2)],
+            expecting(f"a side of at most {LONGEST_SIDE:,}, or [height, width]"),
+        ]
+        | None
+    ) = None
+    mode: Annotated[Literal["grey", "rgb"], named("grey", "rgb")] | None = None
+
+    @property
+    def height_and_width(self) -> list[int]:
+        assert self.size
+        return self.size if isinstance(self.size, list) else [self.size] * 2
+
+
+class Grouped(Settings):
+    """Rows that share a value of this column, or of this array, stay in one split."""
+
+    group: Text
+
+
+Split = Annotated[
+    Annotated[Literal["stratified", "tail"], named("stratified", "tail"), Tag(PLAIN)]
+    | Annotated[Grouped, Tag(MAPPING)],
+    BY_FORM,
+]
+ColumnKind = Annotated[Literal["number", "category", "ignore"], named("number", "category", "ignore")]
+
+
 class Data(Selection):
     validation: HeldOut | None = Field(
         default=None, description="A share or a source. Default: the file's own, or 0.1."
     )
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
+    split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
     split_seed: Natural = 0
     normalize: Normalize = "auto"
     layout: Annotated[Layout, named(*get_args(Layout))] | None = Field(
@@ -59,6 +117,14 @@ class Data(Selection):
         default=None, description="One row's shape as it is stored, for files that hold images flat."
     )
     augment: Augment | None = None
+    columns: dict[Text, ColumnKind] | None = Field(default=None, description="Kinds for a table's columns, by name.")
+    max_categories: Count = Field(default=50, description="A column's rarer categories share one input.")
+    csv: Csv | None = None
+    image: ImageSettings | None = None
+
+    @property
+    def group(self) -> str | None:
+        return self.split.group if isinstance(self.split, Grouped) else None
 
     @model_validator(mode="after")
     def _has_an_origin(self) -> Self:

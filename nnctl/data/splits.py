@@ -1,10 +1,42 @@
-"""Holding out a share of the rows, with every class in proportion."""
+"""Holding out shares of the rows: with every class in proportion, by whole groups, or from the end."""
 
 import numpy as np
 
 from nnctl.core.arrays import Array
+from nnctl.data.labels import Label, encode_labels
+from nnctl.data.settings import Data, SplitName
+from nnctl.data.table import Table
 
 BLOCK_ROWS = 1 << 20  # bounds the memory of the draw
+
+
+def draw_shares(table: Table, data: Data, classes: list[Label] | None) -> dict[SplitName, Array | None]:
+    """Marks on the training table's rows. The test rows are drawn first, so that no other setting moves them."""
+    order: tuple[SplitName, ...] = ("test", "validation")
+    shares = {name: share for name in order if isinstance(share := getattr(data, name), float) and share}
+    if not shares:
+        return {"train": table.keep}
+    strata = encode_labels(table.y, classes, table.keep) if classes and table.y else None
+    left, left_share = np.ones(table.x.shape[0], bool) if table.keep is None else table.keep, 1.0
+    drawn: dict[SplitName, Array | None] = {}
+    for name, share in shares.items():
+        seed = [data.split_seed, order.index(name)]
+        if table.groups is not None:
+            held = _whole_groups(left, table.groups, share / left_share, seed)
+        elif data.split == "tail":
+            held = left & (np.cumsum(left) > max(1, round(np.count_nonzero(left) * (1 - share / left_share))))
+        else:
+            held = hold_out(left, strata, share / left_share, seed)
+        drawn[name], left, left_share = held, left & ~held, left_share - share
+    return drawn | {"train": left}
+
+
+def _whole_groups(available: Array, groups: Array, share: float, seed: list[int]) -> Array:
+    """Random groups, as many as come nearest to the share: at least one, but not all."""
+    names, sizes = np.unique(np.nan_to_num(groups[available], nan=-1), return_counts=True)
+    order = np.random.default_rng(seed).permutation(len(names))
+    count = min(len(names) - 1, 1 + int(np.abs(np.cumsum(sizes[order]) - share * sizes.sum()).argmin()))
+    return np.asarray(available & np.isin(np.nan_to_num(groups, nan=-1), names[order[:count]]))
 
 
 def hold_out(available: Array, classes: Array | None, share: float, seed: list[int]) -> Array:

@@ -33,11 +33,7 @@ def prefetched(items: Iterator[T]) -> Iterator[T]:
 
 
 def _spooled(column: Column, memory: int) -> Column:
-    return (
-        Spooled(column.shape, column.dtype, (column[rows] for rows in ranges(column, memory)))
-        if chunk_rows(column) > 1
-        else column
-    )
+    return Spooled(column[rows] for rows in ranges(column, memory)) if chunk_rows(column) > 1 else column
 
 
 class Pools:

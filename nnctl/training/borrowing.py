@@ -8,8 +8,9 @@ import numpy as np
 
 from nnctl.config.experiment import Experiment
 from nnctl.core.arrays import Shape, describe_shape
-from nnctl.core.layers import Node
+from nnctl.core.layers import Node, flattened
 from nnctl.core.network import Network
+from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.scaling import Scaling
 from nnctl.errors import InputError, KeyPath
 from nnctl.origins import moved
@@ -35,9 +36,11 @@ class Loan:
             raise self._refusal(f"its run took rows of {shapes[0]}, but these are {shapes[1]}")
         return theirs.inputs
 
-    def check_inputs(self, ours: Scaling) -> None:
+    def check_inputs(self, preprocessing: Preprocessing) -> None:
         """Weights mean something only on inputs prepared as those they were trained on."""
-        theirs = self.lender.preprocessing.inputs
+        ours, theirs = preprocessing.inputs, self.lender.preprocessing.inputs
+        if preprocessing.encoding != self.lender.preprocessing.encoding:
+            raise self._refusal("its run encoded the columns of its table differently from the first lending run")
         sizes = {len(ours.offset), len(theirs.offset)} - {1}
         pairs = (ours.offset, theirs.offset), (ours.factor, theirs.factor)
         if len(sizes) > 1 or not all(np.allclose(one, other, rtol=1e-6, atol=0) for one, other in pairs):
@@ -72,12 +75,17 @@ def with_lenders_pinned(experiment: Experiment) -> Experiment:
     return moved(experiment, pin)
 
 
-def find_loans(network: Network) -> list[Loan]:
+def load_lenders(experiment: Experiment) -> dict[str, Model]:
+    paths = dict.fromkeys(layer.borrowed.checkpoint for layer in flattened(experiment.layers) if layer.borrowed)
+    return {path: Model.restore(load_checkpoint(Path(path))) for path in paths}
+
+
+def find_loans(network: Network, lenders: dict[str, Model]) -> list[Loan]:
     loans = []
     for node in network.nodes:
         if borrowed := node.layer.borrowed:
+            lender = lenders[borrowed.checkpoint]
             try:
-                lender = Model.restore(load_checkpoint(Path(borrowed.checkpoint)))
                 loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name)))
             except InputError as error:
                 raise InputError(str(error), (*node.at, "init")) from None

@@ -11,8 +11,13 @@ from nnctl.core.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredErr
 from nnctl.core.network import Network, reads_maps
 from nnctl.core.optimizers import Lbfgs
 from nnctl.data.labels import Label, find_classes, infer_task
+from nnctl.data.readers.base import Reading
+from nnctl.data.rows import Rows
 from nnctl.data.settings import Data, SplitName, Task
-from nnctl.data.sources import Table, open_splits
+from nnctl.data.sources import open_splits
+from nnctl.data.splits import draw_shares
+from nnctl.data.table import Table
+from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.training.checks import check_batches, check_loss, check_memory, check_outputs
@@ -27,6 +32,7 @@ class Design:
     tables: dict[SplitName, Table]
     task: Task
     classes: list[Label] | None
+    encoding: Encoding | None
     input_shape: Shape
     network: Network
 
@@ -41,15 +47,22 @@ class Design:
         return InputError(f"layer {node.name}: {problem}", node.at)
 
 
-def design(experiment: Experiment, emit: Listener) -> Design:
-    tables, data = open_splits(experiment.data, emit, with_targets=experiment.task != "autoencoder")
-    data = _with_layout(data, tables["train"], experiment)
-    tables = {name: table.arranged(data) for name, table in tables.items()}
+def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = None) -> Design:
+    """`encoding` is that of an earlier run, for a table to be read as it was there."""
+    settings = experiment.train.on_this_machine()
+    reading = Reading(experiment.data, settings.memory_bytes, emit)
+    tables, data = open_splits(reading, with_targets=experiment.task != "autoencoder")
     train = tables["train"]
-    if not experiment.data.x and train.keys.x != "train/x":
+    if not (experiment.data.x or train.schema or train.keys.x in ("x", "train/x")):
         emit(Notice(f"inputs: {train.keys.x}" + (f", targets: {train.keys.y}" if train.keys.y else "")))
     task = _task(experiment, train, emit)
     classes = find_classes(train.y, data.classes) if task == "classification" and train.y else None
+    data = _with_layout(data, train, experiment)
+    if train.schema and not encoding:
+        rows = Rows(train.x, None, draw_shares(train, data, classes)["train"], 1 << 26)
+        encoding = Encoding.fit(train.schema, (x for x, _ in rows.blocks()), data.max_categories)
+    tables = {name: table.prepared(data, encoding, emit) for name, table in tables.items()}
+    train = tables["train"]
     loss = experiment.loss or _default_loss(task, last_activation(experiment.layers))
     input_shape = _input_shape(train.x.shape[1:], experiment)
     if classes:
@@ -58,7 +71,6 @@ def design(experiment: Experiment, emit: Listener) -> Design:
         outputs = (train.y.shape[1:] or (1,)) if train.y else input_shape
     layers, last = list(experiment.layers), output_index(experiment.layers)
     layers[last] = layers[last].sized(outputs)
-    settings = experiment.train.on_this_machine()
     experiment = experiment.replace(
         task=task,
         data=data,
@@ -67,7 +79,7 @@ def design(experiment: Experiment, emit: Listener) -> Design:
         schedule=experiment.schedule.spanning(experiment.train.epochs),
         train=settings.replace(batch_size="full") if isinstance(experiment.optimizer, Lbfgs) else settings,
     )
-    designed = Design(experiment, tables, task, classes, input_shape, build_network(experiment, input_shape))
+    designed = Design(experiment, tables, task, classes, encoding, input_shape, build_network(experiment, input_shape))
     check_loss(designed, loss)
     check_outputs(designed, loss, outputs)
     check_batches(designed)
@@ -103,8 +115,10 @@ def _task(experiment: Experiment, train: Table, emit: Listener) -> Task:
     if train.y is None:
         if experiment.task == "autoencoder":
             return "autoencoder"
+        columns = f" (its columns are {', '.join(train.schema.columns[:30])})" if train.schema else ""
         raise InputError(
-            f"found no targets for {train.x}; name them with data.y, or set `task: autoencoder` to learn without any",
+            f"found no targets for {train.x}{columns}; name them with data.y, "
+            "or set `task: autoencoder` to learn without any",
             ("data",),
         )
     if experiment.task:

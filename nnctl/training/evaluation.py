@@ -13,7 +13,7 @@ from nnctl.core.workers import Team
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
 from nnctl.machine import usable_cores
-from nnctl.training.metrics import new_metrics
+from nnctl.training.metrics import new_metrics, reconstruction_errors
 from nnctl.training.model import Model
 
 
@@ -21,7 +21,7 @@ class Evaluator:
     """Planned once, so that it is cheap to run after every epoch."""
 
     def __init__(self, model: Model, rows: Rows, division: Division, team: Team, watched: Sequence[str] = ()) -> None:
-        self._model, self._count = model, rows.count
+        self._model, self._count, self._errors = model, rows.count, list[Array]()
         self._batches = Batches(rows, model.preprocessing, division.round_rows, model.network.dtype)
         self._inference = Inference(model.network, team, model.loss, scores=True, watched=watched)
 
@@ -31,11 +31,19 @@ class Evaluator:
             yield self._inference.run(x, y), x if y is None else y
 
     def evaluate(self, *, details: bool = False) -> dict[str, Any]:
-        metrics, loss = new_metrics(self._model.preprocessing), 0.0
+        metrics, loss, self._errors = new_metrics(self._model.preprocessing), 0.0, []
         for outcome, targets in self.outcomes():
             metrics.add(outcome.predictions, targets)
             loss += outcome.loss
+            if self._model.reconstructs:
+                self._errors.append(reconstruction_errors(outcome.predictions, targets))
         return {"loss": loss / self._count, **metrics.scores(), **(metrics.details() if details else {})}
+
+    def error_quantile(self, quantile: float, *, afresh: bool) -> float:
+        """Of an autoencoder's reconstruction errors: as they are now, or as the last evaluation found them."""
+        if afresh:
+            self._errors = [reconstruction_errors(outcome.predictions, x) for outcome, x in self.outcomes()]
+        return float(np.quantile(np.concatenate(self._errors), quantile))
 
 
 def mean_activations(model: Model, rows: Rows, names: Sequence[str]) -> dict[str, Array]:

@@ -23,6 +23,8 @@ from nnctl.training.evaluation import Evaluator
 from nnctl.training.model import Model
 from nnctl.training.progress import Progress
 
+CALIBRATION_ROWS = 2048  # of the training rows, which set an anomaly threshold where there are no validation rows
+
 
 class Trainer(ABC):
     """What all optimizers share: the objective, validation, the best epoch and early stopping."""
@@ -57,6 +59,10 @@ class Trainer(ABC):
             self.steps_per_epoch = self.batches.per_epoch
         validation = dataset.splits.get("validation")
         self._validator = validation and Evaluator(model, validation, division, self.team)
+        self._calibrator = self._validator
+        if model.reconstructs and not validation:
+            self._calibrator = Evaluator(model, rows.spaced(CALIBRATION_ROWS), division, self.team)
+        self._validated_at = self._calibrated_at = -1  # steps
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
@@ -64,9 +70,9 @@ class Trainer(ABC):
         with self.team:
             if not self.is_done:
                 self.train(emit)
-        if self._out_of_patience:
-            emit(Notice(f"stopped early: {self.settings.monitor} was best in epoch {self.progress.best_epoch}"))
-        emit(Finished())
+            if self._out_of_patience:
+                emit(Notice(f"stopped early: {self.settings.monitor} was best in epoch {self.progress.best_epoch}"))
+            emit(Finished())
 
     @abstractmethod
     def train(self, emit: Listener) -> None:
@@ -92,6 +98,7 @@ class Trainer(ABC):
         if not all(math.isfinite(score or 0) for score in scores.values()):
             raise self.diverged("the validation loss")
         progress.epoch += 1
+        self._validated_at = progress.step if self._validator else -1
         record: dict[str, Any] = {"epoch": progress.epoch, "step": progress.step, "lr": lr}
         record |= {term.name.lower(): means[term] for term in Term} | {"objective": sum(means)}
         record |= {f"val_{name}": score for name, score in scores.items()} | {"seconds": seconds}
@@ -118,7 +125,13 @@ class Trainer(ABC):
 
     def capture(self, with_state: bool) -> Checkpoint:
         """The model as it stands, in arrays that the next step changes; `with_state` adds the optimizer's."""
-        model = self.model
+        model, step = self.model, self.progress.step
+        if model.reconstructs and self._calibrator and self.team.is_at_work and self._calibrated_at != step:
+            quantile, afresh = self.settings.anomaly_quantile, self._validated_at != step
+            self.progress.anomaly_threshold, self._calibrated_at = (
+                self._calibrator.error_quantile(quantile, afresh=afresh),
+                step,
+            )
         tensors = model.network.named(model.network.values) | (self._state_tensors() if with_state else {})
         return Checkpoint(
             model.experiment, model.preprocessing, self.dataset.fingerprints, asdict(self.progress), tensors

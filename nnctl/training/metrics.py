@@ -59,6 +59,12 @@ def class_of(outputs: Array) -> Array:
     return np.asarray(outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(axis=1))
 
 
+def reconstruction_errors(outputs: Array, inputs: Array) -> Array:
+    """Each row's mean squared error."""
+    errors = outputs - inputs
+    return np.asarray(np.vecdot(errors, errors) / errors.shape[1])
+
+
 class Classification:
     def __init__(self, classes: Sequence[Label]) -> None:
         self._classes, self._code = classes, np.min_scalar_type(len(classes))

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from nnctl.config.experiment import Experiment
+from nnctl.config.experiment import Experiment, Train
 from nnctl.core.activations import Activation, Linear
 from nnctl.core.arrays import Shape
 from nnctl.core.layers import Layer, Learning
 from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.readers.base import Reading
+from nnctl.data.settings import ImageSettings
+from nnctl.data.table import Table
+from nnctl.events import Listener
 from nnctl.runs.checkpoint import Checkpoint
 
 
@@ -42,6 +46,21 @@ class Model:
         network = build_network(checkpoint.experiment, checkpoint.preprocessing.input_shape)
         network.load(checkpoint.tensors)
         return cls(checkpoint.experiment, checkpoint.preprocessing, network)
+
+    def reading(self, emit: Listener) -> Reading:
+        """How to read further data for this model. Its memory limit holds, unless this machine is smaller."""
+        memory, encoding = min(Train().memory_bytes, self.experiment.train.memory_bytes), self.preprocessing.encoding
+        data = self.experiment.data.replace(split="stratified", columns=None)
+        if data.image is None and len(shape := self.preprocessing.input_shape) == 3 and shape[2] in (1, 3):
+            data = data.replace(
+                image=ImageSettings.model_construct(size=list(shape[:2]), mode="grey" if shape[2] == 1 else "rgb")
+            )
+        return Reading(data, memory, emit, encoding.schema if encoding else None, as_array=encoding is None)
+
+    def prepared(self, table: Table, emit: Listener) -> Table:
+        table = table.prepared(self.experiment.data, self.preprocessing.encoding, emit)
+        self.preprocessing.check_fits(table.x, table.y)
+        return table
 
     @property
     def loss(self) -> Loss:

@@ -29,6 +29,7 @@ class Progress:
     score_to_beat: float | None = None  # by `min_delta`, for patience to start anew
     stale_epochs: int = 0
     plateaus: int = 0
+    anomaly_threshold: float | None = None
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> Self:

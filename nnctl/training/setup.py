@@ -11,7 +11,7 @@ from nnctl.data.rows import Rows
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.settings import suggest
-from nnctl.training.borrowing import find_loans, with_lenders_pinned
+from nnctl.training.borrowing import find_loans, load_lenders, with_lenders_pinned
 from nnctl.training.design import Design, design
 from nnctl.training.metrics import metric_names
 from nnctl.training.model import Model
@@ -19,7 +19,10 @@ from nnctl.training.model import Model
 
 def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
-    designed = design(experiment if fitted else with_lenders_pinned(experiment), emit)
+    experiment = experiment if fitted else with_lenders_pinned(experiment)
+    lenders = {} if fitted else load_lenders(experiment)
+    earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
+    designed = design(experiment, emit, earlier.encoding if earlier else None)
     experiment = designed.experiment
     dataset = load_dataset(
         designed.tables,
@@ -34,17 +37,28 @@ def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None 
     if experiment.data.validation and "validation" not in dataset.splits:
         emit(Notice("there are too few rows to hold any out for validation"))
     rows = dataset.splits["train"]
+    if designed.classes and rows.y is not None and rows.keep is not None:
+        counts = np.bincount(rows.y[:][rows.keep], minlength=len(designed.classes))
+        if not counts.all():
+            absent = designed.classes[int(counts.argmin())]
+            raise InputError(
+                f"this split leaves no training row of the class {absent!r}; draw it another way", ("data", "split")
+            )
     assert experiment.loss
     experiment = experiment.replace(
         loss=_with_class_weights(experiment.loss, designed.classes or [], rows),
         train=_with_monitor(designed, validates="validation" in dataset.splits),
     )
-    return Model(experiment, fitted or _start_afresh(designed, rows), designed.network), dataset
+    return Model(experiment, fitted or _start_afresh(designed, rows, lenders), designed.network), dataset
 
 
-def _start_afresh(designed: Design, rows: Rows) -> Preprocessing:
+def _start_afresh(designed: Design, rows: Rows, lenders: dict[str, Model]) -> Preprocessing:
     """Fit the preprocessing, and draw or borrow the weights."""
-    network, normalize, loans = designed.network, designed.experiment.data.normalize, find_loans(designed.network)
+    network, normalize, loans = (
+        designed.network,
+        designed.experiment.data.normalize,
+        find_loans(designed.network, lenders),
+    )
     adopted = loans[0].adoptable(designed.input_shape) if loans and normalize == "auto" else None
     try:
         preprocessing = Preprocessing.fit(
@@ -55,6 +69,7 @@ def _start_afresh(designed: Design, rows: Rows) -> Preprocessing:
             designed.input_shape,
             network.output_shape,
             designed.bounds,
+            designed.encoding,
             adopted,
         )
     except UnreachableTargetsError as error:
@@ -63,7 +78,7 @@ def _start_afresh(designed: Design, rows: Rows) -> Preprocessing:
         preprocessing.check_fits(table.x, table.y)
     network.initialize(designed.experiment.seed)
     for loan in loans:
-        loan.check_inputs(preprocessing.inputs)
+        loan.check_inputs(preprocessing)
         loan.copy_into(network)
     return preprocessing
 

@@ -12,9 +12,9 @@ from nnctl.core.inference import Inference
 from nnctl.core.layers import Node
 from nnctl.core.network import Network
 from nnctl.data.batches import Batches
-from nnctl.data.dataset import Dataset, load_table, table_bytes
+from nnctl.data.dataset import Dataset, load_table
 from nnctl.data.rows import Rows
-from nnctl.data.sources import TRAINING_FIRST, find_keys, open_files, paths_of, read_table
+from nnctl.data.sources import TRAINING_FIRST, open_files, read_source
 from nnctl.errors import InputError
 from nnctl.events import Listener, Working
 from nnctl.interruption import interruption
@@ -27,11 +27,14 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
     main, memory = model.experiment.data, model.experiment.train.memory_bytes
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
-    files = open_files(paths_of(selection, emit))
-    table = read_table(files, find_keys(files[0], selection, TRAINING_FIRST, with_targets=bool(selection.classes)))
-    table = dataset.without_held_out(table.only(selection.classes, with_targets=False, all_present=True).arranged(main))
-    model.preprocessing.check_fits(table.x, None)
-    rows, _ = load_table(table, "autoencoder", None, memory, hold=table_bytes(table) <= memory // 2)
+    reading = model.reading(emit)
+    files = open_files(selection, reading)
+    selection = selection if selection.classes else selection.replace(y=None)
+    table = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))
+    table = dataset.without_held_out(
+        model.prepared(table.only(selection.classes, with_targets=False, all_present=True), emit)
+    )
+    rows, _ = load_table(table, "autoencoder", None, memory, hold=table.nbytes <= memory // 2)
     if not rows.count:
         raise InputError(f"every row of {table.x} is a validation or test row, which pretraining may not see")
     return rows

@@ -17,7 +17,7 @@ from nnctl.core.layers.noise import GaussianNoise
 from nnctl.core.losses import CrossEntropy, SquaredError
 from nnctl.core.optimizers import Lbfgs
 from nnctl.core.pretraining import Gaussian, Pretrain
-from nnctl.data.columns import gathered
+from nnctl.data.columns import collected
 from nnctl.data.dataset import Dataset
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, is_within
@@ -128,11 +128,8 @@ class Stage:
 
     def _holding(self, blocks: Iterator[Array], like: Rows) -> Rows:
         """New inputs for the rows of `like`, beside the same targets."""
-        memory = like.memory // 2
-        x, y = gathered((self._count, self._size), self._model.network.dtype, blocks, memory), like.y
-        if y is not None and like.keep is not None:
-            targets = (block for _, block in like.blocks() if block is not None)
-            y = gathered((self._count, *y.shape[1:]), y.dtype, targets, memory)
+        x = collected((block.astype(self._model.network.dtype, copy=False) for block in blocks), like.memory)
+        y = None if like.y is None else collected((y for _, y in like.blocks() if y is not None), like.memory)
         return Rows(x, y, None, like.memory)
 
     def _cluster(self, rows: Rows, emit: Listener) -> list[Array]:

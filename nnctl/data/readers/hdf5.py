@@ -6,51 +6,33 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
-import numpy as np
+from pydantic import TypeAdapter
 
 from nnctl.core.arrays import Array, Shape
+from nnctl.data.readers.base import ArrayFile, Stored, file_identity, reporting, without_row_axis
+from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
 
-LOOKALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the data",
-    b"<!doctype html": "a web page; download the raw file instead",
-    b"<html": "a web page; download the raw file instead",
-    b"\x1f\x8b": "gzipped; unpack it first",
-    b"pk\x03\x04": "a zip archive; unpack it first",
-}
+SCHEMA_ATTRIBUTE = "nnctl_schema"
 
 
-def _why_unreadable(path: Path, error: OSError) -> str:
-    if isinstance(error, BlockingIOError) or "already open for write" in str(error):
-        return "is locked by a program that is writing it; wait for that to finish, or train on a copy"
-    if isinstance(error, FileNotFoundError):
-        return "does not exist"
-    if isinstance(error, IsADirectoryError | PermissionError):
-        return "is a folder, not an HDF5 file" if path.is_dir() else "may not be read: permission denied"
-    if h5py.is_hdf5(path):
-        return f"is damaged or cut short ({error}); get it again"
-    with path.open("rb") as file:
-        start = file.read(256).lstrip().lower()
-    for signature, meaning in LOOKALIKES.items():
-        if start.startswith(signature):
-            return f"is not an HDF5 file but {meaning}"
-    return "is not an HDF5 file" if start else "is empty"
-
-
-class Hdf5File:
+class Hdf5File(ArrayFile):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._broken_links: dict[str, str] = {}
-        try:
-            # Whole chunks are read once each, so a cache of them would only cost memory.
-            self._file = h5py.File(path, "r", rdcc_nbytes=0)
-        except OSError as error:
-            raise InputError(f"{path} {_why_unreadable(path, error)}") from None
-        try:
+        self.path, self._broken_links = path, dict[str, str]()
+        with reporting(path, RuntimeError, KeyError, ValueError, TypeError, AttributeError):
+            try:
+                # Whole chunks are read once each, so a cache of them would only cost memory.
+                self._file = h5py.File(path, "r", rdcc_nbytes=0)
+            except OSError as error:
+                if isinstance(error, BlockingIOError) or "already open for write" in str(error):
+                    raise InputError(
+                        f"{path} is locked by a program that is writing it; wait for that to finish"
+                    ) from None
+                raise
             self._datasets = dict(self._walk(self._file, "", [self._file]))
-        except (OSError, RuntimeError, KeyError, ValueError) as error:
-            raise InputError(f"{path} is damaged ({error}); get it again") from None
-        self.shapes: dict[str, Shape] = {key: _shape(dataset) for key, dataset in self._datasets.items()}
+            super().__init__(
+                path, {key: (_shape(each), each.dtype) for key, each in self._datasets.items()}, self._broken_links
+            )
 
     def _walk(self, group: h5py.Group, prefix: str, parents: list[h5py.Group]) -> Iterator[tuple[str, h5py.Dataset]]:
         if "pandas_type" in group.attrs:
@@ -61,7 +43,7 @@ class Hdf5File:
         if {"model_config", "keras_version"} & set(group.attrs):
             raise InputError(f"{self.path} is a Keras model, not a data set; give the file that holds the data")
         for name in group:
-            member = group.get(name)
+            member = group.get(name) if name != "#refs#" else group  # MATLAB's own bookkeeping
             if member is None:
                 link = group.get(name, getlink=True)
                 self._broken_links[prefix + name] = getattr(link, "filename", link.path)
@@ -70,19 +52,9 @@ class Hdf5File:
             elif isinstance(member, h5py.Group) and member not in parents:
                 yield from self._walk(member, f"{prefix}{name}/", [*parents, member])
 
-    def contents(self) -> str:
-        """For a message: what there is to choose from."""
-        lines = [f"  {key}  {shape}  {self._datasets[key].dtype}" for key, shape in self.shapes.items()]
-        lines = lines[:30] + [f"  and {len(lines) - 30} more"] * (len(lines) > 30)
-        lines += [f"  {key}  a broken link to {target}, which is missing" for key, target in self._broken_links.items()]
-        return f"{self.path} holds:\n" + "\n".join(lines) if lines else f"{self.path} holds no arrays"
-
-    @property
-    def broken_keys(self) -> list[str]:
-        return list(self._broken_links)
-
-    def column(self, key: str) -> "Hdf5Column":
-        return Hdf5Column(self._datasets[key], f"{key} in {self.path}")
+    def column(self, key: str) -> Stored:
+        with reporting(self.path, RuntimeError, KeyError, ValueError, TypeError):
+            return Hdf5Column(self._datasets[key], f"{key} in {self.path}")
 
 
 def _is_matlab(dataset: h5py.Dataset) -> bool:
@@ -91,33 +63,30 @@ def _is_matlab(dataset: h5py.Dataset) -> bool:
 
 
 def _shape(dataset: h5py.Dataset) -> Shape:
-    return tuple(dataset.shape[::-1] if _is_matlab(dataset) else dataset.shape)
+    return without_row_axis(dataset.shape[::-1]) if _is_matlab(dataset) else tuple(dataset.shape)
 
 
-class Hdf5Column:
+class Hdf5Column(Stored):
     def __init__(self, dataset: h5py.Dataset, name: str) -> None:
-        self._dataset, self._name, self._reversed = dataset, name, _is_matlab(dataset)
-        self.shape, self.dtype = _shape(dataset), np.dtype(dataset.dtype).newbyteorder("=")
-        self.identity = hash(dataset.id)  # the same through any link or spelling of the path
-        if self.dtype.kind not in "biuf" and not h5py.check_string_dtype(dataset.dtype):
-            raise InputError(f"{self} holds values of type {dataset.dtype}; only plain numbers and text are read")
-        if not dataset.size:
-            raise InputError(f"{self} has no rows: its shape is {self.shape}")
+        identity = file_identity(dataset.file.filename), h5py.h5o.get_info(dataset.id).addr
+        super().__init__(name, identity, _shape(dataset), dataset.dtype)
+        if self.dtype.kind == "O" and not h5py.check_string_dtype(dataset.dtype):
+            raise InputError(
+                f"{self} holds rows of different lengths, or references; only plain numbers and text are read"
+            )
+        self._dataset, self._reversed = dataset, _is_matlab(dataset) and len(self.shape) > 1
         self._check_filters()
         self._check_written()
         chunk = (dataset.chunks or (1,))[:: -1 if self._reversed else 1]
         reads_in_part = not self._filters() and chunk[1:] == self.shape[1:]
         self.chunk_rows = 1 if reads_in_part else chunk[0]
+        if stored := dataset.attrs.get(SCHEMA_ATTRIBUTE):
+            self.schema = TypeAdapter(Schema).validate_json(stored)
 
-    def __str__(self) -> str:
-        return self._name
-
-    def __getitem__(self, rows: slice) -> Array:
-        try:
-            block = self._dataset[..., rows].T if self._reversed else self._dataset[rows]
-        except OSError as error:
-            raise InputError(f"{self} is damaged ({error}); get the file again") from None
-        return np.ascontiguousarray(block, self.dtype)
+    def read(self, rows: slice) -> Array:
+        with reporting(self):
+            block: Array = self._dataset[..., rows].T if self._reversed else self._dataset[rows]
+        return block.reshape(-1, *self.shape[1:])
 
     def _filters(self) -> dict[int, str]:
         properties = self._dataset.id.get_create_plist()

@@ -1,0 +1,72 @@
+"""Looking into data, and converting it to the native layout."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from nnctl.config.document import Document
+from nnctl.config.loading import problems_in
+from nnctl.data.description import describe_arrays, describe_table
+from nnctl.data.native import native_file, write_column
+from nnctl.data.readers.base import Reading
+from nnctl.data.readers.formats import check_output
+from nnctl.data.readers.hdf5 import SCHEMA_ATTRIBUTE
+from nnctl.data.settings import Data
+from nnctl.data.sources import open_files, open_splits
+from nnctl.errors import InputError
+from nnctl.events import Listener, ignore
+
+MEMORY = 256_000_000  # what is read beyond this passes through a temporary file
+
+
+def reading_of(paths: Sequence[str], overrides: Sequence[str], listener: Listener, **keys: object) -> Reading:
+    """For commands that take data without a config. `--set` reaches the keys under `data`."""
+    stated = {"path": paths[0] if len(paths) == 1 else list(paths)} | {
+        key: value for key, value in keys.items() if value
+    }
+    document = Document(b"{}", "the command")
+    document.values["data"] = stated
+    for assignment in overrides:
+        if not assignment.startswith("data."):
+            raise InputError(f"--set {assignment}: this command takes only keys under data, such as data.csv.decimal")
+        document.override(assignment)
+    try:
+        return Reading(Data.model_validate(stated), MEMORY, listener)
+    except ValidationError as invalid:
+        raise InputError("\n".join(problems_in(invalid, document, ("data",)))) from None
+
+
+def info(paths: Sequence[str], overrides: Sequence[str] = (), listener: Listener = ignore) -> dict[str, Any]:
+    reading = reading_of(paths, overrides, listener)
+    files = open_files(reading.data, reading)
+    return describe_table(files, reading) if files.are_tables else describe_arrays(files.arrays)
+
+
+def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, force: bool = False) -> dict[str, Any]:
+    """`rows` picks from each split, after the classes have."""
+    check_output(output, reading.data.paths, force=force)
+    tables, _ = open_splits(reading, with_targets=True)
+    counts = {}
+    with native_file(output) as file:
+        for split, table in tables.items():
+            kept = np.ones(table.x.shape[0], bool) if table.keep is None else table.keep.copy()
+            if rows != slice(None):
+                chosen, kept[:] = np.flatnonzero(kept)[rows], False
+                kept[chosen] = True
+            if not kept.any():
+                continue
+            keep, counts[split] = None if kept.all() else kept, int(kept.sum())
+            x = table.x if table.schema else table.prepared(reading.data, None, ignore).x
+            stored = write_column(file, f"{split}/x", x, keep, reading.emit)
+            if table.schema:
+                stored.attrs[SCHEMA_ATTRIBUTE] = json.dumps(asdict(replace(table.schema, left_out={})))
+            if table.y is not None:
+                write_column(file, f"{split}/y", table.y, keep, reading.emit)
+        if "train" not in counts:
+            raise InputError("the selection leaves no rows")
+    return {"output": str(output), "rows": sum(counts.values()), "splits": counts}

@@ -1,0 +1,89 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nnctl.api.data import reading_of
+from nnctl.config.starter import Findings, starter_config
+from nnctl.data.keys import TARGET_WORDS
+from nnctl.data.labels import AmbiguousTaskError, find_classes, infer_task
+from nnctl.data.readers.base import Reading
+from nnctl.data.settings import Task
+from nnctl.data.sources import open_files, open_splits
+from nnctl.data.table import Table
+from nnctl.data.tables.schema import Schema
+from nnctl.errors import InputError
+from nnctl.events import Listener, Notice, ignore
+from nnctl.origins import STANDARD_INPUT, moved
+
+
+def init(
+    paths: Sequence[str],
+    targets: Sequence[str] = (),
+    task: Task | None = None,
+    overrides: Sequence[str] = (),
+    listener: Listener = ignore,
+) -> str:
+    """The text of a config that trains on this data."""
+    if STANDARD_INPUT in paths:
+        raise InputError("a config must name its data, so save standard input to a file first")
+    reading = reading_of(paths, overrides, listener, y=targets[0] if len(targets) == 1 else list(targets))
+    remarks = ["The path is absolute, so this config works wherever it is saved."]
+    if not reading.data.y and task != "autoencoder" and (target := _likely_target(reading)):
+        remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
+        listener(Notice(remarks[-1]))
+        reading = replace(reading, data=reading.data.replace(y=target))
+    tables, settled = open_splits(reading, with_targets=task != "autoencoder")
+    train = tables["train"]
+    task, why_task = (task, "As asked.") if task else _task(train)
+    if task != "autoencoder" and train.y is None:
+        raise InputError(f"found no targets for {train.x}; name them with --target")
+    if task == "classification" and train.y:
+        why_task += f" There are {len(find_classes(train.y, settled.classes)):,} classes."
+    data = moved(
+        reading.data.replace(x=settled.x, y=settled.y, image=settled.image), lambda path, at: str(Path(path).absolute())
+    )
+    shape = tuple(data.shape or train.x.shape[1:]) or (1,)
+    if not data.layout and len(shape) == 3 and shape[0] <= 4 < shape[2]:
+        data = data.replace(layout="channels_first")
+        remarks.append("The short first axis of a row looks like its channels.")
+    if train.schema:
+        remarks += _on_columns(train.schema)
+        shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
+    shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
+    block = data.model_dump(exclude_defaults=True)
+    return starter_config(Findings(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in tables))
+
+
+def _likely_target(reading: Reading) -> str | None:
+    """For a table: a column with a target's usual name, or else the last."""
+    files = open_files(reading.data, replace(reading, emit=ignore))
+    if not files.are_tables:
+        return None
+    names = [name for name in next(files.tables()).names if not name.startswith("Unnamed: ")] or [""]
+    return next((name for name in names[::-1] if name.lower() in TARGET_WORDS | {"class"}), names[-1])
+
+
+def _task(train: Table) -> tuple[Task, str]:
+    if train.y is None:
+        return "autoencoder", "The data has no targets, so the network learns to reproduce its rows."
+    try:
+        task = infer_task(train.y)
+    except AmbiguousTaskError:
+        return "regression", "The targets are many different whole numbers. If they are classes, write classification."
+    kinds = {"classification": "labels", "multilabel": "several yes-or-no labels a row", "regression": "quantities"}
+    return task, f"The targets look like {kinds[task]}."
+
+
+def _on_columns(schema: Schema) -> list[str]:
+    def some(names: list[str]) -> str:
+        return ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
+
+    numbers, categories = (
+        [field.name for field in schema.inputs if field.kind == kind] for kind in ("number", "category")
+    )
+    remarks = [f"Numbers, scaled, with gaps filled in: {some(numbers)}."] * bool(numbers)
+    remarks += [f"Categories, one-hot: {some(categories)}."] * bool(categories)
+    remarks += [f"Left out: {some([f'{name} ({why})' for name, why in schema.left_out.items()])}."] * bool(
+        schema.left_out
+    )
+    return [*remarks, "To treat a column otherwise, add `columns: {name: category}`, or number, or ignore."]

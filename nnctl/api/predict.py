@@ -1,0 +1,92 @@
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnctl.api.evaluate import open_checkpoint
+from nnctl.core.arrays import Array
+from nnctl.data.labels import Label
+from nnctl.data.readers.formats import check_output
+from nnctl.errors import InputError
+from nnctl.events import Listener, ignore
+from nnctl.files import atomically
+from nnctl.prediction.inputs import Inputs, from_files, from_python
+from nnctl.prediction.predictor import Columns, Predictor
+from nnctl.training.model import Model
+
+HDF5_SUFFIXES, JSON_SUFFIXES = (".h5", ".hdf5"), (".jsonl", ".ndjson", ".json")
+
+
+class TrainedModel:
+    """A checkpoint, loaded. Each method takes raw rows, in any of these forms:
+
+    an array with rows first; a data frame, a mapping of columns or a list of mappings; or the path of a file.
+    """
+
+    def __init__(self, checkpoint: str | Path, listener: Listener = ignore) -> None:
+        self.path, stored = open_checkpoint(Path(checkpoint), listener)
+        self._model, self._listener = Model.restore(stored), listener
+        self.task: str = stored.preprocessing.task
+        self.classes: list[Label] | None = stored.preprocessing.classes
+        self.threshold: float | None = stored.progress["anomaly_threshold"]
+
+    def _run(self, inputs: Iterable[Inputs], layer: str | None) -> Iterator[Columns]:
+        return Predictor(self._model, layer, self.threshold).run(inputs)
+
+    def columns(self, x: Any, layer: str | None = None) -> dict[str, Array]:
+        """All that `nnctl predict` gives, by column."""
+        blocks = list(self._run(from_python(self._model, x, self._listener), layer))
+        if not blocks:
+            raise InputError("the input has no rows")
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+    def predict(self, x: Any) -> Array:
+        """Labels, values in the targets' units, 0 or 1 for each of several labels, or reconstruction errors."""
+        if self.task == "multilabel":
+            return (self.probabilities(x) > 0.5).astype(int)
+        wanted = [
+            column for name, column in self.columns(x).items() if name.startswith(("prediction", "reconstruction"))
+        ]
+        return wanted[0] if len(wanted) == 1 else np.stack(wanted, axis=1)
+
+    def probabilities(self, x: Any) -> Array:
+        """(rows, classes), in the order of `classes`."""
+        if self.task not in ("classification", "multilabel"):
+            raise InputError(f"a model for {self.task} gives no probabilities")
+        return np.stack([column for name, column in self.columns(x).items() if name.startswith("p_")], axis=1)
+
+    def features(self, x: Any, layer: str) -> Array:
+        """(rows, values): a layer's outputs."""
+        return self.columns(x, layer)[layer]
+
+    def stream(self, data: Sequence[str], key: str | None, keep: Sequence[str], layer: str | None) -> Iterator[Columns]:
+        """Columns for each block of the files' rows, as it is read."""
+        return self._run(from_files(self._model, data, key, keep, self._listener), layer)
+
+    def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
+        own = self._model.experiment.data
+        inputs = [
+            str(self.path),
+            *data,
+            *own.paths,
+            *(path for split in (own.validation, own.test) for path in getattr(split, "paths", ())),
+        ]
+        check_output(output, inputs, force=force or output.suffix.lower() not in HDF5_SUFFIXES)
+
+
+def as_text(blocks: Iterable[Columns], form: str | None) -> Iterator[bytes]:
+    from nnctl.prediction.writers import csv_text, jsonl_text
+
+    return jsonl_text(blocks) if form == "jsonl" else csv_text(blocks)
+
+
+def save(blocks: Iterable[Columns], output: Path, form: str | None, layer: str | None) -> None:
+    """The format follows the name, unless `form` is given."""
+    from nnctl.prediction.writers import write_hdf5
+
+    if output.suffix.lower() in HDF5_SUFFIXES and not form:
+        write_hdf5(blocks, output, layer)
+        return
+    with atomically(output) as partial, partial.open("wb") as file:
+        file.writelines(as_text(blocks, form or ("jsonl" if output.suffix.lower() in JSON_SUFFIXES else "csv")))

@@ -1,0 +1,35 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from nnctl.cli.display import progress_display
+from nnctl.cli.options import data_set_option
+from nnctl.cli.output import print_bytes
+
+if TYPE_CHECKING:
+    from nnctl.data.settings import Task
+
+
+@click.command("init")
+@click.argument("data", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.option("--target", "targets", multiple=True, metavar="COLUMN", help="The column or key to predict. Repeatable.")
+@click.option(
+    "--task",
+    type=click.Choice(["classification", "multilabel", "regression", "autoencoder"]),
+    help="Default: going by the targets.",
+)
+@data_set_option
+def command(data: tuple[str, ...], targets: tuple[str, ...], task: "Task | None", overrides: tuple[str, ...]) -> None:
+    """Print a commented config that trains on DATA.
+
+    \b
+    Examples:
+      nnctl init passengers.csv --target Survived > passengers.yaml
+      nnctl init photos/ > photos.yaml
+      nnctl init sensors.h5 --task autoencoder | nnctl train -
+    """
+    from nnctl.api.init import init
+
+    with progress_display() as display:
+        text = init(data, targets, task, overrides, display)
+    print_bytes([text.encode()])

@@ -1,0 +1,58 @@
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from nnctl.cli.display import progress_display
+from nnctl.cli.output import print_bytes, say_notices
+
+
+@click.command("predict")
+@click.argument("checkpoint", type=click.Path(path_type=Path))
+@click.argument("data", nargs=-1, type=click.Path(allow_dash=True))
+@click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Pass a column of the input on. Repeatable.")
+@click.option("--layer", metavar="NAME", help="Give this layer's outputs in place of predictions.")
+@click.option("--threshold", type=float, help="The reconstruction error above which a row is an anomaly.")
+@click.option(
+    "--format", "form", type=click.Choice(["csv", "jsonl"]), help="Default: CSV, or as the name after -o says."
+)
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="A .csv, .jsonl or .h5 file. Default: standard output."
+)
+@click.option("--force", is_flag=True, help="Replace an HDF5 file that is already there.")
+def command(
+    checkpoint: Path,
+    data: tuple[str, ...],
+    x: str | None,
+    keep: tuple[str, ...],
+    layer: str | None,
+    threshold: float | None,
+    form: str | None,
+    output: Path | None,
+    force: bool,
+) -> None:
+    """Write one row of predictions for each row of DATA, or of standard input.
+
+    \b
+    Examples:
+      nnctl predict runs/passengers new.csv --keep PassengerId
+      nnctl predict runs/photos *.jpg
+      nnctl predict runs/sensors sensors.h5 --layer code -o features.h5
+      tail -f events.jsonl | nnctl predict runs/events --format jsonl
+    """
+    from nnctl.api.predict import TrainedModel, as_text, save
+
+    data, output = data or ("-",), None if output == Path("-") else output
+    with progress_display() if output else nullcontext(say_notices) as display:
+        model = TrainedModel(checkpoint, display)
+        if threshold is not None:
+            if model.task != "autoencoder":
+                raise click.UsageError("--threshold is for autoencoders")
+            model.threshold = threshold
+        blocks = model.stream(data, x, keep, layer)
+        if output:
+            model.check_output(output, data, force=force)
+            save(blocks, output, form, layer)
+        else:
+            print_bytes(as_text(blocks, form))

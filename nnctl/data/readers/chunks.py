@@ -1,0 +1,92 @@
+"""A text file or a pipe as UTF-8 pieces that each end with a whole row."""
+
+import codecs
+import os
+import select
+from collections.abc import Iterator
+from io import BufferedReader
+from itertools import chain
+from typing import IO
+
+from charset_normalizer import from_bytes
+
+from nnctl.data.readers.base import Reading, reporting
+from nnctl.errors import InputError
+from nnctl.events import Working
+
+PIECE = 1 << 23
+LONGEST_ROW = 1 << 26
+PATIENCE = 0.005  # seconds that a pipe may fall silent before what it has sent is dealt with
+
+
+def pieces(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -> Iterator[bytes]:
+    """`start` is what has been taken from the stream already."""
+    with stream, reporting(name):
+        if isinstance(stream, BufferedReader) and not stream.seekable():
+            yield from _as_they_arrive(stream, start)
+            return
+        size = os.fstat(stream.fileno()).st_size
+        while piece := start + stream.read(PIECE):
+            reading.emit(Working(f"reading {name}", os.lseek(stream.fileno(), 0, os.SEEK_CUR), size))
+            start = b""
+            yield piece
+
+
+def _as_they_arrive(pipe: BufferedReader, start: bytes) -> Iterator[bytes]:
+    piece = bytearray(start)
+    while True:
+        if piece and (len(piece) >= PIECE or not select.select([pipe], [], [], PATIENCE)[0]):
+            yield bytes(piece)
+            piece.clear()
+        if not (more := pipe.read1(1 << 20)):
+            break
+        piece += more
+    yield bytes(piece)
+
+
+def as_utf8(raw: Iterator[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
+    first = next(raw, b"")
+    if encoding is None:
+        sample = first if len(first) < PIECE else first.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
+        guess = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+        if guess is None:
+            raise InputError(
+                f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding"
+            )
+        encoding = guess.encoding
+    if codecs.lookup(encoding).name == "utf-8":
+        yield from chain([first.removeprefix(codecs.BOM_UTF8)], raw)
+        return
+    try:
+        yield from (text.encode() for text in codecs.iterdecode(chain([first], raw), encoding))
+    except UnicodeError as error:
+        raise InputError(f"{name} is not all {encoding} ({error}); name its encoding with data.csv.encoding") from None
+
+
+def _end_of_rows(text: bytes, *, quoted: bool) -> int:
+    """Just past the last line end that is outside quotes, or 0."""
+    newline = b"\n" if b"\n" in text else b"\r"
+    end = text.rfind(newline, 0, len(text) - (newline == b"\r"))
+    if quoted and b'"' in text:
+        quotes, cut = text.count(b'"', 0, max(end, 0)), end
+        while cut >= 0 and quotes % 2:
+            previous = text.rfind(newline, 0, cut)
+            quotes, cut = quotes - text.count(b'"', max(previous, 0), cut), previous
+        # A quote that stays open for this long is a stray one, such as that of 5" disks.
+        end = cut if end - cut < 1 << 20 else end
+    return end + 1
+
+
+def whole_rows(text: Iterator[bytes], name: str, *, quoted: bool) -> Iterator[tuple[int, bytes]]:
+    """Each chunk with the number of its first line."""
+    line, rest = 1, b""
+    for piece in text:
+        rest += piece
+        if end := _end_of_rows(rest, quoted=quoted):
+            chunk, rest = rest[:end], rest[end:]
+            yield line, chunk
+            line += chunk.count(b"\n") or chunk.count(b"\r")
+        elif len(rest) > LONGEST_ROW:
+            raise InputError(f"line {line} of {name} is longer than the limit of {LONGEST_ROW:,} bytes")
+    if rest:
+        yield line, rest

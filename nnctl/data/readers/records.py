@@ -1,0 +1,150 @@
+"""Tables of named columns, read a block of rows at a time: the common form, Parquet, JSON Lines and Python objects."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nnctl.data.readers.base import Reading, reporting
+from nnctl.errors import InputError
+from nnctl.events import Working
+
+PARQUET_BLOCK_VALUES = 1 << 20
+
+
+class Cells(NamedTuple):
+    table: pa.Table
+    place: Callable[[int], str]  # of a row, for a message
+
+
+class TableFile(ABC):
+    name: str
+    identity: Hashable
+    names: list[str]
+    head: Cells  # the first block, with text as it was written
+    headed = True  # False where the columns only have their numbers for names
+    may_omit = False  # whether a row may leave out a column to say that its value is missing
+    decimal: str | None = None  # the mark in numbers written as text, where the file shows it
+
+    @abstractmethod
+    def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
+        """All rows, once. Columns in `numbers` may come parsed."""
+
+    def rename(self, names: list[str]) -> None:
+        self.names = names
+
+
+def _spread_lists(table: pa.Table, name: str) -> pa.Table:
+    """A column of lists becomes the columns name[0], name[1] and so on."""
+    columns: dict[str, Any] = {}
+    for key, column in zip(table.column_names, table.columns, strict=True):
+        is_list, values = False, column.combine_chunks()
+        while hasattr(values, "flatten") and hasattr(values, "values"):
+            lengths = pc.min_max(pc.list_value_length(values)).as_py()
+            if lengths["min"] != lengths["max"] or values.null_count:
+                raise InputError(f"the lists under {key!r} in {name} differ in length")
+            is_list, values = True, values.flatten()
+        if is_list and len(table):
+            spread = values.to_numpy(zero_copy_only=False).reshape(len(table), -1).T
+            columns |= {f"{key}[{index}]": each for index, each in enumerate(spread)}
+        else:
+            columns[key] = column
+    return pa.table(columns)
+
+
+class Records(TableFile):
+    """Blocks that come with names and types."""
+
+    def __init__(self, name: str, identity: Hashable, blocks: Iterable[Cells], *, may_omit: bool = False) -> None:
+        self.name, self.identity, self.may_omit = name, identity, may_omit
+        self._blocks = (Cells(_spread_lists(table, name), place) for table, place in blocks if len(table))
+        if (head := next(self._blocks, None)) is None:
+            raise InputError(f"{name} has no rows")
+        self.head, self.names = head, head.table.column_names
+        self.headed = self.names != [f"c{index + 1}" for index in range(len(self.names))]
+
+    def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
+        stored = dict(zip(self.names, self.head.table.column_names, strict=True))
+        for table, place in chain([self.head], self._blocks):
+            present = set(table.column_names)
+            keys = {name: stored.get(name, name) for name in wanted}
+            yield Cells(
+                pa.table({name: table[key] if key in present else pa.nulls(len(table)) for name, key in keys.items()}),
+                place,
+            )
+
+
+def _counted_from(name: object, first: int) -> Callable[[int], str]:
+    return lambda row: f"row {first + row} (counting from 0) of {name}"
+
+
+def parquet_blocks(path: Path, reading: Reading) -> Iterator[Cells]:
+    from pyarrow import parquet
+
+    with reporting(path, pa.ArrowException), parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
+        done, rows = 0, max(256, PARQUET_BLOCK_VALUES // max(1, file.metadata.num_columns))
+        for batch in file.iter_batches(rows):
+            reading.emit(Working(f"reading {path.name}", done, file.metadata.num_rows))
+            yield Cells(pa.Table.from_batches([batch]), _counted_from(path, done))
+            done += len(batch)
+
+
+def _array(values: Sequence[Any]) -> pa.Array:
+    """Values of mixed types, such as numbers and "NA", become text."""
+    try:
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        array = None
+    if array is None or pa.types.is_struct(array.type):
+        texts = (value if isinstance(value, str) else json.dumps(value, default=str) for value in values)
+        array = pa.array([None if text == "null" else text.encode(errors="replace") for text in texts], pa.string())
+    return array
+
+
+def _numbered(row: Any) -> dict[str, Any]:
+    return {f"c{index}": value for index, value in enumerate(np.array(row, object).ravel().tolist(), 1)}
+
+
+def _from_rows(rows: Sequence[Any]) -> pa.Table:
+    rows = [row if isinstance(row, Mapping) else _numbered(row) for row in rows]
+    keys = dict.fromkeys(chain.from_iterable(rows))
+    return pa.table({str(key): _array([row.get(key) for row in rows]) for key in keys or [""]})
+
+
+def json_blocks(name: str, chunks: Iterable[tuple[int, bytes]]) -> Iterator[Cells]:
+    """Each line is an object, or a list of numbers."""
+    for first, chunk in chunks:
+        rows, numbers = [], []
+        for number, line in enumerate(chunk.splitlines(), first):
+            if line.strip():
+                try:
+                    rows.append(json.loads(line))
+                except (ValueError, RecursionError) as error:
+                    problem = getattr(error, "msg", error)
+                    raise InputError(
+                        f"line {number} of {name} is not JSON ({problem}); each row needs one whole line"
+                    ) from None
+                numbers.append(number)
+        if len(widths := {len(row) for row in rows if isinstance(row, list)}) > 1:
+            raise InputError(f"the lists from line {first} of {name} on have {min(widths)} to {max(widths)} values")
+        yield Cells(_from_rows(rows), lambda row, numbers=numbers: f"line {numbers[row]} of {name}")  # type: ignore[misc]
+
+
+def python_records(rows: Any) -> Records:
+    """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
+    if hasattr(rows, "columns") and hasattr(rows, "iloc"):
+        rows = {key: rows[key].astype(object).where(rows[key].notna(), None).tolist() for key in rows.columns}
+    if isinstance(rows, Mapping) and all(map(np.ndim, rows.values())):
+        with reporting("the input", pa.ArrowException):
+            table = pa.table({str(key): _array(values) for key, values in rows.items()})
+    elif hasattr(rows, "__arrow_c_stream__"):
+        table = pa.table(rows)
+    else:
+        table = _from_rows([rows] if isinstance(rows, Mapping) else list(rows))
+    return Records("the input", None, [Cells(table, _counted_from("the input", 0))], may_omit=True)

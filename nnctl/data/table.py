@@ -1,0 +1,61 @@
+"""Inputs and targets with the same rows, as a source gives them."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from nnctl.core.arrays import Array
+from nnctl.data.arrangement import Arranged
+from nnctl.data.columns import Column, row_bytes
+from nnctl.data.keys import Keys
+from nnctl.data.labels import rows_of_classes
+from nnctl.data.rows import Rows
+from nnctl.data.settings import Data
+from nnctl.data.tables.encoding import Encoded, Encoder, Encoding
+from nnctl.data.tables.schema import Schema
+from nnctl.errors import InputError
+from nnctl.events import Listener, Notice
+
+
+@dataclass(frozen=True)
+class Table:
+    x: Column
+    y: Column | None
+    keys: Keys
+    parts: dict[Hashable, int]  # the identity and length of each stored array behind x
+    keep: Array | None = None
+    schema: Schema | None = None  # where x holds named columns that are not yet encoded
+    groups: Array | None = None  # for each row, a number that those which must stay together share
+
+    @property
+    def nbytes(self) -> int:
+        return self.x.shape[0] * (row_bytes(self.x) + row_bytes(self.y))
+
+    def keeping(self, rows: Array) -> Self:
+        return replace(self, keep=rows if self.keep is None else rows & self.keep)
+
+    def only(self, classes: Sequence[str] | None, *, with_targets: bool, all_present: bool = False) -> Self:
+        """With just the rows of these classes, if any are listed."""
+        if classes and self.y is None:
+            raise InputError(f"`classes` picks rows by their labels, but {self.x} has none; name them with y")
+        table = self.keeping(rows_of_classes(self.y, classes, all_present=all_present)) if classes and self.y else self
+        return table if with_targets else replace(table, y=None)
+
+    def prepared(self, data: Data, encoding: Encoding | None, emit: Listener) -> Self:
+        """With named columns encoded, and rows in height, width, channel order."""
+        x, y, channels_first = self.x, self.y, data.layout == "channels_first"
+        if encoding:
+            encoder = Encoder(encoding, self.schema, math.prod(x.shape[1:]), x)
+            x = Encoded(x, encoder)
+            for _ in Rows(x, None, self.keep, 1 << 26).blocks():  # reading the rows is what counts their gaps
+                pass
+            for notice in encoder.notices():
+                emit(Notice(f"{x}: {notice}"))
+        elif self.schema and (text := [field.name for field in self.schema.inputs if field.kind == "category"]):
+            raise InputError(f"the model takes plain numbers, but column {text[0]!r} of {x} holds categories")
+        if channels_first and y is not None and len(y.shape) == len(x.shape) > 2:  # targets that are images too
+            y = Arranged(y, y.shape[1:], channels_first=True)
+        if channels_first or data.shape:
+            x = Arranged(x, tuple(data.shape or x.shape[1:]), channels_first=channels_first)
+        return replace(self, x=x, y=y, schema=None)

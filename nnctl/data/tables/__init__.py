@@ -1,0 +1,1 @@
+"""Tables: from named columns of numbers, categories and gaps to a network's inputs."""

@@ -1,0 +1,118 @@
+"""A table file's rows as blocks of numbers, and whole files as one set."""
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Coded, Column, Named, collected
+from nnctl.data.keys import Keys
+from nnctl.data.readers.base import Reading
+from nnctl.data.readers.formats import Files
+from nnctl.data.readers.records import Cells, TableFile
+from nnctl.data.table import Table
+from nnctl.data.tables.cells import as_categories, as_numbers
+from nnctl.data.tables.inference import infer_schema, not_a_number, require
+from nnctl.data.tables.schema import UNLISTED, Field, Schema
+from nnctl.errors import InputError
+from nnctl.events import Notice
+
+MOST_CATEGORIES = 100_000  # that are told apart in one input column while it is read
+
+
+def parse(cells: Cells, fields: Sequence[Field], decimal: str | None, *, labels: bool = False) -> Array:
+    """(rows, fields) numbers. `labels` keep their spelling, and have no bound on their number."""
+    columns = np.empty((len(fields), len(cells.table)))
+    for field, column in zip(fields, columns, strict=True):
+        if field.kind == "number":
+            column[:], odd = as_numbers(cells.table[field.name], decimal)
+            if odd.any():
+                raise not_a_number(cells, field.name, int(odd.argmax()))
+            continue
+        texts, indices = as_categories(cells.table[field.name], as_written=labels)
+        known = field.categories
+        for text in texts:
+            if text is not None and (labels or len(known) < MOST_CATEGORIES):
+                known.setdefault(text, len(known))
+        column[:] = np.array([np.nan if text is None else known.get(text, UNLISTED) for text in texts])[indices]
+    return columns.T
+
+
+def cells_of(
+    file: TableFile, schema: Schema, fields: Sequence[Field], as_text: Collection[str] = ()
+) -> Iterator[Cells]:
+    """The blocks of a file that should have these fields, and the columns `as_text`."""
+    if not file.headed:  # columns are then known by their place, with or without the targets
+        targets, inputs = {each.name for each in schema.targets}, [each.name for each in schema.inputs]
+        orders = schema.columns, [name for name in schema.columns if name not in targets], inputs
+        file.rename(next((order for order in orders if len(order) == len(file.names)), file.names))
+    require(file, [*(each.name for each in fields if not (file.may_omit and each.may_be_absent)), *as_text])
+    numbers = {each.name for each in fields if each.kind == "number"} - set(as_text)
+    return file.blocks(list(dict.fromkeys([*(each.name for each in fields), *as_text])), numbers)
+
+
+def expected_names(schema: Schema | None, *names: str) -> list[str]:
+    return [*names, *(each.name for each in (schema.inputs + schema.targets if schema else ()))]
+
+
+class _Gathering:
+    """Reads files one after another. Inputs are handed on in blocks; targets and groups are small, and kept."""
+
+    def __init__(self, files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> None:
+        self._files, self._reading = files.tables(expected_names(reading.schema, *(x or ()), *y)), reading
+        self._file: TableFile | None = next(self._files)
+        self.name = self._file.name + (f" with {len(files.paths) - 1} more" if files.paths[1:] else "")
+        if reading.schema:
+            self.schema = reading.schema.copy()
+            targets = [replace(old, name=new) for old, new in zip(self.schema.targets, y, strict=False)]
+            self.schema = (
+                replace(self.schema, targets=targets or [Field(name, "category") for name in y]) if y else self.schema
+            )
+        else:
+            self.schema = infer_schema(self._file, x, y, reading)
+        self._targets = self.schema.targets if y else []
+        self._groups = [Field(group, "category")] if (group := reading.data.group) and not reading.schema else []
+        self.parts: dict[Hashable, int] = {}
+        self.others: list[Array] = []
+
+    def inputs(self) -> Iterator[Array]:
+        while file := self._file:
+            self.parts[file.identity] = 0
+            for cells in cells_of(
+                file, self.schema, self.schema.inputs + self._targets, [each.name for each in self._groups]
+            ):
+                self.parts[file.identity] += len(cells.table)
+                self.others.append(parse(cells, self._targets + self._groups, file.decimal, labels=True))
+                yield np.ascontiguousarray(parse(cells, self.schema.inputs, file.decimal))
+            self._file = next(self._files, None)
+        if not self.others:
+            raise InputError(f"{self.name} has no rows")
+
+
+def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Table:
+    """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
+    gathering = _Gathering(files, x, y, reading)
+    name, schema = gathering.name, gathering.schema
+    for column, reason in schema.left_out.items() if not reading.schema else ():
+        reading.emit(Notice(f"column {column!r} is left out: {reason}"))
+    inputs = Named(collected(gathering.inputs(), reading.memory), name)
+    targets, groups = np.split(np.concatenate(gathering.others), [len(y)], axis=1)
+    labelled = ~np.isnan(targets).any(axis=1)
+    if not labelled.any():
+        raise InputError(f"no row of {name} has a value for {', '.join(y)}")
+    if unlabelled := int(np.count_nonzero(~labelled)):
+        reading.emit(Notice(f"{name}: left out {unlabelled:,} rows that have no {' or '.join(y)}"))
+        targets[~labelled] = targets[labelled.argmax()]
+    stored: Column = np.ascontiguousarray(targets)
+    if y and schema.targets[0].kind == "category":
+        stored = Coded(targets[:, 0].astype(np.int32), list(schema.targets[0].categories))
+    return Table(
+        inputs,
+        Named(stored, f"column {', '.join(y)} in {name}") if y else None,
+        Keys(name, ", ".join(y) or None),
+        gathering.parts,
+        labelled if unlabelled else None,
+        schema,
+        groups[:, 0] if groups.size else None,
+    )

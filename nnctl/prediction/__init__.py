@@ -1,0 +1,1 @@
+"""Using a trained model: rows in, named columns out."""

@@ -1,0 +1,122 @@
+"""The rows to predict for, a block at a time, from any source."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Column, Named
+from nnctl.data.dataset import check_finite
+from nnctl.data.keys import Keys, split_of
+from nnctl.data.readers.base import Reading
+from nnctl.data.readers.formats import Files
+from nnctl.data.rows import ranges
+from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
+from nnctl.data.table import Table
+from nnctl.data.tables.encoding import Encoder
+from nnctl.data.tables.schema import Field, Schema
+from nnctl.errors import InputError
+from nnctl.events import Listener, Notice, Working
+from nnctl.origins import Source, listed
+from nnctl.training.model import Model
+
+if TYPE_CHECKING:
+    from nnctl.data.readers.records import TableFile
+
+
+class Inputs(NamedTuple):
+    x: Array  # encoded and arranged, but not yet scaled
+    kept: dict[str, Any]  # columns to pass on, as NumPy or Arrow arrays
+
+
+def from_files(
+    model: Model, paths: Sequence[str], key: str | None, keep: Sequence[str], emit: Listener
+) -> Iterator[Inputs]:
+    reading = model.reading(emit)
+    files = Files(paths, reading, beside=listed(key))
+    if files.are_tables:
+        known = [*keep, *(field.name for field in (reading.schema.inputs if reading.schema else ()))]
+        yield from _from_tables(model, files.tables(known), key, keep, emit)
+    for file in files.arrays:
+        source = like_the_runs(file, Source(x=key), model.experiment.data, TEST_FIRST)
+        keys = find_keys(file, source, TEST_FIRST, with_targets=False)
+        if not key and len(set(map(split_of, file.shapes))) > 1:
+            emit(Notice(f"predicting for {keys.x} in {file.name}; choose another with --x"))
+        kept: dict[str, Any] = {name: np.array(labels, object) for name, labels in file.labels_of_rows(keys.x).items()}
+        for name in (name for name in keep if name not in kept):
+            kept[name] = read_arrays([file], keys._replace(y=existing(file, name))).y
+            if math.prod(kept[name].shape[1:]) > 1:
+                raise InputError(f"--keep takes one value a row, but {kept[name]} is {kept[name].shape}")
+        yield from _from_column(model.prepared(read_arrays([file], keys), emit).x, kept, reading)
+
+
+def _from_column(x: Column, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
+    for rows in ranges(x, reading.memory):
+        reading.emit(Working("predicting", rows.start, x.shape[0]))
+        check_finite(block := x[rows], x, rows.start)
+        yield Inputs(block, {name: column[rows].ravel() for name, column in kept.items()})
+
+
+def _in_order(model: Model, file: "TableFile", key: str | None, keep: Sequence[str]) -> Schema:
+    """For a model that was trained on an array: a table's lists, or else all its columns, in their order."""
+    size = math.prod(model.preprocessing.input_shape)
+    in_lists = [name for name in file.names if name.startswith(f"{key}[") or (not key and name.endswith("]"))]
+    for names in (in_lists, [name for name in file.names if name not in keep], file.names):
+        if len(names) == size:
+            return Schema([Field(name, "number") for name in names], [], file.names)
+    raise InputError(
+        f"{file.name} has {len(file.names)} columns, but the model takes {size} values; pass on others with --keep"
+    )
+
+
+def _from_tables(
+    model: Model, files: Iterable["TableFile"], key: str | None, keep: Sequence[str], emit: Listener
+) -> Iterator[Inputs]:
+    from nnctl.data.tables.parsing import cells_of, parse
+
+    encoding = model.preprocessing.encoding
+    for file in files:
+        schema = encoding.schema.copy() if encoding else _in_order(model, file, key, keep)
+        encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
+        for cells in cells_of(file, schema, schema.inputs, keep):
+            x = parse(cells, schema.inputs, file.decimal)
+            if not encoder and (gaps := np.isnan(x).any(axis=1)).any():
+                raise InputError(
+                    f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in"
+                )
+            x = encoder(x) if encoder else _arranged(model, x).x[:]
+            yield Inputs(x, {name: cells.table[name] for name in keep})
+        for notice in encoder.notices() if encoder else ():
+            emit(Notice(f"{file.name}: {notice}"))
+
+
+def _arranged(model: Model, x: Array) -> Table:
+    return model.prepared(Table(Named(x, "the input"), None, Keys("", None), {}), lambda event: None)
+
+
+def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
+    """A path, an array with rows first, or any table that `python_records` takes."""
+    if isinstance(rows, str | Path):
+        return from_files(model, [str(rows)], None, (), emit)
+    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Path) for row in rows):
+        return from_files(model, list(map(str, rows)), None, (), emit)
+    if (
+        not hasattr(rows, "columns")
+        and (array := _numbers(rows)) is not None
+        and (not model.preprocessing.encoding or array.ndim != 2)
+    ):
+        return _from_column(_arranged(model, array).x, {}, model.reading(emit))
+    from nnctl.data.readers.records import python_records
+
+    return _from_tables(model, [python_records(rows)], None, (), emit)
+
+
+def _numbers(rows: Any) -> Array | None:
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        raise InputError("the input's rows differ in length") from None
+    return array if array.ndim and array.dtype.kind in "biuf" else None
