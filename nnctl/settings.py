@@ -46,7 +46,7 @@ FOREIGN_NAMES = {
 def suggest(name: object, valid: Collection[str]) -> str:
     """The cure for a misspelt name: the nearest valid one, or else all of them."""
     known = {foreign: ours for foreign, ours in FOREIGN_NAMES.items() if ours in valid}
-    known |= {ours: ours for ours in valid}
+    known |= {ours.lower(): ours for ours in valid}
     if nearest := difflib.get_close_matches(str(name).lower(), known, n=1):
         return f"did you mean {known[nearest[0]]!r}?"
     return f"choose from {', '.join(valid)}"

@@ -48,6 +48,7 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "mixed case": CLEAN.replace("Oslo", "OSLO", 3).replace("kind", "Kind"),
     "old mac": CLEAN.replace("\n", "\r"),
     "gzip": gzip.compress(CLEAN.encode()),
     "title": "Survey of 2026, final\n\n" + CLEAN,
@@ -68,7 +69,7 @@ def test_saved_forms_read_as_the_clean_file(form, piece, monkeypatch):
     assert clean[0] == [
         ("size", "number", []),
         ("weight", "number", []),
-        ("town", "category", ["Zürich", "Oslo", "no"]),
+        ("town", "category", ["zürich", "oslo", "no"]),
     ]
     assert clean[1][:2] == [[TABLE["size"][0], -99, 0], [TABLE["size"][1], TABLE["weight"][1], 1]]
     monkeypatch.setattr(chunks, "PIECE", piece)
@@ -110,11 +111,12 @@ def test_a_first_row_of_data_is_data():
         (CLEAN.replace("kind", "kinds"), "no column 'kind'; did you mean 'kinds'"),
         ("a;kind\n1,234;x\n2,500;y\n", "line 2 of t.csv: 1,234 may have decimals or thousands"),
         ("a,kind\n" + "".join(f"${n}.50,x\n" for n in range(9)), r"holds '\$0.50'"),
+        (CLEAN.replace("ant", "Ant", 1), "both 'Ant' and 'ant'"),
         (HEADER, "has no rows"),
         ('{"a": 1, "kind": 0}\n{"a": ', "line 2 of t.csv is not JSON"),
         (b"\x00\x01\xfe\xff" * 9, "not a kind of file|not text"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_cannot_be_read_names_its_cause(content, message):
     with pytest.raises(InputError, match=message):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from functools import cached_property
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -48,8 +47,7 @@ class DelimitedFile(TableFile):
         if count := dialect.title_lines:
             self._emit(Notice(f"{name}: skipped {count} {'line' if count == 1 else 'lines'} above the table"))
 
-    @cached_property
-    def head(self) -> Cells:  # type: ignore[override]
+    def head(self) -> Cells:
         return self._parse(*self._first, self.names, ())
 
     def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:

@@ -73,7 +73,7 @@ def _delimiter(text: bytes) -> str:
 
 
 def _is_header(first: list[str], below: list[list[str]], known: Collection[str]) -> bool:
-    if set(first) & set(known) or (not any(map(_is_number, first)) and not below):
+    if set(map(str.casefold, first)) & set(map(str.casefold, known)) or (not any(map(_is_number, first)) and not below):
         return True
     counts_up = first[1:-1] in ([str(n + start) for n in range(len(first) - 2)] for start in (0, 1))
     if len(first) > 3 and first[0] in ("", "0") and counts_up:  # the column numbers that pandas writes

@@ -181,13 +181,15 @@ class Files:
         from nnctl.data.readers.records import Records, parquet_blocks
 
         reading = self._reading
-        if self._pipe:
-            raw = pieces(self._pipe, "standard input", reading, self._start)
-            yield _text_table(self._kinds[0], "standard input", raw, STANDARD_INPUT, reading, known)
-        for kind, path in zip(self._kinds, self.paths, strict=False):
-            if kind == "parquet":
-                yield Records(str(path), file_identity(path), parquet_blocks(path, reading))
+        kinds = zip(self._kinds, [None] if self._pipe else self.paths, strict=True)
+        for kind, path in kinds:
+            name, identity = (str(path), file_identity(path)) if path else ("standard input", STANDARD_INPUT)
+            if path and kind == "parquet":
+                table: TableFile = Records(name, identity, parquet_blocks(path, reading))
             else:
-                yield _text_table(
-                    kind, str(path), pieces(unpacked(path), str(path), reading), file_identity(path), reading, known
-                )
+                stream = unpacked(path) if path else self._pipe
+                assert stream
+                weakref.finalize(self, stream.close)  # a reader may stop before the end
+                table = _text_table(kind, name, pieces(stream, name, reading, self._start), identity, reading, known)
+            table.respell(known)
+            yield table

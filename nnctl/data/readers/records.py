@@ -27,14 +27,22 @@ class TableFile(ABC):
     name: str
     identity: Hashable
     names: list[str]
-    head: Cells  # the first block, with text as it was written
     headed = True  # False where the columns only have their numbers for names
     may_omit = False  # whether a row may leave out a column to say that its value is missing
     decimal: str | None = None  # the mark in numbers written as text, where the file shows it
 
     @abstractmethod
+    def head(self) -> Cells:
+        """The first block, with text as it was written."""
+
+    @abstractmethod
     def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
         """All rows, once. Columns in `numbers` may come parsed."""
+
+    def respell(self, known: Collection[str]) -> None:
+        """A column answers to a known name that differs from its own only in case or surrounding space."""
+        lacking = {name.casefold(): name for name in set(known) - set(self.names)}
+        self.rename([name if name in known else lacking.pop(name.strip().casefold(), name) for name in self.names])
 
     def rename(self, names: list[str]) -> None:
         self.names = names
@@ -66,12 +74,15 @@ class Records(TableFile):
         self._blocks = (Cells(_spread_lists(table, name), place) for table, place in blocks if len(table))
         if (head := next(self._blocks, None)) is None:
             raise InputError(f"{name} has no rows")
-        self.head, self.names = head, head.table.column_names
+        self._first, self.names = head, head.table.column_names
         self.headed = self.names != [f"c{index + 1}" for index in range(len(self.names))]
 
+    def head(self) -> Cells:
+        return self._first._replace(table=self._first.table.rename_columns(self.names))
+
     def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
-        stored = dict(zip(self.names, self.head.table.column_names, strict=True))
-        for table, place in chain([self.head], self._blocks):
+        stored = dict(zip(self.names, self._first.table.column_names, strict=True))
+        for table, place in chain([self._first], self._blocks):
             present = set(table.column_names)
             keys = {name: stored.get(name, name) for name in wanted}
             yield Cells(

@@ -56,11 +56,14 @@ def as_numbers(cells: pa.ChunkedArray, decimal: str | None) -> tuple[Array, Arra
     return values, ~pc.or_(is_number, is_missing).to_numpy() | np.isinf(values)
 
 
+def folded(text: str) -> str:
+    """Without the case or final stop that typing adds, except in short codes, where Co is not CO."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".") if len(text) > 2 else text
+
+
 def _category(text: str) -> str:
-    """One spelling for a value that tools write in several: 3, 3.0 and 3,0; true and TRUE."""
-    if PLAIN_NUMBER.match(text):
-        return repr(float(text.replace(",", "."))).removesuffix(".0")
-    return text.lower() if text.lower() in ("true", "false") else text
+    """One spelling for a value that is written in several: 3, 3.0 and 3,0; true and TRUE."""
+    return repr(float(text.replace(",", "."))).removesuffix(".0") if PLAIN_NUMBER.match(text) else folded(text)
 
 
 def as_categories(cells: pa.ChunkedArray, *, as_written: bool = False) -> tuple[list[str | None], Array]:

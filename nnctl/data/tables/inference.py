@@ -88,9 +88,9 @@ def infer_schema(file: TableFile, x: Sequence[str] | None, y: Sequence[str], rea
     require(file, [*(x or ()), *y, *stated, *filter(None, [group])])
     if both := set(x or ()) & set(y):
         raise InputError(f"column {both.pop()!r} is both an input and a target")
-    if not len(file.head.table):
+    if not len((head := file.head()).table):
         raise InputError(f"{file.name} has no rows")
-    head = file.head._replace(table=file.head.table[: max(1000, SAMPLE_CELLS // len(file.names))])
+    head = head._replace(table=head.table[: max(1000, SAMPLE_CELLS // len(file.names))])
 
     def field(name: str) -> Field:
         kind = "number" if reading.as_array and name not in y else stated.get(name)

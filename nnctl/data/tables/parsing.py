@@ -12,7 +12,7 @@ from nnctl.data.readers.base import Reading
 from nnctl.data.readers.formats import Files
 from nnctl.data.readers.records import Cells, TableFile
 from nnctl.data.table import Table
-from nnctl.data.tables.cells import as_categories, as_numbers
+from nnctl.data.tables.cells import as_categories, as_numbers, folded
 from nnctl.data.tables.inference import infer_schema, not_a_number, require
 from nnctl.data.tables.schema import UNLISTED, Field, Schema
 from nnctl.errors import InputError
@@ -90,6 +90,16 @@ class _Gathering:
             raise InputError(f"{self.name} has no rows")
 
 
+def _check_spellings(labels: Field, name: str) -> None:
+    """Predictions repeat a label as it was written, so it cannot have two spellings."""
+    first: dict[str, str] = {}
+    for label in labels.categories:
+        if (other := first.setdefault(folded(label), label)) != label:
+            raise InputError(
+                f"column {labels.name!r} of {name} has both {other!r} and {label!r}; write one class one way"
+            )
+
+
 def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Table:
     """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
     gathering = _Gathering(files, x, y, reading)
@@ -106,6 +116,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading
         targets[~labelled] = targets[labelled.argmax()]
     stored: Column = np.ascontiguousarray(targets)
     if y and schema.targets[0].kind == "category":
+        _check_spellings(schema.targets[0], name)
         stored = Coded(targets[:, 0].astype(np.int32), list(schema.targets[0].categories))
     return Table(
         inputs,
