@@ -1,5 +1,7 @@
 """The failures that reach a user as a message and an exit code, never as a traceback."""
 
+import importlib.util
+
 KeyPath = tuple[str | int, ...]
 
 
@@ -33,3 +35,10 @@ class StoppedError(NnctlError):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal, self.exit_code = signal, 128 + signal
+
+
+def require_extra(module: str, extra: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise InputError(
+            f'this needs the package {module}; in the folder of nnctl\'s source, run: pip install ".[{extra}]"'
+        )

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from nnctl.errors import StoppedError
+from nnctl.ranks import world
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -20,6 +21,8 @@ class Interruption:
             raise StoppedError("stopped", number)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        if world().rank:  # the first rank saves, for which it needs the others to go on; then it ends them
+            return
         if self.signal:
             os._exit(128 + number)  # asked twice; files are replaced whole, so none is left damaged
         self.signal = number

@@ -4,6 +4,8 @@ import math
 import os
 from pathlib import Path
 
+from nnctl.ranks import world
+
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -13,11 +15,25 @@ def _limit(*files: str) -> list[int]:
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
 
 
+def _affinity() -> set[int]:
+    return set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def _within_quota(cores: int) -> int:
+    quota = _limit("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+
+
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if quota := _limit("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"):
-        cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return cores
+    return _within_quota(len(_affinity()))
+
+
+def fair_share() -> tuple[int, int]:
+    """The cores and the bytes of memory that each rank may use: ranks on one host divide them up."""
+    neighbours = world().on_this_host(_affinity())
+    cores = min(len(_affinity()), _within_quota(len(set().union(*neighbours))) // len(neighbours))
+    shares = world().gather((max(1, cores), usable_memory() // len(neighbours)))
+    return min(cores for cores, _ in shares), min(memory for _, memory in shares)
 
 
 def usable_memory() -> int:

@@ -202,7 +202,9 @@ def test_augmentation_flips_and_shifts_by_seed_and_step():
     image = np.arange(1.0, 25).reshape(3, 4, 2)
 
     def drawn(step):
-        return augmented(np.tile(image.ravel(), (300, 1)), image.shape, Augment(flip=True, shift=1), 0, step)
+        return augmented(
+            np.tile(image.ravel(), (300, 1)), image.shape, Augment(flip=True, shift=1), 0, step, 300, slice(300)
+        )
 
     padded = [np.pad(each, [(1, 1), (1, 1), (0, 0)]) for each in (image, image[:, ::-1])]
     possible = {each[i : i + 3, j : j + 4].tobytes() for each in padded for i, j in np.ndindex(3, 3)}
@@ -254,3 +256,8 @@ def test_summary_gives_sizes_and_times(monkeypatch):
         "update",
     ]
     assert sum(part["share"] for part in parts) == pytest.approx(1)
+
+
+def test_images_as_targets_are_scaled_per_channel():
+    write_h5(x=IMAGES, y=100 * IMAGES + 7)
+    assert fit(layers=[{"type": "conv2d", "kernel": 1}], optimizer="lbfgs", train={"epochs": 20})["val_rmse"] < 0.01

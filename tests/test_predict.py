@@ -147,3 +147,25 @@ def test_a_layers_outputs_go_to_csv_or_hdf5_but_never_over_an_input():
             model.check_output(Path(output), ["-"], force=False)
     with pytest.raises(InputError, match=r"row 1 .* NaN"):
         model.predict([X[0], X[1] * np.nan])
+
+
+def test_the_dialect_of_new_rows_is_their_own():
+    Path("table.csv").write_bytes(table_text().replace(",", ";").replace(".", ",").encode("cp1252"))
+    model = library.load(fit_table(data={"csv": {"decimal": ",", "delimiter": ";", "encoding": "cp1252"}})["run"])
+    expected = model.probabilities({"size": 1.234, "weight": 1, "town": "Zürich"})
+    for text in ('size,weight,town,note\n1.234,1,Zürich,"1,5"\n', "size;weight;town\n1,234;1;Zürich\n"):
+        Path("new.csv").write_text(text)
+        assert (model.probabilities("new.csv") == expected).all()
+
+
+def test_every_file_named_is_scored_and_kept_values_are_exact():
+    run = fit()["run"]
+    for name in ("X_train", "extra"):
+        np.save(name, X)
+    assert len(library.load(run).predict(["X_train.npy", "extra.npy"])) == 240
+    values = [1234567890123456789, "null", {"a": [1]}, None, 1.0]
+    lines = "\n".join(
+        json.dumps({"id": value, "x": [0, 0, 0, 0], "tags": ["t"] * index}) for index, value in enumerate(values)
+    )
+    answers = nnctl("predict", run, "--keep", "id", "--format", "jsonl", input=lines).stdout.splitlines()
+    assert [json.loads(line)["id"] for line in answers] == values

@@ -211,3 +211,12 @@ def test_pictures_and_layer_statistics():
     dead = fit(layers=[dense(4, "relu", init="zeros"), dense()], train=ONLY_PRETRAIN)
     first = evaluate(Path(dead["run"]), layers=True)["layers"]["dense_1"]
     assert (first["inactive"], first["gradient_norm"]) == (1, 0)
+
+
+def test_a_lender_may_not_have_learned_the_test_rows_and_its_outputs_keep_their_units():
+    write_h5(x=X, y=10 * X[:, 0])
+    init = {"checkpoint": fit(layers=[dense()], optimizer="lbfgs", train={"epochs": 20})["run"]}
+    with pytest.raises(InputError, match="now held out for validation and test"):
+        fit(layers=[dense(init=init)], data={"test": 0.2})
+    write_h5(x=X[:40], y=10 * X[:40, 0])
+    assert fit(layers=[dense(init=init)], train=ONLY_PRETRAIN)["val_rmse"] < 0.01

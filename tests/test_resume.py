@@ -159,3 +159,13 @@ def test_a_run_of_format_1_opens_and_resumes():
     assert library.load(run).predict({"size": [-6, 2], "weight": [None, 9], "town": ["Oslo", "no"]}).shape == (2,)
     resumed = train(run / "config.yaml", ["train.epochs=4"], resume=True)
     assert resumed["objective"] == pytest.approx(train(run / "config.yaml")["objective"], rel=1e-4)
+
+
+@pytest.mark.parametrize("lost", ["last.safetensors", "best.safetensors", "metrics.jsonl"])
+def test_a_run_that_has_lost_a_file_is_left_as_it_is(lost):
+    run = Path(fit()["run"])
+    (run / lost).unlink()
+    before = {path: path.read_bytes() for path in run.iterdir()}
+    with pytest.raises(InputError, match=f"{lost} is gone"):
+        train("config.yaml", ["train.epochs=5"], resume=True)
+    assert {path: path.read_bytes() for path in run.iterdir()} == before

@@ -13,7 +13,7 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.summary import summary
 from nnctl.api.train import train
 from nnctl.errors import InputError, WorkError
-from nnctl.events import CheckpointDue
+from nnctl.events import EpochEnded
 from nnctl.runs import checkpoint as checkpoint_format
 from nnctl.runs.checkpoint import load_checkpoint
 from nnctl.training.metrics import Classification, Multilabel, area_under_roc
@@ -131,7 +131,7 @@ def test_checkpoint_every_saves_in_mid_epoch():
     saved = []
 
     def watch(event):
-        if isinstance(event, CheckpointDue):
+        if isinstance(event, EpochEnded):  # before that epoch is saved
             saved.append(load_checkpoint(Path("out/last.safetensors")).progress["step"])
 
     train(write_config(train={"epochs": 2, "checkpoint_every": 5}), out=Path("out"), listener=watch)
@@ -194,3 +194,9 @@ def test_summary_of_a_config_and_of_its_checkpoint():
         result = summary(source)
         assert [(layer["output_shape"], layer["parameters"]) for layer in result["layers"]] == [([8], 40), ([3], 27)]
         assert (result["parameters"], result["flops"]) == (67, 2 * (32 + 24))
+
+
+def test_auc_still_ranks_rows_whose_probabilities_have_saturated():
+    x = np.linspace(-1, 1, 40)[:, None]
+    write_h5(arrays={"test/x": x + 500, "test/y": x > 0}, x=x, y=x > 0)
+    assert scores_of(fit(layers=[dense()], optimizer=FAST, train={"epochs": 20}))["auc"] == 1

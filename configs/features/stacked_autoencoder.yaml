@@ -15,6 +15,6 @@ layers:
   - *hidden
   - type: dense
     regularization: {l2: 1e-4}
-    pretrain: {method: supervised, regularization: {l2: 1e-4}, optimizer: lbfgs, epochs: 400}
+    pretrain: {method: supervised, regularization: {l2: 3e-3}, optimizer: lbfgs, epochs: 400}
 optimizer: lbfgs
 train: {epochs: 400}

@@ -12,14 +12,14 @@ from pydantic import ValidationError
 from nnctl.config.document import Document
 from nnctl.config.loading import problems_in
 from nnctl.data.description import describe_arrays, describe_table
-from nnctl.data.native import native_file, write_column
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.formats import check_output
-from nnctl.data.readers.hdf5 import SCHEMA_ATTRIBUTE
-from nnctl.data.settings import Data
+from nnctl.data.settings import Csv, Data
 from nnctl.data.sources import open_files, open_splits
+from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
+from nnctl.origins import listed
 
 MEMORY = 256_000_000  # what is read beyond this passes through a temporary file
 
@@ -41,6 +41,13 @@ def reading_of(paths: Sequence[str], overrides: Sequence[str], listener: Listene
         raise InputError("\n".join(problems_in(invalid, document, ("data",)))) from None
 
 
+def csv_settings(overrides: Sequence[str]) -> Csv | None:
+    """For commands that read further data for a model, where only its dialect can be set."""
+    if others := [each for each in overrides if not each.startswith("data.csv")]:
+        raise InputError(f"--set {others[0]}: this command takes only keys under data.csv, such as data.csv.decimal")
+    return reading_of(["-"], overrides, ignore).data.csv if overrides else None
+
+
 def info(paths: Sequence[str], overrides: Sequence[str] = (), listener: Listener = ignore) -> dict[str, Any]:
     reading = reading_of(paths, overrides, listener)
     files = open_files(reading.data, reading)
@@ -49,7 +56,19 @@ def info(paths: Sequence[str], overrides: Sequence[str] = (), listener: Listener
 
 def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, force: bool = False) -> dict[str, Any]:
     """`rows` picks from each split, after the classes have."""
-    check_output(output, reading.data.paths, force=force)
+    from nnctl.data.native import native_file, write_column
+
+    data = reading.data
+    if data.group or any(isinstance(share, float) and share for share in (data.validation, data.test)):
+        raise InputError(
+            "shares and groups are drawn when a config trains; an import keeps only the splits of its sources"
+        )
+    beside = [
+        str(Path(folder, name))
+        for name in listed(data.x) + listed(data.y)
+        for folder in ("", Path(data.paths[0]).parent)
+    ]
+    check_output(output, data.paths + beside, force=force)
     tables, _ = open_splits(reading, with_targets=True)
     counts = {}
     with native_file(output) as file:

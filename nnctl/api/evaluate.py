@@ -6,7 +6,7 @@ from typing import Any
 from nnctl.data.dataset import load_dataset, load_table
 from nnctl.data.keys import of_split, split_of
 from nnctl.data.rows import Rows
-from nnctl.data.settings import SplitName
+from nnctl.data.settings import Csv, SplitName
 from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_splits, read_source
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
@@ -34,10 +34,11 @@ def evaluate(
     listener: Listener = ignore,
     *,
     layers: bool = False,
+    csv: Csv | None = None,
 ) -> dict[str, Any]:
     """A checkpoint's metrics on the given files, or on the data that it was trained with."""
     path, checkpoint = open_checkpoint(path, listener)
-    model = Model.restore(checkpoint)
+    model = Model.restore(checkpoint, csv)
     if data or x or y:
         source = Source(path=list(data)) if data else model.experiment.data
         name, rows = _given_rows(model, source.replace(x=x, y=y), split, listener)
@@ -78,6 +79,8 @@ def _given_rows(model: Model, source: Source, split: SplitName | None, listener:
     reading, trained_on, preprocessing = model.reading(listener), model.experiment.data, model.preprocessing
     files, splits = open_files(source, reading), [split] if split else TEST_FIRST
     if files.are_tables:
+        if source.x and reading.schema:
+            raise InputError("a table's columns are matched by name, so --x has no use here")
         targets = (
             [field.name for field in reading.schema.targets] if reading.schema and not model.reconstructs else None
         )

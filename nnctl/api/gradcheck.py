@@ -12,7 +12,8 @@ from nnctl.training.model import build_network
 from nnctl.training.setup import set_up
 from nnctl.training.specimens import specimens
 
-ROWS = 4
+# Batch norm over very few rows amplifies rounding, but a large network on many rows has a kink near every point.
+ROWS, FEW_ROWS, SMALL_NETWORK = 16, 4, 100_000
 
 
 def gradcheck(
@@ -42,6 +43,7 @@ def _check_config(config: str | Path, overrides: Sequence[str], listener: Listen
     with document.locating():
         model, dataset = set_up(experiment, listener)
     network = build_network(model.experiment, model.preprocessing.input_shape, "float64")
-    network.initialize(experiment.seed)
-    batch = next(Batches(dataset.splits["train"], model.preprocessing, ROWS, network.dtype, experiment.seed).epoch())
+    network.load(model.network.named(model.network.values))
+    rows = FEW_ROWS if network.flops > SMALL_NETWORK else ROWS
+    batch = next(Batches(dataset.splits["train"], model.preprocessing, rows, network.dtype, experiment.seed).epoch())
     return check_gradients(network, model.loss, batch, experiment.seed)

@@ -1,8 +1,12 @@
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from nnctl import __version__
 from nnctl.api.data import reading_of
+from nnctl.config.schema import config_schema
 from nnctl.config.starter import Findings, starter_config
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import AmbiguousTaskError, find_classes, infer_task
@@ -11,8 +15,9 @@ from nnctl.data.settings import Task
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.table import Table
 from nnctl.data.tables.schema import Schema
-from nnctl.errors import InputError
+from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
+from nnctl.files import cache_folder, write_text, writing
 from nnctl.origins import STANDARD_INPUT, moved
 
 
@@ -51,7 +56,20 @@ def init(
         shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
     shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
     block = data.model_dump(exclude_defaults=True)
-    return starter_config(Findings(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in tables))
+    return _schema_line() + starter_config(
+        Findings(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in tables)
+    )
+
+
+def _schema_line() -> str:
+    """Tells editors where to find the schema. A cache that cannot be written only costs that help."""
+    path = cache_folder() / f"config-{__version__}.schema.json"
+    with suppress(WorkError), writing(path):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_text(path, json.dumps(config_schema()))
+        return f"# yaml-language-server: $schema={path.absolute().as_uri()}\n\n"
+    return ""
 
 
 def _likely_target(reading: Reading) -> str | None:

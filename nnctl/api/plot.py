@@ -5,9 +5,11 @@ from typing import Any
 
 from nnctl.api.evaluate import open_checkpoint, own_rows
 from nnctl.events import Listener, ignore
+from nnctl.reports.charts import Chart
 from nnctl.reports.pictures import (
     Panel,
     draw_activations,
+    draw_chart,
     draw_filters,
     draw_reconstructions,
     save_figure,
@@ -37,4 +39,9 @@ def plot_models(
             panels += [(str(run), partial(draw_reconstructions, model, rows))] * reconstructions
             panels += [(str(run), partial(draw_activations, model, rows, activations))] * (activations is not None)
     save_figure(partial(side_by_side, panels), output)
+    return {"output": str(output)}
+
+
+def plot_charts(charts: Sequence[Chart], output: Path) -> dict[str, Any]:
+    save_figure(partial(side_by_side, [("", partial(draw_chart, chart)) for chart in charts], 0.75), output)
     return {"output": str(output)}

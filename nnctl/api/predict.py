@@ -8,6 +8,7 @@ from nnctl.api.evaluate import open_checkpoint
 from nnctl.core.arrays import Array
 from nnctl.data.labels import Label
 from nnctl.data.readers.formats import check_output
+from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.files import atomically
@@ -24,9 +25,9 @@ class TrainedModel:
     an array with rows first; a data frame, a mapping of columns or a list of mappings; or the path of a file.
     """
 
-    def __init__(self, checkpoint: str | Path, listener: Listener = ignore) -> None:
+    def __init__(self, checkpoint: str | Path, listener: Listener = ignore, csv: Csv | None = None) -> None:
         self.path, stored = open_checkpoint(Path(checkpoint), listener)
-        self._model, self._listener = Model.restore(stored), listener
+        self._model, self._listener = Model.restore(stored, csv), listener
         self.task: str = stored.preprocessing.task
         self.classes: list[Label] | None = stored.preprocessing.classes
         self.threshold: float | None = stored.progress["anomaly_threshold"]
@@ -73,6 +74,8 @@ class TrainedModel:
             *(path for split in (own.validation, own.test) for path in getattr(split, "paths", ())),
         ]
         check_output(output, inputs, force=force or output.suffix.lower() not in HDF5_SUFFIXES)
+        if output.suffix.lower() not in (*HDF5_SUFFIXES, *JSON_SUFFIXES, ".csv", ".txt", ".out", ""):
+            raise InputError(f"give -o a name that ends in .csv, .jsonl or .h5, not {output.name}")
 
 
 def as_text(blocks: Iterable[Columns], form: str | None) -> Iterator[bytes]:

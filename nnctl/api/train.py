@@ -1,17 +1,29 @@
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nnctl.config.loading import Config, load_config
+from nnctl.config.loading import Config, config_name, load_config
 from nnctl.data.dataset import Dataset
-from nnctl.errors import StoppedError, WorkError
+from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Notice, broadcast, ignore
 from nnctl.interruption import interruption
-from nnctl.origins import STANDARD_INPUT
-from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, describe_run, find_run, sole_writer
+from nnctl.ranks import join, world
+from nnctl.runs.folder import (
+    BEST,
+    CONFIG,
+    LAST,
+    check_unused,
+    create_run,
+    describe_run,
+    find_run,
+    noting_the_end,
+    sole_writer,
+)
 from nnctl.runs.recording import Checkpoints, MetricLog
+from nnctl.runs.tensorboard import tensorboard_log
 from nnctl.training.loop import Trainer
 from nnctl.training.model import Model
 from nnctl.training.pretraining.stages import Stage, plan_stages
@@ -32,44 +44,64 @@ def train(
 
     Returns the run's folder, its best checkpoint and the last line of its log.
     """
-    experiment, document = load_config(config, overrides)
-    path = Path("python" if isinstance(config, Mapping) else "stdin" if str(config) == STANDARD_INPUT else config)
-    name, out = path.stem, Path(out) if out else None
+    ranks, name, out = join(), config_name(config), Path(out) if out else None
+    listener = ignore if ranks.rank else listener  # the first rank alone speaks and writes
+    experiment, document = ranks.from_first(partial(load_config, config, overrides))
+    if experiment.train.tensorboard:
+        require_extra("tensorboardX", "tensorboard")
     with ExitStack() as stack, document.locating():
-        if resume:
-            folder = find_run(path, name, out)
+
+        def claim() -> Path:
+            folder = find_run(Path(document.name), name, out) if resume else create_run(name, out)
             stack.enter_context(sole_writer(folder))
+            return folder
+
+        if resume:
+            folder = ranks.from_first(claim)
             trainer = resumed_trainer(experiment, folder, listener)
         else:
-            check_unused(out)
+            ranks.from_first(partial(check_unused, out))
             trainer = trainer_for(*set_up(experiment, listener))
         stages = plan_stages(trainer.model, trainer.dataset, listener, trainer.progress.stages)
         stack.enter_context(interruption.deferred())
-        if not resume:
-            folder = create_run(name, out)
-            stack.enter_context(sole_writer(folder))
-        describe_run(folder, trainer.model.experiment, trainer.dataset.fingerprints)
-        listener(Notice(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
-        _run(trainer, stages, folder, listener)
+        folder = folder if resume else ranks.from_first(claim)
+        if ranks.rank:
+            _run(trainer, stages, ignore, ignore)
+        else:
+            _run_and_record(trainer, stages, folder, listener)
+        ranks.gather(None)  # no rank returns before the files are written
     progress = trainer.progress
     best_epoch = progress.best_epoch if "validation" in trainer.dataset.splits else progress.epoch
     return {"run": str(folder), "checkpoint": str(folder / BEST), "best_epoch": best_epoch, **progress.record}
 
 
-def _run(trainer: Trainer, stages: list[Stage], folder: Path, listener: Listener) -> None:
+def _run(trainer: Trainer, stages: list[Stage], emit: Listener, record: Listener) -> None:
+    """`record` hears only of the whole network."""
+    for stage in stages:
+        stage.run(emit)
+        trainer.progress.stages += 1
+        record(CheckpointDue())
+    trainer.run(broadcast(emit, record))
+
+
+def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listener: Listener) -> None:
+    experiment = trainer.model.experiment
+    describe_run(folder, experiment, trainer.dataset.fingerprints)
+    listener(Notice(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
     log = MetricLog(folder, trainer.progress.epoch)
     checkpoints = Checkpoints(folder, trainer.capture, has_best=trainer.progress.epoch > 0)
     try:
-        try:
-            for stage in stages:
-                stage.run(broadcast(log, listener))
-                trainer.progress.stages += 1
-                checkpoints(CheckpointDue())
-            trainer.run(broadcast(log, checkpoints, listener))
-        finally:
-            checkpoints.write()
+        with (
+            noting_the_end(folder),
+            tensorboard_log(folder) if experiment.train.tensorboard else nullcontext(ignore) as board,
+        ):
+            try:
+                _run(trainer, stages, broadcast(log, listener), broadcast(board, checkpoints))
+            finally:
+                checkpoints.write()
     except StoppedError as stop:
-        command = shlex.join(["nnctl", "train", str(folder / CONFIG), "--out", str(folder), "--resume"])
+        launcher = ["mpiexec", "-n", str(trainer.world.size)] * (trainer.world.size > 1)
+        command = shlex.join([*launcher, "nnctl", "train", str(folder / CONFIG), "--out", str(folder), "--resume"])
         raise StoppedError(f"stopped after step {trainer.progress.step}. To go on:\n{command}", stop.signal) from None
     except WorkError as error:
         if (folder / LAST).exists():
@@ -80,4 +112,8 @@ def _run(trainer: Trainer, stages: list[Stage], folder: Path, listener: Listener
 def _describe(model: Model, dataset: Dataset) -> str:
     parameters = sum(tensor.size for tensor in model.network.trainable)
     rows = " and ".join(f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits))
-    return f"{parameters:,} parameters, {rows} rows" + ("" if dataset.splits["train"].in_memory else ", streamed")
+    return (
+        f"{parameters:,} parameters, {rows} rows"
+        + ("" if dataset.splits["train"].in_memory else ", streamed")
+        + f", on {world().size} ranks" * (world().size > 1)
+    )

@@ -3,14 +3,31 @@
 import io
 import signal
 import sys
+import traceback
 from types import FrameType
 
 import click
 
 from nnctl import __version__
-from nnctl.cli import data, evaluate, gradcheck, init, plot, predict, schema, summary, train
+from nnctl.cli import (
+    completion,
+    data,
+    evaluate,
+    export,
+    gradcheck,
+    init,
+    plot,
+    predict,
+    report,
+    runs,
+    schema,
+    summary,
+    sweep,
+    train,
+)
 from nnctl.cli.output import say
 from nnctl.errors import NnctlError, StoppedError, WorkError
+from nnctl.ranks import world
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -30,7 +47,22 @@ def nnctl() -> None:
     """
 
 
-for module in (init, train, evaluate, predict, gradcheck, summary, plot, data, schema):
+for module in (
+    init,
+    train,
+    evaluate,
+    predict,
+    gradcheck,
+    summary,
+    plot,
+    report,
+    runs,
+    sweep,
+    export,
+    data,
+    schema,
+    completion,
+):
     nnctl.add_command(module.command)
 
 
@@ -43,7 +75,13 @@ class _WithoutPandas:
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
+    if world().size > 1:
+        world().end(128 + number, lambda: None)
     raise SystemExit(128 + number)
+
+
+def _end(code: int, message: str) -> None:
+    world().end(code, lambda: say(f"rank {world().rank}: " * bool(world().rank) + message))
 
 
 def main() -> None:
@@ -54,9 +92,12 @@ def main() -> None:
         signal.signal(number, _stop)
     try:
         nnctl(prog_name="nnctl")
+    except StoppedError as stop:
+        _end(stop.exit_code, str(stop))
     except NnctlError as error:
-        say(str(error) if isinstance(error, StoppedError) else f"error: {error}")
-        sys.exit(error.exit_code)
+        _end(error.exit_code, f"error: {error}")
     except MemoryError as error:
-        say(f"error: out of memory ({error}); lower train.batch_size or train.memory, or use a smaller network")
-        sys.exit(WorkError.exit_code)
+        cure = "lower train.batch_size or train.memory, or use a smaller network"
+        _end(WorkError.exit_code, f"error: out of memory ({error}); {cure}")
+    except Exception:
+        _end(WorkError.exit_code, traceback.format_exc())  # other ranks would otherwise wait for ever

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnctl.cli.options import format_option
+from nnctl.cli.options import csv_option, format_option
 from nnctl.cli.output import Result, print_result, say_notices
 
 if TYPE_CHECKING:
@@ -17,11 +17,12 @@ MOST_DRAWN_CLASSES = 12
 
 @click.command("eval")
 @click.argument("checkpoint", type=click.Path(path_type=Path))
-@click.argument("data", nargs=-1)
+@click.argument("data", nargs=-1, type=click.Path(allow_dash=True))
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), help="The rows to score.")
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--y", metavar="KEY", help="The key of the targets in DATA.")
 @click.option("--layers", is_flag=True, help="Add each layer's weight, gradient and activation statistics.")
+@csv_option
 @format_option
 def command(
     checkpoint: Path,
@@ -30,6 +31,7 @@ def command(
     x: str | None,
     y: str | None,
     layers: bool,
+    overrides: tuple[str, ...],
     form: str | None,
 ) -> None:
     """Score a trained model.
@@ -43,9 +45,12 @@ def command(
       nnctl eval runs/digits_mlp/1/last.safetensors --split validation
       nnctl eval runs/digits_mlp new.h5 --x images --y digits | jq .accuracy
     """
+    from nnctl.api.data import csv_settings
     from nnctl.api.evaluate import evaluate
 
-    print_result(evaluate(checkpoint, data, split, x, y, say_notices, layers=layers), form, _tables)
+    print_result(
+        evaluate(checkpoint, data, split, x, y, say_notices, layers=layers, csv=csv_settings(overrides)), form, _tables
+    )
 
 
 def _tables(result: Result) -> Iterator["Table"]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @click.command("gradcheck")
-@click.argument("config", required=False)
+@click.argument("config", required=False, type=click.Path(allow_dash=True))
 @set_option
 @format_option
 def command(config: str | None, overrides: tuple[str, ...], form: str | None) -> None:

@@ -18,3 +18,11 @@ format_option = click.option(
 data_set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A key under data, such as data.image.size=64."
 )
+config_argument = click.argument("config", type=click.Path(allow_dash=True))
+csv_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="How DATA is written, such as data.csv.encoding=cp1250.",
+)

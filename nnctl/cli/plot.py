@@ -1,9 +1,11 @@
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 from nnctl.cli.options import format_option
 from nnctl.cli.output import print_result, say_notices
+from nnctl.errors import InputError
 
 
 @click.command("plot")
@@ -13,29 +15,52 @@ from nnctl.cli.output import print_result, say_notices
 )
 @click.option("--reconstructions", is_flag=True, help="An autoencoder's inputs beside its outputs.")
 @click.option("--activations", is_flag=False, flag_value="", metavar="[LAYER]", help="Units' mean activations.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="A .png or .svg file.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="A .png or .svg file.")
 @format_option
 def command(
     runs: tuple[Path, ...],
     filters: str | None,
     reconstructions: bool,
     activations: str | None,
-    output: Path,
+    output: Path | None,
     form: str | None,
 ) -> None:
-    """Draw what one run, or several side by side, have learned.
+    """Draw the curves of runs, also while they train, or what their models have learned.
+
+    Curves go to the terminal unless -o is given.
 
     \b
     Examples:
-      nnctl plot runs/sparse_autoencoder --filters -o filters.png
-      nnctl plot runs/sparse_autoencoder --reconstructions --activations -o check.png
-      nnctl plot runs/kmeans runs/gmm --filters conv2d_1 -o compared.png
+      nnctl plot runs/digits_mlp
+      nnctl plot runs/digits_mlp/1 runs/digits_mlp/2 -o curves.svg
+      nnctl plot runs/sparse_autoencoder --filters --reconstructions --activations -o learned.png
     """
     if filters is None and activations is None and not reconstructions:
-        raise click.UsageError("say what to draw: --filters, --reconstructions or --activations")
+        _plot_curves(runs, output, form)
+        return
+    if not output:
+        raise click.UsageError("this picture needs a file; add -o FILE.png")
     from nnctl.api.plot import plot_models
 
     result = plot_models(
         runs, output, filters=filters, activations=activations, reconstructions=reconstructions, listener=say_notices
     )
     print_result(result, form)
+
+
+def _plot_curves(runs: tuple[Path, ...], output: Path | None, form: str | None) -> None:
+    from nnctl.reports.charts import charts_of
+    from nnctl.runs.history import History
+
+    if not (charts := charts_of([History.read(run) for run in runs])):
+        raise InputError(f"{runs[0]} has not finished an epoch, so it has no curves")
+    if output:
+        from nnctl.api.plot import plot_charts
+
+        print_result(plot_charts(charts, output), form)
+    else:
+        from nnctl.cli.braille import Drawn
+
+        print_result(
+            {"charts": [asdict(chart) for chart in charts]}, form or "table", lambda result: map(Drawn, charts)
+        )

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from nnctl.cli.display import progress_display
+from nnctl.cli.options import csv_option
 from nnctl.cli.output import print_bytes, say_notices
 
 
@@ -21,6 +22,7 @@ from nnctl.cli.output import print_bytes, say_notices
     "-o", "--output", type=click.Path(path_type=Path), help="A .csv, .jsonl or .h5 file. Default: standard output."
 )
 @click.option("--force", is_flag=True, help="Replace an HDF5 file that is already there.")
+@csv_option
 def command(
     checkpoint: Path,
     data: tuple[str, ...],
@@ -31,6 +33,7 @@ def command(
     form: str | None,
     output: Path | None,
     force: bool,
+    overrides: tuple[str, ...],
 ) -> None:
     """Write one row of predictions for each row of DATA, or of standard input.
 
@@ -41,11 +44,12 @@ def command(
       nnctl predict runs/sensors sensors.h5 --layer code -o features.h5
       tail -f events.jsonl | nnctl predict runs/events --format jsonl
     """
+    from nnctl.api.data import csv_settings
     from nnctl.api.predict import TrainedModel, as_text, save
 
     data, output = data or ("-",), None if output == Path("-") else output
     with progress_display() if output else nullcontext(say_notices) as display:
-        model = TrainedModel(checkpoint, display)
+        model = TrainedModel(checkpoint, display, csv_settings(overrides))
         if threshold is not None:
             if model.task != "autoencoder":
                 raise click.UsageError("--threshold is for autoencoders")

@@ -18,7 +18,7 @@ def cell(value: object) -> str:
             return f"{value:,}"
         case float():
             return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-        case list():
+        case list() if all(isinstance(item, int) for item in value):
             return " x ".join(map(str, value))
     return printable(str(value))
 
@@ -31,6 +31,8 @@ def facts(values: Mapping[str, object]) -> Table:
     for key, value in values.items():
         if not isinstance(value, dict | list):
             table.add_row(key, cell(value))
+        elif key in ("inputs", "outputs", "runs"):
+            table.add_row(key, cell(", ".join(value)))
     return table
 
 

@@ -1,14 +1,17 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import format_option, set_option
+from nnctl.cli.options import config_argument, format_option, set_option
 from nnctl.cli.output import print_result
+from nnctl.events import ignore
+from nnctl.ranks import join
 
 
 @click.command("train")
-@click.argument("config")
+@config_argument
 @set_option
 @click.option("--out", type=click.Path(path_type=Path), help="The run's folder. Default: runs/<config>/<n>.")
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, or with this config's latest.")
@@ -23,10 +26,13 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: b
       nnctl train configs/digits_mlp.yaml
       nnctl train configs/digits_mlp.yaml --set optimizer.lr=1e-2 --set layers.0.units=64
       nnctl train configs/digits_mlp.yaml --resume --set train.epochs=60
+      mpiexec -n 4 nnctl train config.yaml
       nnctl train config.yaml --out runs/first | jq .val_loss
     """
     from nnctl.api.train import train
 
-    with progress_display() as display:
+    is_first = join().rank == 0
+    with progress_display() if is_first else nullcontext(ignore) as display:
         result = train(config, overrides, out, display, resume=resume)
-    print_result(result, form)
+    if is_first:
+        print_result(result, form)

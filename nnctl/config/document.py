@@ -123,9 +123,9 @@ class Document:
                 values |= self._build(merged, at, place, depth)
         return values
 
-    def override(self, assignment: str) -> None:
+    def override(self, assignment: str, place: str | None = None) -> None:
         """Apply one `--set dotted.key=value`."""
-        place = f"--set {assignment}"
+        place = place or f"--set {assignment}"
         dotted, equals, text = assignment.partition("=")
         if not (equals and dotted.strip()):
             raise InputError(f"{place}: expected KEY=VALUE, as in --set optimizer.lr=0.01")
@@ -150,10 +150,12 @@ class Document:
         self.overridden.append(at)
         holder[key] = self._parse(text, at, place)
 
+    def place(self, at: KeyPath) -> str:
+        return next(self._places[at[:length]] for length in range(len(at), -1, -1) if at[:length] in self._places)
+
     def describe(self, at: KeyPath, problem: str) -> str:
         """A problem with the file, line and key that it concerns."""
-        place = next(self._places[at[:length]] for length in range(len(at), -1, -1) if at[:length] in self._places)
-        return ": ".join(filter(None, (place, ".".join(map(str, at)), problem)))
+        return ": ".join(filter(None, (self.place(at), ".".join(map(str, at)), problem)))
 
     @contextmanager
     def locating(self) -> Iterator[None]:

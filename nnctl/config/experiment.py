@@ -5,17 +5,22 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
 
+from nnctl.config.sweep import SCORES, Sweep
 from nnctl.core.layers import AnyLayer, Weighted, flattened
 from nnctl.core.losses import AnyLoss
 from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
 from nnctl.core.penalties import Regularization
 from nnctl.core.schedules import AnySchedule, Constant
 from nnctl.data.settings import Data, Task
-from nnctl.machine import usable_cores, usable_memory
+from nnctl.machine import fair_share, usable_cores, usable_memory
 from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
 
 MOST_LAYERS, MOST_THREADS = 1000, 1024
-MONITORS = ("loss", "objective", *(f"val_{name}" for name in ("loss", "accuracy", "f1", "auc", "rmse", "mae", "r2")))
+MONITORS = ("loss", "objective", *SCORES)
+
+
+def is_minimised(score: str) -> bool:
+    return score.removeprefix("val_") in ("loss", "objective", "rmse", "mae")
 
 
 def _bytes(size: str) -> int:
@@ -54,6 +59,7 @@ class Train(Settings):
     anomaly_quantile: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.99, description="Of an autoencoder's validation errors."
     )
+    tensorboard: Switch = Field(default=False, description="Also write the log as TensorBoard events.")
     checkpoint_every: Count | None = Field(default=None, description="Also save `last` every so many steps.")
 
     @property
@@ -65,9 +71,10 @@ class Train(Settings):
         return usable_memory() // 2_000_000 * 1_000_000 if self.memory == "auto" else _bytes(self.memory)
 
     def on_this_machine(self) -> Self:
-        """With `auto` replaced by what it means here."""
-        memory = f"{self.memory_bytes // 1_000_000}MB" if self.memory == "auto" else self.memory
-        return self.replace(threads=self.thread_count, memory=memory)
+        """With `auto` replaced by what it means here, for each rank."""
+        cores, memory = fair_share()
+        auto = {"threads": cores, "memory": f"{memory // 2_000_000}MB"}
+        return self.replace(**{key: value for key, value in auto.items() if getattr(self, key) == "auto"})
 
 
 class Experiment(Settings):
@@ -82,6 +89,7 @@ class Experiment(Settings):
     optimizer: AnyOptimizer = Adam.model_construct()
     schedule: AnySchedule = Constant.model_construct()
     train: Train = Train.model_construct()
+    sweep: Sweep | None = None
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:

@@ -18,9 +18,17 @@ from nnctl.settings import MAPPING, PLAIN
 Config = str | Path | Mapping[str, Any]
 
 
+def config_name(config: Config) -> str:
+    return "python" if isinstance(config, Mapping) else "stdin" if str(config) == STANDARD_INPUT else Path(config).stem
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def read_document(path: Config, overrides: Sequence[str] = ()) -> Document:
     if isinstance(path, Mapping):
-        document = Document(json.dumps(path, default=str, ensure_ascii=False).encode(), "the config")
+        document = Document(json.dumps(path, default=_plain, ensure_ascii=False).encode(), "the config")
     elif str(path) == STANDARD_INPUT:
         document = Document(sys.stdin.buffer.read(MOST_BYTES + 1), "<stdin>")
     else:
@@ -36,7 +44,9 @@ def read_document(path: Config, overrides: Sequence[str] = ()) -> Document:
 
 def problems_in(invalid: ValidationError, document: Document, under: KeyPath = ()) -> Iterator[str]:
     for error in invalid.errors():
-        yield document.describe((*under, *(key for key in error["loc"] if key not in (MAPPING, PLAIN))), error["msg"])
+        yield document.describe(
+            (*under, *(key for key in error["loc"] if key not in (MAPPING, PLAIN, "[key]"))), error["msg"]
+        )
 
 
 def validate(document: Document, folder: Path) -> Experiment:

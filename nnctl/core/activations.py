@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 
 from nnctl.core.arrays import Array, by_channel
+from nnctl.core.graph import Graph
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
 from nnctl.settings import Fraction, Part, Positive, Registry
@@ -56,6 +57,10 @@ class Activation(Part):
     @abstractmethod
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward: ...
 
+    @abstractmethod
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        """`axes` counts those of a row, its channels among them."""
+
 
 class Linear(Activation):
     """z"""
@@ -64,6 +69,9 @@ class Linear(Activation):
 
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         return lambda da: da
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return z
 
 
 class Sigmoid(Activation):
@@ -75,6 +83,9 @@ class Sigmoid(Activation):
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         a = sigmoid(plan, z, out=z)
         return lambda da: plan.multiply(plan.multiply(da, a, out=da), plan.subtract(1, a, out=plan.scratch(a)), out=da)
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Sigmoid", z)
 
 
 class Tanh(Activation):
@@ -92,6 +103,9 @@ class Tanh(Activation):
 
         return backward
 
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Tanh", z)
+
 
 class Relu(Activation):
     """max(z, 0)"""
@@ -102,6 +116,9 @@ class Relu(Activation):
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         a = positive_part(plan, z, out=z)
         return lambda da: plan.multiply(da, plan.copy(plan.kink(plan.greater(a, 0)), plan.scratch(a)), out=da)
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Relu", z)
 
 
 class LeakyRelu(Activation):
@@ -120,6 +137,9 @@ class LeakyRelu(Activation):
             return plan.multiply(da, slope, out=da)
 
         return backward
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("LeakyRelu", z, alpha=self.slope)
 
 
 class Prelu(Activation):
@@ -148,6 +168,9 @@ class Prelu(Activation):
 
         return backward
 
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("PRelu", z, graph.value(tensors[0]).reshape(-1, *[1] * (axes - 1)))
+
 
 class Elu(Activation):
     """z above 0, and alpha (e^z - 1) below."""
@@ -168,6 +191,9 @@ class Elu(Activation):
 
         return backward
 
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Elu", z, alpha=self.alpha)
+
 
 class Softplus(Activation):
     """ln(1 + e^z)"""
@@ -184,6 +210,9 @@ class Softplus(Activation):
             return plan.multiply(da, slope, out=da)
 
         return backward
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Softplus", z)
 
 
 def _gated(plan: Plan, z: Array, u: Array, du_dz: Array | None) -> Backward:
@@ -216,6 +245,10 @@ class Gelu(Activation):
         du_dz = plan.add(plan.multiply(curve, 3, out=curve), linear, out=curve)
         return _gated(plan, z, u, du_dz)
 
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        cubic = graph("Mul", z, graph("Add", graph("Mul", graph("Mul", z, z), 0.044715), 1.0))
+        return graph("Mul", z, graph("Sigmoid", graph("Mul", cubic, 2 * math.sqrt(2 / math.pi))))
+
 
 class Silu(Activation):
     """z · sigmoid(z)"""
@@ -225,6 +258,9 @@ class Silu(Activation):
 
     def forward(self, plan: Plan, z: Array, tensors: list[Tensor]) -> Backward:
         return _gated(plan, z, z, None)
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Mul", z, graph("Sigmoid", z))
 
 
 class Softmax(Activation):
@@ -244,6 +280,9 @@ class Softmax(Activation):
             return da
 
         return backward
+
+    def export(self, graph: Graph, z: str, tensors: list[Tensor], axes: int) -> str:
+        return graph("Softmax", z, axis=1)
 
 
 ACTIVATIONS: Registry[Activation] = Registry(

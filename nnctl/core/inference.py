@@ -20,6 +20,7 @@ class Outcome(NamedTuple):
 
     predictions: Array
     layers: dict[str, Array]  # the outputs of those that are watched
+    logits: Array | None = None  # where they are few: unlike probabilities, they still rank confident rows
     loss: float = 0.0  # summed over the rows
 
 
@@ -51,6 +52,7 @@ class Inference:
         shapes = {node.name: node.output_shape for node in network.nodes if node.name in self._watched}
         layers = {name: np.empty((rows, math.prod(shape)), network.dtype) for name, shape in shapes.items()}
         predictions = np.empty((rows, math.prod(network.output_shape)), network.dtype)
+        logits = np.empty_like(predictions) if loss and loss.link and predictions.shape[1] <= 2 else None
         plans = []
         for share in even_shares(rows, self._team.size):
             plan = Plan(network.values, None, Share(share.stop - share.start, rows, share.start), Position())
@@ -61,11 +63,13 @@ class Inference:
                 _copy_out(plan, plan.outputs[name], values[share])
             if loss and self._scores:
                 plan_loss(plan, loss, self._inlet, x, output, reconstructs=reconstructs)
+            if logits is not None:
+                _copy_out(plan, output, logits[share])
             if loss and loss.link:
                 loss.link.model_construct().forward(plan, view(output, -1, plan.rows), [])
             _copy_out(plan, output, predictions[share])
             plans.append(plan)
-        return Program(self._team, plans), Outcome(predictions, layers)
+        return Program(self._team, plans), Outcome(predictions, layers, logits)
 
 
 def _copy_out(plan: Plan, values: Array, out: Array) -> None:

@@ -116,7 +116,7 @@ class _Spanning(Schedule):
     min_lr: NonNegative = 0.0
 
     def spanning(self, epochs: int) -> Self:
-        return self.replace(length=self.length or Duration(epochs=max(epochs, 1)))
+        return self.replace(length=self.length or (Duration(epochs=epochs) if epochs else None))
 
     def curve(self, lr: float, clock: Clock) -> float:
         assert self.length, "the length is settled before training"

@@ -94,3 +94,9 @@ def slides(
 
 def slid_shape(shape: Shape, down: Slide, across: Slide, channels: int) -> Shape:
     return (down.stops, across.stops, channels)[-len(shape) :]
+
+
+def onnx_window(moves: tuple[Slide, Slide], axes: int) -> dict[str, list[int]]:
+    used = moves[-axes:]
+    pads = [slide.before for slide in used] + [slide.after for slide in used]
+    return {"kernel_shape": [slide.window for slide in used], "strides": [slide.stride for slide in used], "pads": pads}

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from nnctl.core.arrays import Array
 from nnctl.core.plan import Exchange, Operation, Plan
 
 Job = Sequence[Operation]
@@ -32,13 +33,13 @@ class Team:
     """The calling thread and `size - 1` helpers, each of whose products may use `blas_threads` cores."""
 
     def __init__(self, size: int = 1, blas_threads: int = 1) -> None:
-        self.size, self.blas_threads, self.is_at_work = size, blas_threads, False
+        self.size, self.blas_threads = size, blas_threads
         # Bare queues: a step cannot afford the locks and conditions of futures.
         self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(size - 1)]
         self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
     def __enter__(self) -> Self:
-        self._settings, self.is_at_work = ExitStack(), True
+        self._settings = ExitStack()
         self._settings.enter_context(threadpool_limits(self.blas_threads, "blas"))
         self._settings.enter_context(_quiet_arithmetic())
         for inbox in self._inboxes:
@@ -49,7 +50,6 @@ class Team:
         for inbox in self._inboxes:
             inbox.put(None)
         self._settings.close()
-        self.is_at_work = False
 
     @_quiet_arithmetic()
     def _serve(self, inbox: SimpleQueue[Job | None]) -> None:
@@ -69,20 +69,28 @@ class Team:
                 raise error
 
 
-def sum_parts(index: int, exchanges: Sequence[Exchange]) -> None:
-    """Give every worker the sum of all parts, added in the workers' order so that runs repeat."""
+def sum_parts(exchanges: Sequence[Exchange]) -> Array:
+    """Into the first worker's total, in the workers' order so that runs repeat."""
     first, *others = exchanges
     first.total[...] = first.part
     for other in others:
         np.add(first.total, other.part, first.total)
-    for other in others:
-        other.total[...] = first.total
+    return first.total
+
+
+def share_sum(index: int, exchanges: Sequence[Exchange], across: Callable[[Array], None] | None = None) -> None:
+    """Give every worker the sum of all parts. `across` adds to it those of other processes."""
+    total = sum_parts(exchanges)
+    if across:
+        across(total)
+    for other in exchanges[1:]:
+        other.total[...] = total
 
 
 class Program:
     """Plans of the same form, run phase by phase with `combine` at each exchange between them."""
 
-    def __init__(self, team: Team, plans: Sequence[Plan], combine: Combine = sum_parts) -> None:
+    def __init__(self, team: Team, plans: Sequence[Plan], combine: Combine = share_sum) -> None:
         self.plans = plans
         self._operations: list[Operation] = []
         for index, jobs in enumerate(zip(*(plan.phases for plan in plans), strict=True)):

@@ -7,19 +7,21 @@ from nnctl.core.arrays import Array, Shape
 from nnctl.data.settings import Augment
 
 
-def augmented(x: Array, shape: Shape, augment: Augment, seed: int, step: int) -> Array:
-    """A batch of (rows, values) with each row changed at random, as the seed and the step alone decide."""
+def augmented(x: Array, shape: Shape, augment: Augment, seed: int, step: int, batch_rows: int, share: slice) -> Array:
+    """A share of a batch, (rows, values), with each row changed as the seed, the step and its place decide."""
     random = np.random.default_rng([seed, step, 2])
     images = x.reshape(len(x), *(1, *shape)[-3:])  # a signal is an image of height 1
     rows, height, width, channels = images.shape
     if augment.flip:
-        flipped = random.random(rows) < 0.5
+        flipped = random.random(batch_rows)[share] < 0.5
         images[flipped] = images[flipped, :, ::-1]
     if across := augment.shift:
         down = across if height > 1 else 0
         padded = np.zeros((rows, height + 2 * down, (width + 2 * across) * channels), x.dtype)
-        padded[:, down : down + height, across * channels : -across * channels] = images.reshape(rows, height, -1)
-        tops, lefts = random.integers(2 * down + 1, size=rows), random.integers(2 * across + 1, size=rows)
+        padded[:, down : down + height, across * channels : -across * channels] = images.reshape(
+            rows, height, width * channels
+        )
+        tops, lefts = (random.integers(2 * reach + 1, size=batch_rows)[share] for reach in (down, across))
         images = sliding_window_view(padded, (height, width * channels), (1, 2))[
             np.arange(rows), tops, lefts * channels
         ]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,8 +14,17 @@ from nnctl.data.columns import Column
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Block, Rows
 from nnctl.data.streaming import Pools, prefetched
+from nnctl.ranks import ALONE, World
 
 GATHER_VALUES = 1 << 16  # small batches are gathered and scaled many at a time, up to this
+
+
+def _ends(share: slice) -> tuple[int, int]:
+    return share.start, share.stop
+
+
+def _length(share: slice) -> int:
+    return int(share.stop - share.start)
 
 
 class _Tray:
@@ -33,7 +42,9 @@ class _Tray:
 class Batches:
     """With a `seed`, each epoch has its own shuffle; without one, rows come in the order of the file.
 
-    With `no_lone_row`, a last batch of one row joins the batch before it.
+    With `no_lone_row`, a last batch of one row joins the batch before it. In a `world` of several ranks,
+    each gets its share of every batch: of the same batches as one process would draw if the rows are in
+    memory, and otherwise from a stretch of the file that it alone reads.
     """
 
     def __init__(
@@ -45,35 +56,50 @@ class Batches:
         seed: int | None = None,
         *,
         no_lone_row: bool = False,
+        world: World = ALONE,
     ) -> None:
-        self.rows, self.seed, self.batch_rows = rows, seed, min(batch_rows, rows.count)
-        self._spare = int(no_lone_row and rows.count % self.batch_rows == 1)
-        self.per_epoch = -(-(rows.count - self._spare) // self.batch_rows)
+        self.seed, self.batch_rows, self._world = seed, max(1, min(batch_rows, rows.count)), world
+        spare = int(no_lone_row and rows.count % self.batch_rows == 1)
+        self.per_epoch = -(-(rows.count - spare) // self.batch_rows)
+        self.last_rows = rows.count - (self.per_epoch - 1) * self.batch_rows
+        self._share, self._last_share = world.share(self.batch_rows), world.share(self.last_rows)
+        if world.size > 1 and not rows.in_memory:
+            ends = (
+                (self.per_epoch - 1) * usual + last
+                for usual, last in zip(_ends(self._share), _ends(self._last_share), strict=True)
+            )
+            rows = rows.part(slice(*ends))
+        self.rows = rows
         inputs, outputs = math.prod(preprocessing.input_shape), math.prod(preprocessing.output_shape)
-        self._capacity = self.batch_rows * max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
-        room, dtype = self._capacity + self._spare, np.dtype(dtype)
+        self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
+        room, dtype = self._at_once * _length(self._share) + 1 + spare, np.dtype(dtype)
         transform = preprocessing.inputs.transformer(inputs, rows.x.dtype, dtype)
         self._trays = [_Tray(rows.x, aligned((room, inputs), dtype), transform)]
         if rows.y is not None:
             transform = preprocessing.target_transformer(rows.y.dtype, dtype)
             self._trays.append(_Tray(rows.y, aligned((room, outputs), dtype), transform))
-        streams = seed is not None and not rows.in_memory
+        streams = seed is not None and not rows.in_memory and rows.count > 0
         self.pools = Pools(rows, len(preprocessing.classes or ())) if streams else None
 
     def epoch(self, number: int = 0) -> Iterator[Batch]:
         """Every row once. A batch is valid until the next is asked for."""
-        filled, left = 0, self.rows.count
-        for block, order in self._drawn(number):
-            while len(order):
-                wanted = left if left <= self._capacity + self._spare else self._capacity
+        drawn, order = self._drawn(number), np.empty(0, int)
+        for first in range(0, self.per_epoch, self._at_once):
+            sizes = [_length(self._share)] * min(self._at_once, self.per_epoch - first)
+            if first + len(sizes) == self.per_epoch:
+                sizes[-1] = _length(self._last_share)
+            filled, wanted = 0, sum(sizes)
+            while filled < wanted:
+                if not len(order):
+                    block, order = next(drawn)
                 taken, order = order[: wanted - filled], order[wanted - filled :]
                 for tray, values in zip(self._trays, block, strict=False):
                     assert values is not None
                     values.take(taken, 0, tray.raw[filled : filled + len(taken)], "clip")  # "raise" would copy
                 filled += len(taken)
-                if filled == wanted:
-                    yield from self._serve(filled)
-                    filled, left = 0, left - filled
+            x, *y = (tray.serve(filled) for tray in self._trays)
+            for start, stop in pairwise(accumulate(sizes, initial=0)):
+                yield x[start:stop], y[0][start:stop] if y else None
 
     def reusable(self) -> Callable[[], Iterable[Batch]]:
         """For going through the same batches many times: they are kept ready, if memory allows."""
@@ -89,15 +115,13 @@ class Batches:
             order = np.arange(rows.count) if rows.keep is None else np.flatnonzero(rows.keep)
             if self.seed is not None:
                 random.shuffle(order)
+            if self._world.size > 1:
+                usual, last = order[: -self.last_rows].reshape(-1, self.batch_rows), order[-self.last_rows :]
+                order = np.append(usual[:, self._share], last[self._last_share])
             yield (rows.x[:], None if rows.y is None else rows.y[:]), order
         elif self.pools:
-            for block in prefetched(self.pools.epoch(random.spawn(1)[0])):
+            for block in prefetched(self.pools.epoch(random.spawn(self._world.size)[self._world.rank])):
                 yield block, random.permutation(len(block[0]))
         else:
             for block in prefetched(rows.blocks()):
                 yield block, np.arange(len(block[0]))
-
-    def _serve(self, rows: int) -> Iterator[Batch]:
-        x, *y = (tray.serve(rows) for tray in self._trays)
-        for start, stop in pairwise([*range(0, rows - self._spare, self.batch_rows), rows]):
-            yield x[start:stop], y[0][start:stop] if y else None

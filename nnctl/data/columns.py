@@ -79,6 +79,21 @@ def joined(parts: Sequence[Column]) -> Column:
     return Joined(parts) if len(parts) > 1 else first
 
 
+class _Stretch:
+    def __init__(self, column: Column, span: slice) -> None:
+        self._column, self._start, self.chunk_rows = column, span.start, chunk_rows(column)
+        self.shape, self.dtype = (span.stop - span.start, *column.shape[1:]), column.dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        first, stop, _ = rows.indices(self.shape[0])
+        return self._column[self._start + first : self._start + stop]
+
+
+def stretch(column: Column, span: slice) -> Column:
+    """A range of a column's rows, not yet read."""
+    return column[span] if isinstance(column, np.ndarray) else _Stretch(column, span)
+
+
 class Named:
     """A column that messages can speak of."""
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nnctl.data.settings import Data, SplitName, Task
 from nnctl.data.splits import draw_shares
 from nnctl.data.table import Table
 from nnctl.errors import InputError
+from nnctl.ranks import world
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,14 @@ def _fingerprint(table: Table, x: Column, memory: int, *, check: bool) -> str:
     return "".join(f"{checksum:08x}" for checksum in checksums)
 
 
+def same_inputs(fingerprint: str, other: str) -> bool:
+    return fingerprint[:8] == other[:8]
+
+
 def load_table(table: Table, task: Task, classes: list[Label] | None, memory: int, *, hold: bool) -> tuple[Rows, str]:
     """All of a table's rows, and their fingerprint."""
     x, y = table.x[:] if hold else table.x, table.y
-    fingerprint = _fingerprint(table, x, memory, check=True)
+    fingerprint = world().from_first(partial(_fingerprint, table, x, memory, check=True))
     if y is not None and classes is not None:
         y = encode_labels(y, classes, table.keep)
     elif y is not None:
@@ -93,7 +99,7 @@ def load_dataset(
         if name in needed:
             splits[name], fingerprints[name] = load_table(table, task, classes, memory, hold=hold)
         else:
-            fingerprints[name] = _fingerprint(table, table.x, memory, check=False)
+            fingerprints[name] = world().from_first(partial(_fingerprint, table, table.x, memory, check=False))
     held_out: dict[Hashable, Array | None] = {
         identity: None for name, table in tables.items() if name != "train" for identity in table.parts
     }

@@ -32,10 +32,9 @@ def split_of(key: str) -> SplitName | None:
     return _parse(key)[0]
 
 
-def has_role(key: str) -> bool:
-    """Whether a name says that it holds inputs or targets, or a split."""
+def names_split_or_target(key: str) -> bool:
     split, words = _parse(key.rstrip("0123456789"))
-    return bool(split or set(words) & (INPUT_WORDS | TARGET_WORDS))
+    return bool(split or set(words) & TARGET_WORDS)
 
 
 def sibling(key: str, split: SplitName | None, shapes: Mapping[str, Shape]) -> str | None:

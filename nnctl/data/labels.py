@@ -96,6 +96,9 @@ def find_classes(y: Column, listed: Sequence[str] | None) -> list[Label]:
 def encode_labels(y: Column, classes: Sequence[Label], keep: Array | None) -> Array:
     """Each row's index in `classes`. Rows that are not kept may have any label."""
     index = {str(label): position for position, label in enumerate(classes)}
+    for truth in ("True", "False"):  # which each format spells in its own way
+        forms = truth, truth.lower(), truth.upper()
+        index = {form: index[known] for known in forms if known in index for form in forms} | index
     codes = np.empty(y.shape[0], np.min_scalar_type(len(classes)))
     for start, labels, indices in _label_blocks(y):
         for position, label in enumerate(labels):

@@ -27,6 +27,7 @@ class Preprocessing:
     targets: Scaling  # what the outputs' units are to the targets' own
     classes: list[Label] | None
     encoding: Encoding | None = None  # of a table's columns, before they are scaled
+    stored_shape: Shape = ()  # of a row, as the training file had it
 
     @classmethod
     def fit(
@@ -49,10 +50,11 @@ class Preprocessing:
                 inputs = Scaling(
                     np.where(numbers, inputs.offset, 0).tolist(), np.where(numbers, inputs.factor, 1).tolist()
                 )
+        _check_representable(measured, inputs)
         targets = inputs if task == "autoencoder" else Scaling.by(1.0)
         if task == "regression" and rows.y is not None:
-            flat = (math.prod(rows.y.shape[1:]),)
-            measured = Statistics(lambda: (y for _, y in rows.blocks() if y is not None), flat, rows.y.dtype)
+            # Maps are scaled per channel: a convolution cannot treat each pixel differently.
+            measured = Statistics(lambda: (y for _, y in rows.blocks() if y is not None), output_shape, rows.y.dtype)
             if normalize == "auto" or (normalize != "none" and bounds == UNBOUNDED):
                 targets = fit_scaling(measured, "auto", bounds)
         if task in ("regression", "autoencoder") and bounds != UNBOUNDED:
@@ -85,6 +87,11 @@ class Preprocessing:
 
 class UnreachableTargetsError(InputError):
     """The network's output cannot take the values that it should learn."""
+
+
+def _check_representable(measured: Statistics, scaling: Scaling) -> None:
+    if measured.dtype == np.float64 and max(map(abs, measured.range_after(scaling))) > float(np.finfo(np.float32).max):
+        raise InputError("the inputs are too large to compute with; set `normalize: auto`", ("data", "normalize"))
 
 
 def _check_reachable(values: Bounds, bounds: Bounds) -> None:

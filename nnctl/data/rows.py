@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, chunk_rows, row_bytes
+from nnctl.data.columns import Column, chunk_rows, row_bytes, stretch
 
 BLOCK_BYTES = 4 << 20
 
@@ -46,6 +46,19 @@ class Rows:
         if self.keep is None:
             return x, y
         return x[self.keep[rows]], None if y is None else y[self.keep[rows]]
+
+    def part(self, share: slice) -> "Rows":
+        """A range of these rows, which can be read without touching the others."""
+        if share.stop - share.start == self.count:
+            return self
+        places = range(self.count + 1) if self.keep is None else np.append(np.flatnonzero(self.keep), len(self.keep))
+        span = slice(int(places[share.start]), int(places[share.stop]))
+        return Rows(
+            stretch(self.x, span),
+            None if self.y is None else stretch(self.y, span),
+            None if self.keep is None else self.keep[span],
+            self.memory,
+        )
 
     def spaced(self, count: int) -> "Rows":
         """Up to `count` of the inputs, evenly spread, in memory."""

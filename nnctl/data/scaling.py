@@ -32,7 +32,7 @@ class Scaling:
     def transformer(self, size: int, source: np.dtype[Any], dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
         """A function that fills (rows, size) values of `dtype` from raw ones."""
         # Wide types are centred before they are rounded, or a large offset would swallow their detail.
-        wide = np.result_type(source, dtype)
+        wide = np.result_type(source, dtype, np.float64 if max(self.factor) > 1e30 else dtype)
         offset = self._per_value(self.offset, size).astype(wide)
         factor = self._per_value(self.factor, size).astype(wide)
         shifts, stretches = offset.any(), (factor != 1).any()

@@ -88,6 +88,19 @@ class ImageSettings(Settings):
         return self.size if isinstance(self.size, list) else [self.size] * 2
 
 
+class Fold(Settings):
+    """Validate on one of several equal parts of the training rows, counting from 0."""
+
+    index: Natural
+    of: Annotated[Count, Field(ge=2)]
+
+    @model_validator(mode="after")
+    def _exists(self) -> Self:
+        if self.index >= self.of:
+            raise ValueError(f"{self.of} folds are numbered from 0 to {self.of - 1}")
+        return self
+
+
 class Grouped(Settings):
     """Rows that share a value of this column, or of this array, stay in one split."""
 
@@ -108,6 +121,7 @@ class Data(Selection):
     )
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
+    fold: Fold | None = None
     split_seed: Natural = 0
     normalize: Normalize = "auto"
     layout: Annotated[Layout, named(*get_args(Layout))] | None = Field(
@@ -134,6 +148,8 @@ class Data(Selection):
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
-        if sum(share for share in (self.validation, self.test) if isinstance(share, float)) >= 1:
+        if self.fold and not (isinstance(self.validation, float) and self.validation):
+            raise ValueError("a fold takes the place of a validation share, so set validation to one too")
+        if not self.fold and sum(share for share in (self.validation, self.test) if isinstance(share, float)) >= 1:
             raise ValueError("the validation and test shares leave no rows to train on")
         return self

@@ -18,15 +18,27 @@ def draw_shares(table: Table, data: Data, classes: list[Label] | None) -> dict[S
         return {"train": table.keep}
     strata = encode_labels(table.y, classes, table.keep) if classes and table.y else None
     left, left_share = np.ones(table.x.shape[0], bool) if table.keep is None else table.keep, 1.0
+
+    def draw(available: Array, share: float, stream: int) -> Array:
+        if table.groups is not None:
+            return _whole_groups(available, table.groups, share, [data.split_seed, stream])
+        if data.split == "tail":
+            return np.asarray(
+                available & (np.cumsum(available) > max(1, round(np.count_nonzero(available) * (1 - share))))
+            )
+        return hold_out(available, strata, share, [data.split_seed, stream])
+
     drawn: dict[SplitName, Array | None] = {}
     for name, share in shares.items():
-        seed = [data.split_seed, order.index(name)]
-        if table.groups is not None:
-            held = _whole_groups(left, table.groups, share / left_share, seed)
-        elif data.split == "tail":
-            held = left & (np.cumsum(left) > max(1, round(np.count_nonzero(left) * (1 - share / left_share))))
+        if name == "validation" and (fold := data.fold):
+            # Each fold is drawn from what the earlier ones left. A series trains only on what came before its fold.
+            rest, parts = left, fold.of + (data.split == "tail")
+            for index in range(fold.index + 1):
+                held = draw(rest, 1 / (parts - index), 1 + index) if index < parts - 1 else rest
+                rest = rest & ~held
+            left = rest if data.split == "tail" else left
         else:
-            held = hold_out(left, strata, share / left_share, seed)
+            held = draw(left, share / left_share, order.index(name))
         drawn[name], left, left_share = held, left & ~held, left_share - share
     return drawn | {"train": left}
 

@@ -24,7 +24,7 @@ from nnctl.origins import Source, listed
 from nnctl.training.model import Model
 
 if TYPE_CHECKING:
-    from nnctl.data.readers.records import TableFile
+    from nnctl.data.readers.records import Cells, TableFile
 
 
 class Inputs(NamedTuple):
@@ -36,7 +36,7 @@ def from_files(
     model: Model, paths: Sequence[str], key: str | None, keep: Sequence[str], emit: Listener
 ) -> Iterator[Inputs]:
     reading = model.reading(emit)
-    files = Files(paths, reading, beside=listed(key))
+    files = Files(paths, reading, beside=listed(key), apart=True)
     if files.are_tables:
         known = [*keep, *(field.name for field in (reading.schema.inputs if reading.schema else ()))]
         yield from _from_tables(model, files.tables(known), key, keep, emit)
@@ -88,9 +88,19 @@ def _from_tables(
                     f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in"
                 )
             x = encoder(x) if encoder else _arranged(model, x).x[:]
-            yield Inputs(x, {name: cells.table[name] for name in keep})
+            yield Inputs(x, {name: _kept(cells, name) for name in keep})
         for notice in encoder.notices() if encoder else ():
             emit(Notice(f"{file.name}: {notice}"))
+
+
+class Verbatim(list[Any]):
+    """JSON values of any types, to be written as they came."""
+
+
+def _kept(cells: "Cells", name: str) -> Any:
+    kinds = {type(row[name]) for row in cells.rows or () if name in row}
+    is_plain = len(kinds) < 2 and kinds <= {str, int, bool}
+    return cells.table[name] if is_plain or not cells.rows else Verbatim(row.get(name) for row in cells.rows)
 
 
 def _arranged(model: Model, x: Array) -> Table:
@@ -101,13 +111,20 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     """A path, an array with rows first, or any table that `python_records` takes."""
     if isinstance(rows, str | Path):
         return from_files(model, [str(rows)], None, (), emit)
-    if isinstance(rows, list | tuple) and rows and all(isinstance(row, Path) for row in rows):
+    if (
+        isinstance(rows, list | tuple)
+        and rows
+        and all(isinstance(row, str | Path) and Path(row).is_file() for row in rows)
+    ):
         return from_files(model, list(map(str, rows)), None, (), emit)
     if (
         not hasattr(rows, "columns")
+        and not (hasattr(rows, "iloc") and model.preprocessing.encoding)
         and (array := _numbers(rows)) is not None
         and (not model.preprocessing.encoding or array.ndim != 2)
     ):
+        if array.ndim == 1 and math.prod(model.preprocessing.input_shape) > 1:
+            raise InputError("the input's first axis must count its rows; for one row, pass [row]")
         return _from_column(_arranged(model, array).x, {}, model.reading(emit))
     from nnctl.data.readers.records import python_records
 

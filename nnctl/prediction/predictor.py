@@ -33,9 +33,15 @@ class Predictor:
         self._transformer = cache(partial(model.preprocessing.inputs.transformer, size, dtype=network.dtype))
 
     def run(self, blocks: Iterable[Inputs]) -> Iterator[Columns]:
+        done = 0
         with self._team:
             for x, kept in blocks:
-                columns = self._columns(self._outputs(x))
+                outputs = self._outputs(x)
+                if not self._model.reconstructs and not (finite := np.isfinite(outputs).all(axis=1)).all():
+                    raise InputError(
+                        f"row {done + finite.argmin()} (counting from 0) has values too large to compute with"
+                    )
+                columns, done = self._columns(outputs), done + len(x)
                 if clash := kept.keys() & columns.keys():
                     raise InputError(
                         f"the output has a column {clash.pop()!r} of its own, so it cannot keep that of the input"

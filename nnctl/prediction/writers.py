@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
 from nnctl.data.columns import Spooled
-from nnctl.data.native import native_file, write_column
 from nnctl.data.tables.cells import as_text, holds_numbers
 from nnctl.errors import InputError
+from nnctl.prediction.inputs import Verbatim
 from nnctl.prediction.predictor import Columns
 
 # What a spreadsheet would run, and the numbers among that, which it would not.
@@ -22,6 +22,10 @@ FORMULA, NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+
 
 
 def _arrow(column: Any) -> pa.ChunkedArray:
+    if isinstance(column, Verbatim):
+        return pa.chunked_array(
+            [[cell if isinstance(cell, str | None) else json.dumps(cell) for cell in column]], pa.string()
+        )
     if isinstance(column, np.ndarray) and column.dtype.kind in "SO":
         column = [
             cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in column.tolist()
@@ -29,19 +33,20 @@ def _arrow(column: Any) -> pa.ChunkedArray:
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 
-def _flat(columns: Columns) -> Iterator[tuple[str, pa.ChunkedArray]]:
+def _flat(columns: Columns) -> Iterator[tuple[str, Any]]:
     for name, column in columns.items():
         if isinstance(column, np.ndarray) and column.ndim == 2:
-            yield from ((f"{name}_{index}", _arrow(each)) for index, each in enumerate(np.ascontiguousarray(column.T)))
+            yield from ((f"{name}_{index}", each) for index, each in enumerate(np.ascontiguousarray(column.T)))
         else:
-            yield name, _arrow(column)
+            yield name, column
 
 
 def _is_plain(cells: pa.ChunkedArray) -> bool:
     return holds_numbers(cells) or cells.type == pa.bool_()
 
 
-def _csv_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _csv_cells(column: Any) -> pa.ChunkedArray:
+    cells = _arrow(column)
     text = pc.fill_null(as_text(cells), "")
     if _is_plain(cells) or not pc.any(pc.match_substring_regex(text, FORMULA + r'|[,;\t"\r\n]')).as_py():
         return text
@@ -51,7 +56,10 @@ def _csv_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.match_substring_regex(text, r'[,;\t"\r\n]'), quoted, text)
 
 
-def _json_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _json_cells(column: Any) -> pa.ChunkedArray:
+    if isinstance(column, Verbatim):
+        return pa.chunked_array([["null" if cell != cell else json.dumps(cell) for cell in column]])
+    cells = _arrow(column)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_finite(cells), cells, None)
     text = as_text(cells)
@@ -84,21 +92,20 @@ def jsonl_text(blocks: Iterable[Columns]) -> Iterator[bytes]:
 
 def write_hdf5(blocks: Iterable[Columns], path: Path, matrix_key: str | None) -> None:
     """An array for each column; the one named `matrix_key` becomes `x`, ready to train on."""
+    from nnctl.data.native import native_file, write_column
+
     numbers: dict[str, Spooled] = defaultdict(Spooled)
-    texts: dict[str, list[Array]] = {}
+    kept: dict[str, list[Array]] = defaultdict(list)  # whose type may differ from block to block
     for columns in blocks:
         for name, column in columns.items():
-            if not (isinstance(column, np.ndarray) and column.dtype.kind in "biuf"):
-                cells = _arrow(column)
-                if not holds_numbers(cells):
-                    texts.setdefault(name, []).append(
-                        np.strings.encode(np.array(pc.fill_null(as_text(cells), "").to_pylist()))
-                    )
-                    continue
-                column = pc.cast(cells, pa.float64(), safe=False).to_numpy()
-            numbers[name].append(column)
-    if numbers.keys() & texts.keys() or (matrix_key != "x" and matrix_key and "x" in numbers | texts):
-        raise InputError("these kept columns cannot be stored in HDF5; write CSV or JSON Lines instead")
+            if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+                numbers[name].append(column)
+            elif holds_numbers(cells := _arrow(column)):
+                kept[name].append(cells.to_numpy())
+            else:
+                kept[name].append(np.strings.encode(np.array(pc.fill_null(as_text(cells), "").to_pylist())))
+    if matrix_key not in (None, "x") and "x" in numbers | kept:
+        raise InputError("a layer's outputs are stored as x, so a kept column cannot have that name")
     with native_file(path) as file:
-        for name, column in (numbers | {name: np.concatenate(parts) for name, parts in texts.items()}).items():
+        for name, column in (numbers | {name: np.concatenate(parts) for name, parts in kept.items()}).items():
             write_column(file, "x" if name == matrix_key else name.replace("/", "_"), column)

@@ -40,8 +40,12 @@ def mosaic(images: Array, columns: int | None = None, gap: int = 1) -> Array:
     )
 
 
+def layers_with_filters(model: Model) -> list[Node]:
+    return [node for node in model.network.nodes if isinstance(node.layer, Dense | Convolution)]
+
+
 def layer_with_filters(model: Model, name: str | None) -> Node:
-    nodes = [node for node in model.network.nodes if isinstance(node.layer, Dense | Convolution)]
+    nodes = layers_with_filters(model)
     node = model.network.node(name) if name else next(iter(nodes), None)
     if node is None or node not in nodes:
         raise InputError(

@@ -5,7 +5,7 @@ import json
 import os
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -17,15 +17,16 @@ from nnctl.config.document import to_yaml
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import portable
 from nnctl.data.settings import SplitName
-from nnctl.errors import InputError
+from nnctl.errors import InputError, StoppedError, WorkError
 from nnctl.files import remove_partials, write_text, writing
+from nnctl.ranks import world
 
 RUNS = Path("runs")
 CONFIG, LOG, LAST, BEST = "config.yaml", "metrics.jsonl", "last.safetensors", "best.safetensors"
-ENVIRONMENT, STAGES, LOCK = "environment.json", "pretrain", ".lock"
+ENVIRONMENT, STATUS, STAGES, LOCK = "environment.json", "status", "pretrain", ".lock"
 
 
-def _numbered(parent: Path) -> list[Path]:
+def numbered(parent: Path) -> list[Path]:
     """A config's runs, the newest first."""
     runs = [run for run in parent.glob("*") if run.name.isdecimal()]
     return sorted(runs, key=lambda run: int(run.name), reverse=True)
@@ -35,13 +36,17 @@ def _holdings(folder: Path) -> list[str]:
     return [name for name in (CONFIG, LOG, LAST, BEST) if (folder / name).exists()]
 
 
+def _taken(folder: Path) -> InputError:
+    holder = (folder / LOCK).read_text() or "another process"
+    return InputError(f"{folder} is being written by {holder}; wait for it, or stop it")
+
+
 def check_unused(folder: Path | None) -> None:
     if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give --out a folder")
     if folder and (taken := _holdings(folder)):
-        if (folder / LOG).exists():
-            with sole_writer(folder):  # if the run is still going, say that instead
-                pass
+        if is_running(folder):
+            raise _taken(folder)
         raise InputError(
             f"{folder} already holds {taken[0]}, and a run is never overwritten; give --out a new folder, or --resume"
         )
@@ -61,13 +66,13 @@ def create_run(name: str, out: Path | None) -> Path:
     with writing(out or RUNS / name):
         if out and not _claim(out):
             check_unused(out)
-        latest = next((int(run.name) for run in _numbered(RUNS / name)), 0)
+        latest = next((int(run.name) for run in numbered(RUNS / name)), 0)
         return out or next(filter(_claim, (RUNS / name / str(number) for number in count(latest + 1))))
 
 
 def find_run(config: Path, name: str, out: Path | None) -> Path:
     """The run to resume: the one given, the one whose own config this is, or this config's latest."""
-    candidates = [out] if out else [config.parent] * (config.name == CONFIG) + _numbered(RUNS / name)
+    candidates = [out] if out else [config.parent] * (config.name == CONFIG) + numbered(RUNS / name)
     for folder in candidates:
         if {LOG, LAST} & set(_holdings(folder)):
             return folder
@@ -83,13 +88,35 @@ def sole_writer(folder: Path) -> Iterator[None]:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                holder = (folder / LOCK).read_text() or "another process"
-                raise InputError(f"{folder} is being written by {holder}; wait for it, or stop it") from None
+                raise _taken(folder) from None
             stack.callback(lock.truncate, 0)
             lock.truncate(0)
             lock.write(f"process {os.getpid()} on {platform.node()}".encode())
             remove_partials(folder)
         yield
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with (folder / LOCK).open("rb") as lock:
+            if lock.read(1):  # a writer leaves its name there, unless it was killed
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+@contextmanager
+def noting_the_end(folder: Path) -> Iterator[None]:
+    """A run without a status was killed."""
+    (folder / STATUS).unlink(missing_ok=True)
+    try:
+        yield
+    except Exception as error:
+        with suppress(WorkError):
+            write_text(folder / STATUS, "stopped\n" if isinstance(error, StoppedError) else "failed\n")
+        raise
+    write_text(folder / STATUS, "finished\n")
 
 
 def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[SplitName, str]) -> None:
@@ -105,6 +132,7 @@ def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[Spl
         "blas": next(iter(blas), None),
         "platform": f"{platform.system()} {platform.machine()}",
         "threads": experiment.train.threads,
+        "ranks": world().size,
         "data": fingerprints,
     }
     write_text(folder / ENVIRONMENT, json.dumps(environment, indent=2) + "\n")
@@ -116,7 +144,7 @@ def find_checkpoint(path: Path) -> Path:
         if not path.exists():
             raise InputError(f"there is no checkpoint or run at {path}")
         return path
-    for run in (path, *_numbered(path)):
+    for run in (path, *numbered(path)):
         if (run / BEST).exists():
             return run / BEST
     raise InputError(f"{path} holds no {BEST}, and no numbered run that has one")

@@ -1,7 +1,7 @@
 """Layers that take their weights from another run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,14 @@ from nnctl.config.experiment import Experiment
 from nnctl.core.arrays import Shape, describe_shape
 from nnctl.core.layers import Node, flattened
 from nnctl.core.network import Network
+from nnctl.data.dataset import Dataset, same_inputs
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.scaling import Scaling
+from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
+from nnctl.events import Listener, Notice
 from nnctl.origins import moved
-from nnctl.runs.checkpoint import load_checkpoint
+from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint
 from nnctl.training.model import Model
 
@@ -24,6 +27,7 @@ class Loan:
     node: Node
     lender: Model
     source: Node
+    fingerprints: dict[SplitName, str]  # of the lender's data
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"layer {self.node.name}: {problem}", (*self.node.at, "init"))
@@ -47,6 +51,40 @@ class Loan:
             raise self._refusal(
                 "its run normalised the inputs differently; `data.normalize: auto` adopts that of the first lending run"
             )
+
+    def _splits_it_has_seen(self, data: Data, dataset: Dataset) -> list[SplitName]:
+        """This run's held-out splits that have rows on which the lender trained."""
+        theirs, trained_on = self.lender.experiment.data, self.fingerprints["train"]
+        if data.classes and theirs.classes and not set(data.classes) & set(theirs.classes):
+            return []
+        same = [name for name, ours in dataset.fingerprints.items() if same_inputs(ours, trained_on)]
+        # Shares fall on the same rows only if they are drawn alike, from the same rows and labels.
+        alike = dataset.fingerprints["train"] == trained_on or data.split != "stratified"
+        alike &= all(getattr(data, key) == getattr(theirs, key) for key in ("split", "split_seed", "fold", "test"))
+        seen = []
+        for name in HELD_OUT:
+            share = getattr(data, name)
+            moved_rows = isinstance(share, float) and share > 0 and not (alike and share == getattr(theirs, name))
+            seen += [name] * (name in same or ("train" in same and moved_rows))
+        return seen
+
+    def check_held_out(self, data: Data, dataset: Dataset, emit: Listener) -> None:
+        """A lender that has learned the test rows' targets would make the test score meaningless."""
+        seen = self._splits_it_has_seen(data, dataset)
+        problem = f"its run trained on rows that are now held out for {' and '.join(seen)}, which flatters the scores"
+        if "test" in seen and not self.lender.reconstructs:
+            raise self._refusal(f"{problem}; give both runs the same data.test, data.split and data.split_seed")
+        if seen:
+            emit(Notice(f"layer {self.node.name}: {problem}; `pretrain` would keep them out"))
+
+    def with_its_targets(self, ours: Preprocessing) -> Preprocessing:
+        """An output layer that is borrowed as one keeps the meaning of its outputs."""
+        theirs = self.lender.preprocessing
+        if not (self.node.is_output and self.source.is_output and ours.task == theirs.task):
+            return ours
+        if ours.classes != theirs.classes:
+            raise self._refusal(f"its outputs stand for the classes {theirs.classes}, not {ours.classes}; leave it new")
+        return replace(ours, targets=theirs.targets)
 
     def copy_into(self, network: Network) -> None:
         ours, theirs = ([tensor.shape for tensor in node.tensors] for node in (self.node, self.source))
@@ -75,18 +113,21 @@ def with_lenders_pinned(experiment: Experiment) -> Experiment:
     return moved(experiment, pin)
 
 
-def load_lenders(experiment: Experiment) -> dict[str, Model]:
+def load_lenders(experiment: Experiment) -> dict[str, Checkpoint]:
     paths = dict.fromkeys(layer.borrowed.checkpoint for layer in flattened(experiment.layers) if layer.borrowed)
-    return {path: Model.restore(load_checkpoint(Path(path))) for path in paths}
+    return {path: load_checkpoint(Path(path)) for path in paths}
 
 
-def find_loans(network: Network, lenders: dict[str, Model]) -> list[Loan]:
+def find_loans(network: Network, lenders: dict[str, Checkpoint]) -> list[Loan]:
     loans = []
     for node in network.nodes:
         if borrowed := node.layer.borrowed:
-            lender = lenders[borrowed.checkpoint]
+            lender, fingerprints = (
+                Model.restore(lenders[borrowed.checkpoint]),
+                lenders[borrowed.checkpoint].fingerprints,
+            )
             try:
-                loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name)))
+                loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name), fingerprints))
             except InputError as error:
                 raise InputError(str(error), (*node.at, "init")) from None
     return loans

@@ -26,6 +26,8 @@ def check_loss(designed: "Design", loss: Loss) -> None:
         raise InputError(f"class weights need classes, but the task is {task}", ("loss", "class_weights"))
     if loss.label_smoothing and task not in ("classification", "multilabel"):
         raise InputError(f"label smoothing needs labels, but the task is {task}", ("loss", "label_smoothing"))
+    if isinstance(activation, Softmax) and designed.network.output_shape[-1] == 1 and not loss.link:
+        raise designed.blame_output("a softmax over one unit is always 1; use sigmoid, or no activation")
     if loss.link and isinstance(activation, Sigmoid | Softmax):
         if not (isinstance(activation, loss.link) and isinstance(last, Learning)):
             raise designed.blame_output(
@@ -51,6 +53,14 @@ def check_outputs(designed: "Design", loss: Loss, wanted: Shape) -> None:
     else:
         need = f"each row has {describe_shape(wanted)} values to predict"
     raise designed.blame_output(f"it has {describe_shape(found)} outputs, but {need}; {cure}")
+
+
+def check_learning(designed: "Design") -> None:
+    experiment = designed.experiment
+    if experiment.train.epochs and not designed.network.trainable:
+        raise InputError("no layer has weights that may change; unfreeze one, or set train.epochs to 0", ("layers",))
+    if (lowest := getattr(experiment.schedule, "min_lr", 0)) > getattr(experiment.optimizer, "lr", math.inf):
+        raise InputError(f"{lowest:g} is above the optimizer's lr, from which it should fall", ("schedule", "min_lr"))
 
 
 def check_batches(designed: "Design") -> None:

@@ -41,9 +41,10 @@ class DescentTrainer(Trainer):
         report_at = time.perf_counter()
         start, save_at = report_at - part.seconds, report_at + SAVE_EVERY
         batches = [None] if self.settings.batch_size == "full" else self.batches.epoch(epoch)
+        last_step = epoch * self.steps_per_epoch
         for batch in islice(batches, progress.step - progress.epoch * self.steps_per_epoch, None):
-            lr = self._step(batch)
-            rows += self.batch_rows if batch is None else len(batch[0])
+            batch_rows = self.batches.last_rows if batch and progress.step + 1 == last_step else self.batch_rows
+            lr, rows = self._step(batch, batch_rows), rows + batch_rows
             if not math.isfinite(sum(totals)):
                 raise self.diverged("the objective")
             if (now := time.perf_counter()) >= report_at:
@@ -58,8 +59,8 @@ class DescentTrainer(Trainer):
         progress.part_epoch = PartEpoch()
         self.end_epoch(emit, lr, [total / rows for total in totals], start)
 
-    def _step(self, batch: Batch | None) -> float:
-        """One update, from a batch or else from all rows. Returns its learning rate."""
+    def _step(self, batch: Batch | None, batch_rows: int) -> float:
+        """One update, from a batch or else from all rows, of which this rank has a share. Returns its learning rate."""
         experiment = self.model.experiment
         self.progress.step = self._clock.t = self.objective.position.step = step = self.progress.step + 1
         lr = experiment.schedule.rate(self._lr, self._clock)
@@ -68,7 +69,8 @@ class DescentTrainer(Trainer):
             self.run_full_batch()
         elif augment := experiment.data.augment:
             shape = self.model.preprocessing.input_shape
-            self.objective.batch(augmented(batch[0], shape, augment, experiment.seed, step), batch[1])
+            x = augmented(batch[0], shape, augment, experiment.seed, step, batch_rows, self.world.share(batch_rows))
+            self.objective.batch(x, batch[1], batch_rows)
         else:
-            self.objective.batch(*batch)
+            self.objective.batch(*batch, batch_rows)
         return lr

@@ -20,7 +20,7 @@ from nnctl.data.table import Table
 from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
-from nnctl.training.checks import check_batches, check_loss, check_memory, check_outputs
+from nnctl.training.checks import check_batches, check_learning, check_loss, check_memory, check_outputs
 from nnctl.training.model import build_network, last_activation, output_index
 
 
@@ -33,6 +33,7 @@ class Design:
     task: Task
     classes: list[Label] | None
     encoding: Encoding | None
+    stored_shape: Shape
     input_shape: Shape
     network: Network
 
@@ -57,7 +58,7 @@ def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = N
         emit(Notice(f"inputs: {train.keys.x}" + (f", targets: {train.keys.y}" if train.keys.y else "")))
     task = _task(experiment, train, emit)
     classes = find_classes(train.y, data.classes) if task == "classification" and train.y else None
-    data = _with_layout(data, train, experiment)
+    data, stored_shape = _with_layout(data, train, experiment), train.x.shape[1:]
     if train.schema and not encoding:
         rows = Rows(train.x, None, draw_shares(train, data, classes)["train"], 1 << 26)
         encoding = Encoding.fit(train.schema, (x for x, _ in rows.blocks()), data.max_categories)
@@ -73,15 +74,19 @@ def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = N
     layers[last] = layers[last].sized(outputs)
     experiment = experiment.replace(
         task=task,
+        sweep=None,
         data=data,
         loss=loss,
         layers=layers,
         schedule=experiment.schedule.spanning(experiment.train.epochs),
         train=settings.replace(batch_size="full") if isinstance(experiment.optimizer, Lbfgs) else settings,
     )
-    designed = Design(experiment, tables, task, classes, encoding, input_shape, build_network(experiment, input_shape))
+    designed = Design(
+        experiment, tables, task, classes, encoding, stored_shape, input_shape, build_network(experiment, input_shape)
+    )
     check_loss(designed, loss)
     check_outputs(designed, loss, outputs)
+    check_learning(designed)
     check_batches(designed)
     check_memory(designed)
     return designed

@@ -24,10 +24,15 @@ class LbfgsTrainer(Trainer):
         self._weights = model.network.values[: model.network.trainable_size]
         self._means: list[float] = []  # of each term, at the latest point tried
 
+    def _measure(self) -> list[float]:
+        self.world.take_firsts(self._weights)
+        self.run_full_batch()
+        return [total / self.batch_rows for total in self.objective.take_totals()]
+
     def _evaluate(self, point: Array) -> tuple[float, Array]:
         self._weights[...] = point
-        self.run_full_batch()
-        means = [total / self.batch_rows for total in self.objective.take_totals()]
+        self.world.from_first(lambda: "measure")
+        means = self._measure()
         if math.isfinite(sum(means)) and np.isfinite(self.objective.gradient).all():
             self._means = means
             return sum(means), self.objective.gradient.astype(np.float64)
@@ -35,27 +40,37 @@ class LbfgsTrainer(Trainer):
             raise self.diverged("the objective")
         return 10 * abs(sum(self._means)) + 1, np.zeros_like(point)  # a wall, from which the line search backs off
 
+    def _end_iteration(self, emit: Listener, start: float) -> None:
+        self.progress.step += 1
+        emit(Advanced(self.progress.step, self.progress.step, self._means[Term.LOSS], None))
+        self.end_epoch(emit, None, self._means, start)
+        interruption.check()
+
     def train(self, emit: Listener) -> None:
+        """The first rank searches, and tells the others what to do."""
+        if not self.world.rank:
+            self._search(emit)
+        while (order := self.world.from_first(lambda: "stop")) != "stop":
+            if order == "measure":
+                self._means = self._measure()
+            else:
+                self._end_iteration(emit, time.perf_counter())
+        self.world.take_firsts(self._weights)
+
+    def _search(self, emit: Listener) -> None:
         accepted, start = self._weights.astype(np.float64), time.perf_counter()
 
-        def end_iteration(intermediate_result: OptimizeResult) -> None:
+        def accept(intermediate_result: OptimizeResult) -> None:
             nonlocal start
             self._weights[...] = accepted[...] = intermediate_result.x
-            self.progress.step += 1
-            emit(Advanced(self.progress.step, self.progress.step, self._means[Term.LOSS], None))
-            self.end_epoch(emit, None, self._means, start)
-            interruption.check()
+            self.world.from_first(lambda: "accept")
+            self._end_iteration(emit, start)
             start = time.perf_counter()
             if self.is_done:
                 raise StopIteration
 
-        if len(accepted):
-            options = {"maxcor": self._history, "maxiter": sys.maxsize, "maxfun": sys.maxsize, "ftol": 0, "gtol": 0}
-            minimize(
-                self._evaluate, accepted.copy(), jac=True, method="L-BFGS-B", callback=end_iteration, options=options
-            )
+        options = {"maxcor": self._history, "maxiter": sys.maxsize, "maxfun": sys.maxsize, "ftol": 0, "gtol": 0}
+        minimize(self._evaluate, accepted.copy(), jac=True, method="L-BFGS-B", callback=accept, options=options)
         self._weights[...] = accepted  # not the last point of a line search that failed
         if not self.is_done:
-            emit(
-                Notice(f"L-BFGS converged after {self.progress.epoch} iterations: no step lowers the objective further")
-            )
+            emit(Notice(f"L-BFGS converged after {self.progress.epoch} iterations: no step lowers the objective"))

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Notice, Started
+from nnctl.ranks import world
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.training.evaluation import Evaluator
 from nnctl.training.model import Model
 from nnctl.training.progress import Progress
 
-CALIBRATION_ROWS = 2048  # of the training rows, which set an anomaly threshold where there are no validation rows
+CALIBRATION_ROWS = 2048
 
 
 class Trainer(ABC):
@@ -37,7 +39,8 @@ class Trainer(ABC):
         self.settings = settings = experiment.train
         self._state: dict[str, Array] = update.state if update else {}
         self.batch_rows = rows.count if settings.batch_size == "full" else min(settings.batch_size, rows.count)
-        division = divide(network, self.batch_rows, settings.thread_count)
+        self.world = world()
+        self._division = division = divide(network, -(-self.batch_rows // self.world.size), settings.thread_count)
         self.team = division.team()
         self.objective = Objective(
             network,
@@ -47,29 +50,39 @@ class Trainer(ABC):
             reconstructs=model.reconstructs,
             seed=experiment.seed,
             update=update,
+            world=self.world,
         )
         if settings.batch_size == "full":
-            self.batches = Batches(rows, model.preprocessing, division.round_rows, network.dtype)
+            self.batches = Batches(
+                rows.part(self.world.share(rows.count)), model.preprocessing, division.round_rows, network.dtype
+            )
             self.steps_per_epoch, self._slices = 1, self.batches.reusable()
         else:
             seed, no_lone_row = experiment.seed if settings.shuffle else None, bool(network.measures_batches)
             self.batches = Batches(
-                rows, model.preprocessing, self.batch_rows, network.dtype, seed, no_lone_row=no_lone_row
+                rows,
+                model.preprocessing,
+                self.batch_rows,
+                network.dtype,
+                seed,
+                no_lone_row=no_lone_row,
+                world=self.world,
             )
             self.steps_per_epoch = self.batches.per_epoch
         validation = dataset.splits.get("validation")
-        self._validator = validation and Evaluator(model, validation, division, self.team)
-        self._calibrator = self._validator
-        if model.reconstructs and not validation:
-            self._calibrator = Evaluator(model, rows.spaced(CALIBRATION_ROWS), division, self.team)
-        self._validated_at = self._calibrated_at = -1  # steps
+        self._validator = Evaluator(model, validation, division, self.team, self.world) if validation else None
+        self._is_training = False  # rather than being pretrained
+        self._calibrated_at = -1  # the step of which the anomaly threshold is
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
         emit(Started(self.settings.epochs, self.steps_per_epoch, stage, self.progress.step))
         with self.team:
+            self._is_training = True
             if not self.is_done:
                 self.train(emit)
+            if not self.progress.epoch:
+                self.progress.record = self.validate()
             if self._out_of_patience:
                 emit(Notice(f"stopped early: {self.settings.monitor} was best in epoch {self.progress.best_epoch}"))
             emit(Finished())
@@ -93,19 +106,38 @@ class Trainer(ABC):
     def end_epoch(self, emit: Listener, lr: float | None, means: list[float], start: float) -> None:
         """`means` holds each `Term`, and `start` is the `perf_counter` at which the epoch began."""
         seconds, progress, stopping = time.perf_counter() - start, self.progress, self.settings.early_stopping
+        self.world.take_firsts(self.model.network.values)  # hosts that round differently must not drift apart
         self.check_weights()
-        scores = self._validator.evaluate() if self._validator else {}
-        if not all(math.isfinite(score or 0) for score in scores.values()):
-            raise self.diverged("the validation loss")
+        scores = self.validate()
         progress.epoch += 1
-        self._validated_at = progress.step if self._validator else -1
         record: dict[str, Any] = {"epoch": progress.epoch, "step": progress.step, "lr": lr}
         record |= {term.name.lower(): means[term] for term in Term} | {"objective": sum(means)}
-        record |= {f"val_{name}": score for name, score in scores.items()} | {"seconds": seconds}
+        record |= scores | {"seconds": seconds}
         assert self.settings.monitor
         is_best = progress.judge(self.settings.monitor, record, stopping.min_delta if stopping else 0.0)
         progress.plateaus += self.model.experiment.schedule.is_plateau(progress.stale_epochs)
         emit(EpochEnded(record, is_best or not self._validator))
+
+    def validate(self) -> dict[str, Any]:
+        """The log's `val_` scores of the weights as they stand."""
+        if not self._validator:
+            return {}
+        scores = self._validator.evaluate()
+        if not all(math.isfinite(score or 0) for score in scores.values()):
+            raise self.diverged("the validation loss")
+        self._calibrate(self._validator)
+        return {f"val_{name}": score for name, score in scores.items()}
+
+    def _calibrate(self, evaluated: Evaluator) -> None:
+        if evaluated.errors:
+            threshold = np.quantile(np.concatenate(evaluated.errors), self.settings.anomaly_quantile)
+            self.progress.anomaly_threshold, self._calibrated_at = float(threshold), self.progress.step
+
+    @cached_property
+    def _calibrator(self) -> Evaluator:
+        """For the checkpoints that do not follow a validation."""
+        rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
+        return Evaluator(self.model, rows.spaced(CALIBRATION_ROWS), self._division, self.team)
 
     def check_weights(self) -> None:
         if not np.isfinite(self.model.network.values).all():
@@ -125,13 +157,10 @@ class Trainer(ABC):
 
     def capture(self, with_state: bool) -> Checkpoint:
         """The model as it stands, in arrays that the next step changes; `with_state` adds the optimizer's."""
-        model, step = self.model, self.progress.step
-        if model.reconstructs and self._calibrator and self.team.is_at_work and self._calibrated_at != step:
-            quantile, afresh = self.settings.anomaly_quantile, self._validated_at != step
-            self.progress.anomaly_threshold, self._calibrated_at = (
-                self._calibrator.error_quantile(quantile, afresh=afresh),
-                step,
-            )
+        model = self.model
+        if model.reconstructs and self._is_training and self._calibrated_at != self.progress.step:
+            self._calibrator.measure_errors()
+            self._calibrate(self._calibrator)
         tensors = model.network.named(model.network.values) | (self._state_tensors() if with_state else {})
         return Checkpoint(
             model.experiment, model.preprocessing, self.dataset.fingerprints, asdict(self.progress), tensors

@@ -1,7 +1,7 @@
 """Metrics, gathered batch by batch so that each row counts once."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.scaling import Scaling
 from nnctl.data.settings import Task
 
-LOWER_IS_BETTER = ("loss", "objective", "rmse", "mae")
 MOST_CONFUSED_CLASSES = 2000
 
 
@@ -22,7 +21,10 @@ def metric_names(task: Task, classes: Sequence[Label] | None) -> tuple[str, ...]
 
 
 class Metrics(Protocol):
-    def add(self, predictions: Array, targets: Array) -> None: ...
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None: ...
+
+    def absorb(self, other: Self) -> None:
+        """Take in what another process has gathered."""
 
     def scores(self) -> dict[str, float | None]:
         """None for a score that these rows leave undefined."""
@@ -72,11 +74,17 @@ class Classification:
         self._actual: list[Array] = []
         self._margins: list[Array] = []
 
-    def add(self, predictions: Array, targets: Array) -> None:
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
         self._predicted.append(class_of(predictions).astype(self._code))
         self._actual.append(class_of(targets).astype(self._code))
         if len(self._classes) == 2:
-            self._margins.append(predictions.astype(np.float64) @ [-1, 1][-predictions.shape[1] :])
+            scores = predictions if logits is None else logits
+            self._margins.append(scores.astype(np.float64) @ [-1, 1][-scores.shape[1] :])
+
+    def absorb(self, other: Self) -> None:
+        self._predicted += other._predicted
+        self._actual += other._actual
+        self._margins += other._margins
 
     def _counts(self) -> tuple[Array, Array, Array]:
         predicted, actual, size = (np.concatenate(self._predicted), np.concatenate(self._actual), len(self._classes))
@@ -109,11 +117,15 @@ class Multilabel:
         self._counts = np.zeros((3, labels), int)  # hits, predicted, actual
         self._rows = self._exact = 0
 
-    def add(self, predictions: Array, targets: Array) -> None:
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
         predicted, actual = predictions > 0.5, targets > 0.5
         self._counts += [marks.sum(axis=0) for marks in (predicted & actual, predicted, actual)]
         self._rows += len(targets)
         self._exact += int((predicted == actual).all(axis=1).sum())
+
+    def absorb(self, other: Self) -> None:
+        self._counts += other._counts
+        self._rows, self._exact = self._rows + other._rows, self._exact + other._exact
 
     def scores(self) -> dict[str, float | None]:
         return {"accuracy": self._exact / self._rows, "f1": _mean_f1(*self._counts)}
@@ -136,12 +148,18 @@ class Regression:
         self._origin: Array | None = None
         self._rows = 0
 
-    def add(self, predictions: Array, targets: Array) -> None:
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
         if self._origin is None:
             self._origin = targets[0].astype(np.float64)
         errors, centred = np.subtract(predictions, targets, dtype=np.float64), targets - self._origin
         self._sums += [np.ones(len(targets)) @ part for part in (errors**2, np.abs(errors), centred, centred**2)]
         self._rows += len(targets)
+
+    def absorb(self, other: Self) -> None:
+        if self._origin is not None and other._origin is not None:
+            shift, (*errors, sums, squares) = other._origin - self._origin, other._sums
+            self._sums += [*errors, sums + other._rows * shift, squares + shift * (2 * sums + other._rows * shift)]
+            self._rows += other._rows
 
     def scores(self) -> dict[str, float | None]:
         squared, absolute, mean, mean_square = self._sums / self._rows

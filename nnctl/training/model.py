@@ -12,7 +12,7 @@ from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import Reading
-from nnctl.data.settings import ImageSettings
+from nnctl.data.settings import Csv, ImageSettings
 from nnctl.data.table import Table
 from nnctl.events import Listener
 from nnctl.runs.checkpoint import Checkpoint
@@ -40,22 +40,30 @@ class Model:
     experiment: Experiment  # with nothing left to infer
     preprocessing: Preprocessing
     network: Network
+    csv: Csv | None = None  # how further text is written, if the user says
 
     @classmethod
-    def restore(cls, checkpoint: Checkpoint) -> Self:
+    def restore(cls, checkpoint: Checkpoint, csv: Csv | None = None) -> Self:
         network = build_network(checkpoint.experiment, checkpoint.preprocessing.input_shape)
         network.load(checkpoint.tensors)
-        return cls(checkpoint.experiment, checkpoint.preprocessing, network)
+        return cls(checkpoint.experiment, checkpoint.preprocessing, network, csv)
 
     def reading(self, emit: Listener) -> Reading:
         """How to read further data for this model. Its memory limit holds, unless this machine is smaller."""
         memory, encoding = min(Train().memory_bytes, self.experiment.train.memory_bytes), self.preprocessing.encoding
-        data = self.experiment.data.replace(split="stratified", columns=None)
+        data = self.experiment.data.replace(split="stratified", columns=None, csv=self.csv)
         if data.image is None and len(shape := self.preprocessing.input_shape) == 3 and shape[2] in (1, 3):
             data = data.replace(
                 image=ImageSettings.model_construct(size=list(shape[:2]), mode="grey" if shape[2] == 1 else "rgb")
             )
-        return Reading(data, memory, emit, encoding.schema if encoding else None, as_array=encoding is None)
+        return Reading(
+            data,
+            memory,
+            emit,
+            encoding.schema if encoding else None,
+            encoding is None,
+            self.experiment.data.csv or Csv(),
+        )
 
     def prepared(self, table: Table, emit: Listener) -> Table:
         table = table.prepared(self.experiment.data, self.preprocessing.encoding, emit)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from nnctl.config.experiment import is_minimised
 from nnctl.core.plan import Term
-from nnctl.training.metrics import LOWER_IS_BETTER
+from nnctl.ranks import world
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Progress:
     score_to_beat: float | None = None  # by `min_delta`, for patience to start anew
     stale_epochs: int = 0
     plateaus: int = 0
+    ranks: int = field(default_factory=lambda: world().size)
     anomaly_threshold: float | None = None
 
     @classmethod
@@ -38,7 +40,7 @@ class Progress:
     def judge(self, monitor: str, record: dict[str, Any], min_delta: float) -> bool:
         """Take in the epoch just finished. Returns whether its score is the best so far."""
         self.record, score = record, record[monitor]
-        sign = 1 if monitor.removeprefix("val_") in LOWER_IS_BETTER else -1
+        sign = 1 if is_minimised(monitor) else -1
 
         def beats(other: float | None, margin: float) -> bool:
             return other is None or (score is not None and sign * (other - score) > margin)

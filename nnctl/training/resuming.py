@@ -1,6 +1,7 @@
 """Going on with a run, provided that its config and data are still the same."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,28 @@ from nnctl.config.loading import load_config
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
 from nnctl.origins import moved
-from nnctl.runs.checkpoint import load_checkpoint
-from nnctl.runs.folder import CONFIG, LAST
+from nnctl.ranks import world
+from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
+from nnctl.runs.folder import BEST, CONFIG, LAST, LOG, STATUS
 from nnctl.training.loop import Trainer
 from nnctl.training.progress import Progress
 from nnctl.training.setup import set_up
 from nnctl.training.trainers import trainer_for
 
-MAY_CHANGE = {"epochs", "checkpoint_every", "early_stopping", "threads", "memory"}  # under `train`
+MAY_CHANGE = {"epochs", "checkpoint_every", "early_stopping", "threads", "memory", "tensorboard"}  # under `train`
 
 
-def _with_earlier_choices(experiment: Experiment, earlier: Experiment) -> Experiment:
+def _with_earlier_choices(experiment: Experiment, earlier: Experiment, *, same_ranks: bool) -> Experiment:
     """What the config leaves open means what it meant at the first start."""
-    choices = {
-        key: getattr(earlier.train, key) for key in ("threads", "memory") if getattr(experiment.train, key) == "auto"
-    }
+    choices = (
+        {}
+        if not same_ranks
+        else {
+            key: getattr(earlier.train, key)
+            for key in ("threads", "memory")
+            if getattr(experiment.train, key) == "auto"
+        }
+    )
     schedule = experiment.schedule
     if getattr(schedule, "length", True) is None:
         schedule = schedule.replace(length=getattr(earlier.schedule, "length", None))
@@ -37,28 +45,53 @@ def _differences(was: Any, now: Any, at: KeyPath = ()) -> Iterator[str]:
         for key in was | now:
             yield from _differences(was.get(key), now.get(key), (*at, key))
     elif was != now:
-        was, now = (f"{len(value)} entries" if isinstance(value, list) else value or "nothing" for value in (was, now))
+        was, now = (
+            f"{len(value)} entries" if isinstance(value, list) else "not set" if value is None else value
+            for value in (was, now)
+        )
         yield f"  {'.'.join(map(str, at))} was {was}, and is now {now}"
 
 
 def _essence(experiment: Experiment) -> dict[str, Any]:
     """Files may have moved; their fingerprints tell whether they are the same."""
     without_paths = moved(experiment, lambda path, at: "a file")
+    if hasattr(experiment.schedule, "length"):
+        without_paths = without_paths.replace(schedule=experiment.schedule.replace(length=None))
     return without_paths.model_dump(exclude={"train": MAY_CHANGE, "data": {"path", "name"}})
 
 
+def _what_is_stored(folder: Path) -> tuple[Experiment | None, Checkpoint | None]:
+    """A run that was stopped before its first checkpoint has only its config, or not even that."""
+    lines = (folder / LOG).read_bytes().count(b"\n") if (folder / LOG).exists() else 0
+    if not (folder / LAST).exists():
+        # The first epoch's `best` is written just before the first `last`.
+        if (folder / BEST).exists() and (lines > 1 or (folder / STATUS).exists()):
+            raise InputError(
+                f"cannot resume {folder}: its {LAST} is gone; start a new run, whose layers may `init` from it"
+            )
+        return load_config(folder / CONFIG)[0] if (folder / CONFIG).exists() else None, None
+    last = load_checkpoint(folder / LAST)
+    if lines < last.progress["epoch"] or (last.progress["epoch"] and not (folder / BEST).exists()):
+        lost = f"part of its {LOG}" if lines < last.progress["epoch"] else f"its {BEST}"
+        raise InputError(
+            f"cannot resume {folder}: {lost} is gone; start a new run, whose layers may `init` from {LAST}"
+        )
+    return last.experiment, last
+
+
 def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Trainer:
-    """A run that was stopped before its first checkpoint starts again."""
-    last = load_checkpoint(folder / LAST) if (folder / LAST).exists() else None
-    earlier = load_config(folder / CONFIG)[0] if not last and (folder / CONFIG).exists() else last and last.experiment
+    earlier, last = world().from_first(partial(_what_is_stored, folder))
     if earlier:
-        experiment = _with_earlier_choices(experiment, earlier)
+        experiment = _with_earlier_choices(
+            experiment, earlier, same_ranks=not last or last.progress["ranks"] == world().size
+        )
     model, dataset = set_up(experiment, emit, last.preprocessing if last else None)
     if earlier and (differences := list(_differences(_essence(earlier), _essence(model.experiment)))):
         lines = [f"cannot resume {folder}, because the config differs:", *differences]
         raise InputError("\n".join([*lines, f"To go on as it was, train from {folder / CONFIG} with --resume."]))
     trainer = trainer_for(model, dataset)
     if not last:
+        emit(Notice("no checkpoint had been saved yet, so the run starts again"))
         return trainer
     if changed := [
         name
@@ -70,7 +103,15 @@ def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Tra
     progress, settings = trainer.progress, model.experiment.train
     if (begun := -(-progress.step // trainer.steps_per_epoch)) > settings.epochs:
         raise InputError(f"{folder} has already reached epoch {begun}; set at least that many", ("train", "epochs"))
-    if (settings.threads, settings.memory) != (last.experiment.train.threads, last.experiment.train.memory):
-        emit(Notice("with other threads or memory, this run will not match an uninterrupted one bit for bit"))
+    before, progress.ranks = (last.experiment.train.threads, last.experiment.train.memory, progress.ranks), world().size
+    if (settings.threads, settings.memory, progress.ranks) != before:
+        emit(Notice("with other threads, memory or ranks, this run will not match an uninterrupted one bit for bit"))
+    length = getattr(model.experiment.schedule, "length", None)
+    if length and length.in_steps(trainer.steps_per_epoch) < settings.epochs * trainer.steps_per_epoch:
+        emit(
+            Notice(
+                "the schedule keeps its length, so past that the rate is its min_lr; set schedule.length to extend it"
+            )
+        )
     emit(Notice(f"resuming after step {progress.step}"))
     return trainer

@@ -1,5 +1,8 @@
 """From a design to a model that is ready to train: the data read, the preprocessing fitted, the weights drawn."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from nnctl.config.experiment import Experiment, Train
@@ -10,6 +13,8 @@ from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
 from nnctl.data.rows import Rows
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
+from nnctl.ranks import world
+from nnctl.runs.checkpoint import Checkpoint
 from nnctl.settings import suggest
 from nnctl.training.borrowing import find_loans, load_lenders, with_lenders_pinned
 from nnctl.training.design import Design, design
@@ -19,8 +24,8 @@ from nnctl.training.model import Model
 
 def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
-    experiment = experiment if fitted else with_lenders_pinned(experiment)
-    lenders = {} if fitted else load_lenders(experiment)
+    experiment = experiment if fitted else world().from_first(partial(with_lenders_pinned, experiment))
+    lenders = {} if fitted else world().from_first(partial(load_lenders, experiment))
     earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
     designed = design(experiment, emit, earlier.encoding if earlier else None)
     experiment = designed.experiment
@@ -35,7 +40,9 @@ def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None 
     if "train" not in dataset.splits:
         raise InputError("no rows are left to train on", ("data",))
     if experiment.data.validation and "validation" not in dataset.splits:
-        emit(Notice("there are too few rows to hold any out for validation"))
+        emit(
+            Notice(f"there are too few {'groups' if experiment.data.group else 'rows'} to hold any out for validation")
+        )
     rows = dataset.splits["train"]
     if designed.classes and rows.y is not None and rows.keep is not None:
         counts = np.bincount(rows.y[:][rows.keep], minlength=len(designed.classes))
@@ -49,20 +56,19 @@ def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None 
         loss=_with_class_weights(experiment.loss, designed.classes or [], rows),
         train=_with_monitor(designed, validates="validation" in dataset.splits),
     )
-    return Model(experiment, fitted or _start_afresh(designed, rows, lenders), designed.network), dataset
+    preprocessing = fitted or world().from_first(partial(_start_afresh, designed, dataset, lenders, emit))
+    world().take_firsts(designed.network.values)
+    return Model(experiment, preprocessing, designed.network), dataset
 
 
-def _start_afresh(designed: Design, rows: Rows, lenders: dict[str, Model]) -> Preprocessing:
+def _start_afresh(designed: Design, dataset: Dataset, lenders: dict[str, Checkpoint], emit: Listener) -> Preprocessing:
     """Fit the preprocessing, and draw or borrow the weights."""
-    network, normalize, loans = (
-        designed.network,
-        designed.experiment.data.normalize,
-        find_loans(designed.network, lenders),
-    )
+    network, normalize = designed.network, designed.experiment.data.normalize
+    loans = find_loans(network, lenders)
     adopted = loans[0].adoptable(designed.input_shape) if loans and normalize == "auto" else None
     try:
         preprocessing = Preprocessing.fit(
-            rows,
+            dataset.splits["train"],
             designed.task,
             designed.classes,
             normalize,
@@ -79,8 +85,10 @@ def _start_afresh(designed: Design, rows: Rows, lenders: dict[str, Model]) -> Pr
     network.initialize(designed.experiment.seed)
     for loan in loans:
         loan.check_inputs(preprocessing)
+        loan.check_held_out(designed.experiment.data, dataset, emit)
         loan.copy_into(network)
-    return preprocessing
+        preprocessing = loan.with_its_targets(preprocessing)
+    return replace(preprocessing, stored_shape=designed.stored_shape)
 
 
 def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:
@@ -95,6 +103,8 @@ def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:
     for name in loss.class_weights:
         if name not in names:
             raise InputError(f"there is no class {name!r}; {suggest(name, names)}", ("loss", "class_weights", name))
+    if not any(loss.class_weights.get(name, 1) for name in names):
+        raise InputError("with every weight 0 there is nothing to learn", ("loss", "class_weights"))
     return loss.replace(class_weights=dict.fromkeys(names, 1.0) | loss.class_weights)
 
 

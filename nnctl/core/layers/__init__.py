@@ -1,6 +1,16 @@
 """The layers. A new one is a file here and a name in the registry below."""
 
-from nnctl.core.layers.base import LAYERS, AnyLayer, Layer, Learning, Node, Weighted, flattened, forward_through
+from nnctl.core.layers.base import (
+    LAYERS,
+    AnyLayer,
+    Layer,
+    Learning,
+    Node,
+    Weighted,
+    export_through,
+    flattened,
+    forward_through,
+)
 from nnctl.core.layers.batch_norm import BatchNorm
 from nnctl.core.layers.convolution import Conv1d, Conv2d
 from nnctl.core.layers.dense import Dense
@@ -13,4 +23,14 @@ from nnctl.core.layers.residual import Residual
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
 LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise)
 
-__all__ = ["LAYERS", "AnyLayer", "Layer", "Learning", "Node", "Weighted", "flattened", "forward_through"]
+__all__ = [
+    "LAYERS",
+    "AnyLayer",
+    "Layer",
+    "Learning",
+    "Node",
+    "Weighted",
+    "export_through",
+    "flattened",
+    "forward_through",
+]

@@ -9,6 +9,7 @@ from pydantic import Field, Tag, model_validator
 
 from nnctl.core.activations import AnyActivation, Linear
 from nnctl.core.arrays import Array, Shape
+from nnctl.core.graph import Graph
 from nnctl.core.parameters import Initializer, Tensor
 from nnctl.core.penalties import Activity, Regularization, Sparsity
 from nnctl.core.plan import Backward, Plan, in_reverse
@@ -74,6 +75,14 @@ def forward_through(plan: Plan, x: Array, nodes: Sequence[Node]) -> tuple[Array,
     return x, in_reverse(backwards)
 
 
+def export_through(graph: Graph, x: str, nodes: Sequence[Node]) -> str:
+    for node in nodes:
+        x = node.layer.export(graph, x, node)
+        if isinstance(layer := node.layer, Learning):
+            x = layer.activation.export(graph, x, node.tensors[len(layer.own_tensors(node)) :], len(node.output_shape))
+    return x
+
+
 class Layer(Part):
     name: Text | None = None
 
@@ -117,6 +126,10 @@ class Layer(Part):
     @abstractmethod
     def forward(self, plan: Plan, x: Array, node: Node) -> tuple[Array, Backward]:
         """Leave `x` as it is. The backward pass may overwrite the gradient that it is given."""
+
+    @abstractmethod
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        """The layer in use, without its activation, as ONNX operators."""
 
 
 class Learning(Layer):

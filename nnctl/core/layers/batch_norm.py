@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from nnctl.core.arrays import Array, by_channel
+from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Learning, Node
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
@@ -64,3 +65,6 @@ class BatchNorm(Learning):
 
     def _track(self, plan: Plan, average: Array, latest: Array) -> None:
         plan.add(average, plan.multiply(plan.subtract(latest, average), self.momentum), out=average)
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return graph("BatchNormalization", x, *node.tensors[:4], epsilon=self.eps)

@@ -1,14 +1,16 @@
 import math
 from typing import ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from nnctl.core.arrays import Array, Shape, by_channel, view
 from nnctl.core.correlation import correlate, correlate_normalised
+from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Node, Stage, Weighted
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
-from nnctl.core.windows import Extent, Padding, Slide, map_axes, slid_shape, slides
+from nnctl.core.windows import Extent, Padding, Slide, map_axes, onnx_window, slid_shape, slides
 from nnctl.settings import Count, Positive
 
 
@@ -54,6 +56,17 @@ class Convolution(Weighted):
         if self.contrast:
             return correlate_normalised(plan, x, w, moves, dw, self.contrast, propagates=node.propagates)
         return correlate(plan, x, w, moves, dw, propagates=node.propagates)
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        weight, bias = np.moveaxis(graph.value(node.tensors[0]), (-1, -2), (0, 1)), graph.value(node.tensors[1])
+        window = onnx_window(self._slides(node.input_shape), self.axes)
+        if not self.contrast:
+            return graph("Conv", x, weight, bias, **window)
+        average = np.full_like(weight[:1], 1 / weight[0].size)
+        mean, power = (graph("Conv", each, average, **window) for each in (x, graph("Mul", x, x)))
+        variance = graph("Add", graph("Relu", graph("Sub", power, graph("Mul", mean, mean))), self.contrast)
+        z = graph("Conv", x, weight - weight.mean(tuple(range(1, weight.ndim)), keepdims=True), **window)
+        return graph("Add", graph("Div", z, graph("Sqrt", variance)), bias.reshape(-1, *[1] * self.axes))
 
 
 def _add_bias(plan: Plan, z: Array, node: Node) -> tuple[Array, Backward]:

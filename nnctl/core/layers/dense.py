@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from nnctl.core.arrays import Array, Shape
+from nnctl.core.graph import Graph, reshaped
 from nnctl.core.layers.base import Node, Weighted
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
@@ -62,3 +63,7 @@ class Dense(Weighted):
             return plan.reshape(plan.matmul(w[:-1], dz), node.input_shape) if node.propagates else dz
 
         return z, backward
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        weight, bias = node.tensors[:2]
+        return graph("Gemm", reshaped(graph, x, node.input_shape, weight.shape[:1]), weight, bias)

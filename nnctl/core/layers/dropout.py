@@ -1,6 +1,7 @@
 from typing import Literal
 
 from nnctl.core.arrays import Array, is_rows_first
+from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Layer, Node
 from nnctl.core.plan import Backward, Plan
 from nnctl.core.randomness import drop_mask
@@ -23,3 +24,6 @@ class Dropout(Layer):
         mask = drop_mask(plan, node.name, x, self.rate)
         y = plan.features(len(x), rows_first=is_rows_first(x)) if x.ndim == 2 else None
         return plan.multiply(x, mask, out=y), lambda dy: plan.multiply(dy, mask, out=dy)
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return x

@@ -2,6 +2,7 @@ import math
 from typing import Literal
 
 from nnctl.core.arrays import Array
+from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Layer, Node
 from nnctl.core.plan import Backward, Plan
 from nnctl.core.randomness import SPAN, random_bits
@@ -27,3 +28,6 @@ class GaussianNoise(Layer):
         plan.sqrt(plan.multiply(radius, -2 * self.deviation**2, out=radius), out=radius)
         plan.cos(plan.multiply(angle, 2 * math.pi / SPAN, out=angle), out=angle)
         return plan.add(x, plan.multiply(radius, angle, out=radius), out=radius), lambda dy: dy
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return x

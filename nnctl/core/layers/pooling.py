@@ -2,15 +2,28 @@
 
 import math
 from abc import abstractmethod
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from nnctl.core.arrays import Array, Shape, in_short_runs, view
+from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Layer, Node, Stage
 from nnctl.core.plan import Backward, Plan, in_reverse
-from nnctl.core.windows import HEIGHT, WIDTH, Extent, Padding, Slide, along, map_axes, per_axis, slid_shape, slides
+from nnctl.core.windows import (
+    HEIGHT,
+    WIDTH,
+    Extent,
+    Padding,
+    Slide,
+    along,
+    map_axes,
+    onnx_window,
+    per_axis,
+    slid_shape,
+    slides,
+)
 
 
 def _resized(plan: Plan, like: Array, axis: int, length: int) -> Array:
@@ -86,6 +99,7 @@ class _Pool(Layer):
     stride: Extent | None = Field(default=None, description="The size, unless given.")
     padding: Padding = "valid"
 
+    operator: ClassVar[str]  # in ONNX
     reads_maps = True
     specimen = (7, 6, 2), {"size": [3, 2], "stride": 2, "padding": "same"}
 
@@ -107,11 +121,15 @@ class _Pool(Layer):
     @abstractmethod
     def reduce(self, plan: Plan, x: Array, axis: int, slide: Slide) -> tuple[Array, Backward]: ...
 
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return graph(self.operator, x, **onnx_window(self._slides(node.input_shape), len(node.input_shape) - 1))
+
 
 class MaxPool(_Pool):
     """The largest value of each window of an image or a signal. On a tie, one takes the gradient."""
 
     type: Literal["max_pool"] = "max_pool"
+    operator = "MaxPool"
 
     def stages(self, node: Node) -> list[Stage]:
         return [Stage(node, self.forward, takes_maximum=True)]
@@ -143,6 +161,7 @@ class AvgPool(_Pool):
     """The mean of each window of an image or a signal. Padding does not count."""
 
     type: Literal["avg_pool"] = "avg_pool"
+    operator = "AveragePool"
 
     def reduce(self, plan: Plan, x: Array, axis: int, slide: Slide) -> tuple[Array, Backward]:
         counts = np.zeros(slide.stops)
@@ -174,6 +193,9 @@ class GlobalAvgPool(Layer):
         )
         return y, lambda dy: plan.copy(plan.multiply(dy, share, out=dy)[:, None], plan.like(x))
 
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return graph("Flatten", graph("GlobalAveragePool", x))
+
 
 class Upsample(Layer):
     """Repeats each value of an image or a signal `size` times along each axis."""
@@ -201,3 +223,7 @@ class Upsample(Layer):
             return dy
 
         return x, backward
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        scales = np.array([1, 1, *per_axis("size", self.size, len(node.input_shape) - 1)], np.float32)
+        return graph("Resize", x, "", scales, mode="nearest")

@@ -4,6 +4,7 @@ from typing import Literal
 from pydantic import Field
 
 from nnctl.core.arrays import Array, Shape, describe_shape
+from nnctl.core.graph import Graph, reshaped
 from nnctl.core.layers.base import Layer, Node
 from nnctl.core.plan import Backward, Plan
 from nnctl.settings import Count
@@ -15,6 +16,9 @@ class _Rearrangement(Layer):
 
     def forward(self, plan: Plan, x: Array, node: Node) -> tuple[Array, Backward]:
         return plan.reshape(x, node.output_shape), lambda dy: plan.reshape(dy, node.input_shape)
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return reshaped(graph, x, node.input_shape, node.output_shape)
 
 
 class Reshape(_Rearrangement):

@@ -3,7 +3,8 @@ from typing import Literal
 from pydantic import Field
 
 from nnctl.core.arrays import Array, Shape, describe_shape
-from nnctl.core.layers.base import AnyLayer, Layer, Learning, Node, forward_through
+from nnctl.core.graph import Graph
+from nnctl.core.layers.base import AnyLayer, Layer, Learning, Node, export_through, forward_through
 from nnctl.core.parameters import Tensor
 from nnctl.core.plan import Backward, Plan
 
@@ -46,3 +47,6 @@ class Residual(Learning):
             return plan.add(dy, branch_backward(plan.copy(dy)), out=dy)
 
         return plan.add(branch, x, out=plan.features(len(x)) if x.ndim == 2 else None), backward
+
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        return graph("Add", x, export_through(graph, x, node.children))

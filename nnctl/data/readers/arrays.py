@@ -12,7 +12,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array, Shape
 from nnctl.data.columns import Column, collected, joined
-from nnctl.data.keys import has_role
+from nnctl.data.keys import names_split_or_target
 from nnctl.data.readers.base import (
     ArrayFile,
     Loaded,
@@ -83,11 +83,14 @@ class Bundle(ArrayFile):
             with reporting(path, ValueError), unpacked(path) as stream:
                 self._headers[path] = _read_header(stream)
         names = {path: re.sub(r"([-.]idx\d-\w+|\.npy|\.idx)?(\.gz)?$", "", path.name) for path in paths}
-        alike = len({header.shape[1:] for header in self._headers.values()}) == 1
+        # Files that name no split and no targets, and whose rows are alike, can only be inputs.
+        plain = [path for path, name in names.items() if not names_split_or_target(name)]
+        row_shapes = {self._headers[path].shape[1:] for path in plain}
+        inputs = plain if len(row_shapes) == 1 and (row_shapes != {()} or len(plain) == len(paths)) else []
         self._groups: dict[str, list[Path]] = {}
         for path, name in names.items():
             unnumbered = re.sub(r"[-_]?\d+$", "", name) if len(paths) > 1 else name
-            key = "x" if alike and not any(map(has_role, names.values())) else unnumbered or name
+            key = "x" if path in inputs else unnumbered or name
             self._groups.setdefault(key, []).append(path)
         arrays = {}
         for key, group in self._groups.items():
@@ -146,6 +149,10 @@ class MatFile(ArrayFile):
         with reporting(self._path, Exception):
             values = loadmat(self._path, variable_names=[key])[key]
         values = values.toarray() if hasattr(values, "toarray") else values
+        if values.dtype == object and all(
+            np.size(cell) == 1 and np.asarray(cell).dtype.kind == "U" for cell in values.flat
+        ):
+            values = np.array([cell.item() for cell in values.flat]).reshape(values.shape)  # a cell array of labels
         if values.dtype.kind == "U":  # a matrix of characters, padded with spaces
             values = np.strings.strip(values)
         values = values.reshape(without_row_axis(values.shape))

@@ -5,7 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, cast
@@ -14,7 +14,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array, Shape
 from nnctl.data.columns import Column
-from nnctl.data.settings import Data
+from nnctl.data.settings import Csv, Data
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
 from nnctl.events import Listener
@@ -29,6 +29,7 @@ class Reading:
     emit: Listener
     schema: Schema | None = None  # the columns that a table must have
     as_array: bool = False  # whether a table stands in for an array, every column a number
+    habits: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
 
 
 @contextmanager

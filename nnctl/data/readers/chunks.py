@@ -44,11 +44,13 @@ def _as_they_arrive(pipe: BufferedReader, start: bytes) -> Iterator[bytes]:
     yield bytes(piece)
 
 
-def as_utf8(raw: Iterator[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
-    first = next(raw, b"")
+def as_utf8(raw: Iterator[bytes], name: str, reading: Reading) -> Iterator[bytes]:
+    first, encoding = next(raw, b""), reading.data.csv.encoding if reading.data.csv else None
     if encoding is None:
         sample = first if len(first) < PIECE else first.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
-        guess = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+        guess = from_bytes(
+            sample, cp_isolation=["utf_8", "utf_16", reading.habits.encoding or "cp1252"], threshold=1.0
+        ).best()
         if guess is None:
             raise InputError(
                 f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding"

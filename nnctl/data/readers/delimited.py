@@ -10,9 +10,8 @@ from pyarrow import csv
 
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.chunks import whole_rows
-from nnctl.data.readers.dialect import SPACES, rows_of, sniff, squeezed
+from nnctl.data.readers.dialect import SAMPLE_ROWS, SPACES, rows_of, sniff, squeezed
 from nnctl.data.readers.records import Cells, TableFile
-from nnctl.data.settings import Csv
 from nnctl.data.tables.cells import MISSING_NUMBERS
 from nnctl.errors import InputError
 from nnctl.events import Notice
@@ -28,13 +27,13 @@ class DelimitedFile(TableFile):
         self._chunks, start = whole_rows(text, name, quoted=True), b""
         for _, chunk in self._chunks:
             start += chunk
-            if len(start.splitlines()[:2]) > 1:
+            if start.count(b"\n") > SAMPLE_ROWS or len(start) > 1 << 22:  # however slowly a pipe sends them
                 break
         if b"\0" in start:
             raise InputError(
                 f"{name} is not a kind of file that nnctl reads, nor text in UTF-8; see `nnctl data --help`"
             )
-        dialect = sniff(start, name, reading.data.csv or Csv(), known)
+        dialect = sniff(start, name, reading, known)
         self.names, self.headed, self.decimal, self._delimiter = (
             dialect.names,
             dialect.headed,
@@ -43,7 +42,7 @@ class DelimitedFile(TableFile):
         )
         above = re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n|$)){%d}" % (dialect.first_line - 1), start)
         self._first = dialect.first_line, start[above.end() if above else 0 :]
-        self._empty_rows = 0
+        self._empty_rows, self._is_for_training = 0, not (reading.schema or reading.as_array)
         if count := dialect.title_lines:
             self._emit(Notice(f"{name}: skipped {count} {'line' if count == 1 else 'lines'} above the table"))
 
@@ -54,11 +53,13 @@ class DelimitedFile(TableFile):
         self._empty_rows, last = 0, self._first
         for line, chunk in chain([self._first], self._chunks):
             cells = self._parse(line, chunk, wanted, numbers)
+            if b'"' in chunk and len(cells.table) < chunk.count(b"\n"):
+                self._check_quotes(line, chunk)
             if len(cells.table):
                 last = line, chunk
                 yield cells
         *_, (line, row) = (0, [""]), *rows_of(last[1][-4096:].partition(b"\n")[2], self._delimiter)
-        if TOTALS.match(row[0]) and last[1].lower().count(row[0].lower().encode()) == 1:
+        if self._is_for_training and TOTALS.match(row[0]) and last[1].lower().count(row[0].lower().encode()) == 1:
             raise InputError(f"the last line of {self.name} begins with {row[0]!r}, so it is no row of data; remove it")
         if self._empty_rows:
             self._emit(Notice(f"{self.name}: skipped {self._empty_rows:,} empty rows"))
@@ -80,6 +81,22 @@ class DelimitedFile(TableFile):
         if (table := self._try(text, wanted, ())) is None:
             raise self._why_unreadable(line, chunk)
         return Cells(table, place)
+
+    def _check_quotes(self, first: int, chunk: bytes) -> None:
+        """A quote that was never meant to open a cell swallows whole rows, up to the next one."""
+        between_cells = re.compile(re.escape(self._delimiter) + "(?! )")
+        for line, cells in rows_of(chunk, self._delimiter, first):
+            for cell in (cell for cell in cells if "\n" in cell):
+                counts = [len(between_cells.findall(each)) for each in cell.split("\n")[1:]]
+                if (
+                    self._delimiter != SPACES
+                    and len(self.names) > 2
+                    and set(counts[:-1] or counts) == {len(self.names) - 1}
+                ):
+                    raise InputError(
+                        f"line {line - len(counts)} of {self.name} opens a quote that takes in the rows below it; "
+                        "close it, or write it twice inside a quoted cell"
+                    )
 
     def _try(self, text: bytes, wanted: Sequence[str], numbers: Collection[str]) -> pa.Table | None:
         types = {name: pa.float64() if name in numbers else pa.string() for name in wanted}

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from nnctl.data.readers.base import Reading
 from nnctl.data.settings import Csv
 from nnctl.data.tables.cells import MISSING_NUMBERS, number_pattern
 from nnctl.errors import InputError
@@ -78,6 +79,13 @@ def _is_header(first: list[str], below: list[list[str]], known: Collection[str])
     counts_up = first[1:-1] in ([str(n + start) for n in range(len(first) - 2)] for start in (0, 1))
     if len(first) > 3 and first[0] in ("", "0") and counts_up:  # the column numbers that pandas writes
         return True
+    if (
+        len(first) > 2
+        and first[0].isdecimal()
+        and 1900 < int(first[0]) < 2100
+        and first == [str(int(first[0]) + n) for n in range(len(first))]
+    ):
+        return True  # years
     columns = [[cell for cell in column if cell not in MISSING_NUMBERS] for column in zip(*below, strict=True)]
     numeric = [
         cell
@@ -89,55 +97,89 @@ def _is_header(first: list[str], below: list[list[str]], known: Collection[str])
     return not any(cell in column for cell, column in zip(first, columns, strict=False))
 
 
-def _decimal(rows: list[Row], delimiter: str, name: str) -> str | None:
+def _decimal(rows: list[Row], columns: list[int], delimiter: str, habit: str | None, name: str) -> str | None:
+    """Each of the columns that holds only numbers has a say. `habit` decides where they all leave it open."""
     votes, doubtful = Counter[str](), None
-    for line, cells in rows:
-        for cell in cells:
-            marks = [mark for mark in ".," if NUMBER[mark].match(cell)]
-            if len(marks) == 1:
-                votes[marks[0]] += 1
-            elif marks and ("," in cell or ("." in cell and delimiter == ";")):
-                doubtful = doubtful or (line, cell)
-    if doubtful and not votes:
-        raise InputError(
-            f"line {doubtful[0]} of {name}: {doubtful[1]} may have decimals or thousands; "
-            'set data.csv.decimal to "." or ","'
-        )
-    return votes.most_common(1)[0][0] if votes else None
+    for column in columns:
+        cells = [(line, row[column]) for line, row in rows if row[column] not in MISSING_NUMBERS]
+        marks = [[mark for mark in ".," if NUMBER[mark].match(cell)] for _, cell in cells]
+        if sum(map(bool, marks)) >= 0.8 * len(cells):
+            votes.update(each[0] for each in marks if len(each) == 1)
+            signs = ",." if delimiter == ";" else ","
+            unsure = (cell for cell, each in zip(cells, marks, strict=True) if each and set(cell[1]) & set(signs))
+            doubtful = doubtful or next(unsure, None)
+    if votes or not doubtful:
+        return votes.most_common(1)[0][0] if votes else None
+    if habit and habit != delimiter:
+        return habit
+    line, cell = doubtful
+    raise InputError(f"line {line} of {name}: {cell} may have decimals or thousands; set data.csv.decimal to . or ','")
 
 
-def _names(cells: list[str], line: int, name: str) -> list[str]:
-    names = [unicodedata.normalize("NFC", cell) or f"Unnamed: {index}" for index, cell in enumerate(cells)]
-    if twice := [each for each, count in Counter(names).items() if count > 1]:
-        raise InputError(f"line {line} of {name} names two columns {twice[0]!r}; rename one")
+def _names(cells: list[str], line: int, name: str, needed: Collection[str] | None) -> list[str]:
+    """A name may stand twice only where the `needed` ones are known, and it is not among them."""
+    names, seen = [unicodedata.normalize("NFC", cell) or f"Unnamed: {index}" for index, cell in enumerate(cells)], set()
+    for index, each in enumerate(names):
+        if each in seen and (needed is None or each in needed):
+            raise InputError(f"line {line} of {name} names two columns {each!r}; rename one")
+        names[index] = f"{each}.{index}" if each in seen else each
+        seen.add(each)
     return names
 
 
-def sniff(text: bytes, name: str, stated: Csv, known: Collection[str]) -> Dialect:
+def _top(rows: list[Row], width: int, known: Collection[str]) -> int:
+    """The first row that is no title: the one with the most names that were expected, if any has some."""
+    wanted = set(map(str.casefold, known))
+    hits = [(len(wanted.intersection(map(str.casefold, cells))), len(cells) == width) for _, cells in rows[:20]]
+    if max(hits)[0]:
+        return hits.index(max(hits))
+
+    def is_title(cells: list[str]) -> bool:
+        is_alone = not any(cells[1:]) and not _is_number(cells[0]) and (width > 2 or cells[0].startswith("#"))
+        return (
+            is_alone
+            or len(cells) not in (width, width - 1)
+            or (len(cells) < width and any(map(_is_number, cells)))
+            or len(cells) == 1 < width
+        )
+
+    return next((index for index, (_, cells) in enumerate(rows) if not is_title(cells)), 0)
+
+
+def sniff(text: bytes, name: str, reading: Reading, known: Collection[str]) -> Dialect:
     """`known` are names that the header is expected to hold."""
+    stated = reading.data.csv or Csv()
     delimiter = stated.delimiter or _delimiter(text)
     rows = list(islice(rows_of(text, delimiter), SAMPLE_ROWS))
     if not rows:
         raise InputError(f"{name} is empty")
     width, _ = _usual_width(rows)
-
-    def is_title(cells: list[str]) -> bool:
-        return (
-            len(cells) != width
-            or (cells[0].startswith("#") and not any(cells[1:2]))
-            or (width > 2 and not any(cells[1:]))
-        )
-
-    top = next((index for index, (_, cells) in enumerate(rows) if not is_title(cells)), 0)
+    top = _top(rows, width, known)
+    next_row = rows[top + 1][1] if rows[top + 1 :] else []
+    if (
+        len(rows[top][1]) < width == len(next_row)
+        and not any(map(_is_number, next_row))
+        and not set(known) & set(rows[top][1])
+    ):
+        top += 1  # a title with one cell less than the header below it
     (line, first), below = rows[top], [cells for _, cells in rows[top + 1 :] if len(cells) == width]
     first = [first[0].removeprefix("# "), *first[1:]]  # as NumPy writes a header
+    if len(first) == width - 1 > 1:  # rows that end with a delimiter, or that begin with R's row names
+        first = ["", *first] if any(cells[-1] for cells in below) else [*first, ""]
     headed = _is_header(first, below, known) if stated.header is None else stated.header
-    for odd_line, cells in rows[:top]:
-        # A row of data or a header of another width is no title, and must not vanish.
-        if not cells[0].startswith("#") and sum(map(bool, cells)) > 1 and not headed:
+    for odd_line, cells in rows[: top + 1] if not headed else ():
+        # A row of data of another width is no title, and must not vanish.
+        if len(cells) != width and not cells[0].startswith("#") and sum(map(bool, cells)) > 1:
             raise InputError(f"line {odd_line} of {name} has {len(cells)} cells, but most lines have {width}")
-    names = _names(first, line, name) if headed else [f"c{index + 1}" for index in range(width)]
-    first_line = line + 1 if headed else rows[top - 1][0] + 1 if top else 1
-    return Dialect(
-        delimiter, names, headed, top, first_line, stated.decimal or _decimal(rows[top + headed :], delimiter, name)
+    names = (
+        _names(first, line, name, known if reading.schema else None) if headed else [f"c{n + 1}" for n in range(width)]
     )
+    numbers = (
+        {field.name.casefold() for field in reading.schema.inputs + reading.schema.targets if field.kind == "number"}
+        if reading.schema and headed
+        else None
+    )
+    columns = [index for index, each in enumerate(names) if numbers is None or each.casefold() in numbers]
+    body = [row for row in rows[top + headed :] if len(row[1]) == len(names)]
+    decimal = stated.decimal or _decimal(body, columns, delimiter, reading.habits.decimal, name)
+    return Dialect(delimiter, names, headed, top, line + 1 if headed else rows[top - 1][0] + 1 if top else 1, decimal)

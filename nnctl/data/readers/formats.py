@@ -114,7 +114,7 @@ def _text_table(
     from nnctl.data.readers.delimited import DelimitedFile
     from nnctl.data.readers.records import Records, json_blocks
 
-    text = as_utf8(raw, name, reading.data.csv.encoding if reading.data.csv else None)
+    text = as_utf8(raw, name, reading)
     if kind == "json":
         return Records(name, identity, json_blocks(name, whole_rows(text, name, quoted=False)), may_omit=True)
     return DelimitedFile(name, identity, text, reading, known)
@@ -123,8 +123,13 @@ def _text_table(
 class Files:
     """The files behind a `path`: all of arrays, or all of tables, which are opened one at a time."""
 
-    def __init__(self, patterns: Sequence[str], reading: Reading, beside: Sequence[str] = ()) -> None:
-        """`beside` are keys, which for files of one array each may name further files."""
+    def __init__(
+        self, patterns: Sequence[str], reading: Reading, beside: Sequence[str] = (), *, apart: bool = False
+    ) -> None:
+        """`beside` are keys, which for files of one array each may name further files.
+
+        With `apart`, each file that is named stands for itself, whatever its name says of splits and roles.
+        """
         self._reading, self._start = reading, b""
         self._pipe: IO[bytes] | None = None
         if STANDARD_INPUT in patterns and len(patterns) > 1:
@@ -141,7 +146,7 @@ class Files:
         if len(families) > 1:
             raise InputError(f"{self.paths[0]} and the files with it are of different kinds, and cannot be joined")
         self.are_tables = families == {"table"}
-        self.arrays = [] if self.are_tables else self._open_arrays(beside)
+        self.arrays = [] if self.are_tables else self._open_arrays(beside, apart=apart and len(patterns) > 1)
 
     def _take_pipe(self, pipe: IO[bytes]) -> None:
         """Text is read as it arrives. Other formats need a file to move about in."""
@@ -160,11 +165,13 @@ class Files:
                 copy.write(self._start)
                 shutil.copyfileobj(pipe, copy)
 
-    def _open_arrays(self, beside: Sequence[str]) -> list[ArrayFile]:
+    def _open_arrays(self, beside: Sequence[str], *, apart: bool) -> list[ArrayFile]:
         if self._kinds[0] == "image":
             from nnctl.data.readers.images import Images
 
-            return [Images(self.paths, self._reading)]
+            return [Images(self.paths, self._reading, with_splits=not apart)]
+        if self._kinds[0] == "array" and apart and not beside:
+            return [Bundle([path], self._reading) for path in self.paths]
         if self._kinds[0] == "array":
             first = self.paths[0]
             names = [*beside, first.name.replace("images", "labels").replace("idx3", "idx1")]

@@ -10,10 +10,8 @@ from pydantic import TypeAdapter
 
 from nnctl.core.arrays import Array, Shape
 from nnctl.data.readers.base import ArrayFile, Stored, file_identity, reporting, without_row_axis
-from nnctl.data.tables.schema import Schema
+from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE, Schema
 from nnctl.errors import InputError
-
-SCHEMA_ATTRIBUTE = "nnctl_schema"
 
 
 class Hdf5File(ArrayFile):

@@ -87,8 +87,8 @@ def visible_files(folder: Path) -> list[Path]:
 class Images(ArrayFile):
     """`x` holds the images and `y` their folders' names, under train/, validation/ and test/ where those exist."""
 
-    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, paths: Sequence[Path], reading: Reading, *, with_splits: bool) -> None:
+        self._reading, self._with_splits = reading, with_splits
         self._groups: dict[str, list[tuple[Path, str | None]]] = {}
         for path in paths:
             self._add_folder(path) if path.is_dir() else self._groups.setdefault("", []).append((path, None))
@@ -111,7 +111,9 @@ class Images(ArrayFile):
         if images and (others := sorted(set(files) - set(images))):
             self._reading.emit(Notice(f"skipped {len(others):,} files that are not images, such as {others[0]}"))
         places = {path: path.relative_to(folder).parts[:-1] for path in images}
-        has_splits = any(place and SPLIT_WORDS.get(place[0].lower()) == "train" for place in places.values())
+        tops = {SPLIT_WORDS.get(place[0].lower()) for place in places.values() if place}
+        # Beside `bus` and `car`, `train` is a class.
+        has_splits = self._with_splits and "train" in tops and (None not in tops or len(tops) > 2)
         for path, place in places.items():
             split = SPLIT_WORDS.get(place[0].lower()) if place and has_splits else None
             if has_splits and not split:

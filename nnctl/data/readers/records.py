@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnctl.data.readers.base import Reading, reporting
+from nnctl.data.tables.cells import holds_numbers
 from nnctl.errors import InputError
 from nnctl.events import Working
 
@@ -21,6 +23,7 @@ PARQUET_BLOCK_VALUES = 1 << 20
 class Cells(NamedTuple):
     table: pa.Table
     place: Callable[[int], str]  # of a row, for a message
+    rows: Sequence[Mapping[str, Any]] | None = None  # as JSON had them, before a column was given one type
 
 
 class TableFile(ABC):
@@ -48,17 +51,16 @@ class TableFile(ABC):
         self.names = names
 
 
-def _spread_lists(table: pa.Table, name: str) -> pa.Table:
-    """A column of lists becomes the columns name[0], name[1] and so on."""
+def _spread_lists(table: pa.Table) -> pa.Table:
+    """A column of lists of one length becomes the columns name[0], name[1] and so on."""
     columns: dict[str, Any] = {}
     for key, column in zip(table.column_names, table.columns, strict=True):
-        is_list, values = False, column.combine_chunks()
-        while hasattr(values, "flatten") and hasattr(values, "values"):
-            lengths = pc.min_max(pc.list_value_length(values)).as_py()
-            if lengths["min"] != lengths["max"] or values.null_count:
-                raise InputError(f"the lists under {key!r} in {name} differ in length")
-            is_list, values = True, values.flatten()
-        if is_list and len(table):
+        values = column.combine_chunks()
+        while (
+            hasattr(values, "value_lengths") and len(pc.unique(values.value_lengths())) == 1 and not values.null_count
+        ):
+            values = values.flatten()
+        if values.type != column.type and holds_numbers(values) and len(values):
             spread = values.to_numpy(zero_copy_only=False).reshape(len(table), -1).T
             columns |= {f"{key}[{index}]": each for index, each in enumerate(spread)}
         else:
@@ -71,7 +73,7 @@ class Records(TableFile):
 
     def __init__(self, name: str, identity: Hashable, blocks: Iterable[Cells], *, may_omit: bool = False) -> None:
         self.name, self.identity, self.may_omit = name, identity, may_omit
-        self._blocks = (Cells(_spread_lists(table, name), place) for table, place in blocks if len(table))
+        self._blocks = (cells._replace(table=_spread_lists(cells.table)) for cells in blocks if len(cells.table))
         if (head := next(self._blocks, None)) is None:
             raise InputError(f"{name} has no rows")
         self._first, self.names = head, head.table.column_names
@@ -82,12 +84,16 @@ class Records(TableFile):
 
     def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
         stored = dict(zip(self.names, self._first.table.column_names, strict=True))
-        for table, place in chain([self._first], self._blocks):
-            present = set(table.column_names)
-            keys = {name: stored.get(name, name) for name in wanted}
-            yield Cells(
-                pa.table({name: table[key] if key in present else pa.nulls(len(table)) for name, key in keys.items()}),
-                place,
+        for cells in chain([self._first], self._blocks):
+            table = cells.table
+            present = {key.strip().casefold(): key for key in table.column_names} | {
+                key: key for key in table.column_names
+            }
+            keys = {name: present.get(stored.get(name, name), present.get(name.casefold())) for name in wanted}
+            yield cells._replace(
+                table=pa.table(
+                    {name: pa.nulls(len(table)) if key is None else table[key] for name, key in keys.items()}
+                )
             )
 
 
@@ -114,7 +120,7 @@ def _array(values: Sequence[Any]) -> pa.Array:
         array = None
     if array is None or pa.types.is_struct(array.type):
         texts = (value if isinstance(value, str) else json.dumps(value, default=str) for value in values)
-        array = pa.array([None if text == "null" else text.encode(errors="replace") for text in texts], pa.string())
+        array = pa.array([text.encode(errors="replace") for text in texts], pa.string())
     return array
 
 
@@ -122,10 +128,10 @@ def _numbered(row: Any) -> dict[str, Any]:
     return {f"c{index}": value for index, value in enumerate(np.array(row, object).ravel().tolist(), 1)}
 
 
-def _from_rows(rows: Sequence[Any]) -> pa.Table:
+def _from_rows(rows: Sequence[Any], place: Callable[[int], str]) -> Cells:
     rows = [row if isinstance(row, Mapping) else _numbered(row) for row in rows]
     keys = dict.fromkeys(chain.from_iterable(rows))
-    return pa.table({str(key): _array([row.get(key) for row in rows]) for key in keys or [""]})
+    return Cells(pa.table({str(key): _array([row.get(key) for row in rows]) for key in keys or [""]}), place, rows)
 
 
 def json_blocks(name: str, chunks: Iterable[tuple[int, bytes]]) -> Iterator[Cells]:
@@ -135,27 +141,39 @@ def json_blocks(name: str, chunks: Iterable[tuple[int, bytes]]) -> Iterator[Cell
         for number, line in enumerate(chunk.splitlines(), first):
             if line.strip():
                 try:
-                    rows.append(json.loads(line))
+                    row = json.loads(line)
                 except (ValueError, RecursionError) as error:
                     problem = getattr(error, "msg", error)
                     raise InputError(
                         f"line {number} of {name} is not JSON ({problem}); each row needs one whole line"
                     ) from None
-                numbers.append(number)
+                found = row if isinstance(row, list) and row and isinstance(row[0], dict) else [row]  # a JSON array
+                rows += found
+                numbers += [number] * len(found)
         if len(widths := {len(row) for row in rows if isinstance(row, list)}) > 1:
             raise InputError(f"the lists from line {first} of {name} on have {min(widths)} to {max(widths)} values")
-        yield Cells(_from_rows(rows), lambda row, numbers=numbers: f"line {numbers[row]} of {name}")  # type: ignore[misc]
+        yield _from_rows(rows, partial(_on_line, name, numbers))
+
+
+def _on_line(name: str, numbers: list[int], row: int) -> str:
+    return f"line {numbers[row]} of {name}"
 
 
 def python_records(rows: Any) -> Records:
     """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
-    if hasattr(rows, "columns") and hasattr(rows, "iloc"):
-        rows = {key: rows[key].astype(object).where(rows[key].notna(), None).tolist() for key in rows.columns}
-    if isinstance(rows, Mapping) and all(map(np.ndim, rows.values())):
-        with reporting("the input", pa.ArrowException):
-            table = pa.table({str(key): _array(values) for key, values in rows.items()})
-    elif hasattr(rows, "__arrow_c_stream__"):
-        table = pa.table(rows)
-    else:
-        table = _from_rows([rows] if isinstance(rows, Mapping) else list(rows))
-    return Records("the input", None, [Cells(table, _counted_from("the input", 0))], may_omit=True)
+    place = _counted_from("the input", 0)
+    try:
+        if hasattr(rows, "iloc"):  # a pandas frame, or one of its rows
+            rows = rows.astype(object).where(rows.notna(), None)
+            rows = rows.to_dict("list") if hasattr(rows, "columns") else rows.to_dict()
+        if isinstance(rows, Mapping) and all(map(np.ndim, rows.values())):
+            cells = Cells(pa.table({str(key): _array(values) for key, values in rows.items()}), place)
+        elif hasattr(rows, "__arrow_c_stream__"):
+            cells = Cells(pa.table(rows), place)
+        else:
+            cells = _from_rows([rows] if isinstance(rows, Mapping) else list(rows), place)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"cannot read the input as rows ({error}); give an array, a data frame or a list of rows"
+        ) from None
+    return Records("the input", None, [cells], may_omit=True)

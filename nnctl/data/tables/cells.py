@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
+from nnctl.data.tables.schema import MISSING
 
-MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "\\N"]
 # These may be categories, but among numbers they can only mean a gap.
 MISSING_NUMBERS = [*MISSING, "na", "None", "none", "NAN", "-", "--", "–", "—", "."]
 SPACING = " '’\u00a0\u202f"
@@ -66,9 +66,11 @@ def _category(text: str) -> str:
     return repr(float(text.replace(",", "."))).removesuffix(".0") if PLAIN_NUMBER.match(text) else folded(text)
 
 
-def as_categories(cells: pa.ChunkedArray, *, as_written: bool = False) -> tuple[list[str | None], Array]:
-    """The distinct values, None for a missing one, and each cell's index among them."""
-    coded = pc.dictionary_encode(as_text(cells).combine_chunks(), null_encoding="encode")
-    texts = (unicodedata.normalize("NFC", (text or "").strip()) for text in coded.dictionary.to_pylist())
-    values = [None if text in MISSING else text if as_written else _category(text) for text in texts]
+def as_categories(cells: pa.ChunkedArray, *, as_written: bool = False) -> tuple[dict[str, str | None], Array]:
+    """What each distinct cell stands for, None if it is missing, and each cell's index among them."""
+    coded = pc.dictionary_encode(pc.fill_null(as_text(cells), "").combine_chunks())
+    texts = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in coded.dictionary.to_pylist()}
+    values = {
+        cell: None if text in MISSING else text if as_written else _category(text) for cell, text in texts.items()
+    }
     return values, coded.indices.to_numpy()

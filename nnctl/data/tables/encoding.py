@@ -50,11 +50,12 @@ class Encoding:
                 :most_categories
             ]
             categories = {text: place for place, text in enumerate(sorted(text for _, text in ranked))}
-            fields.append(replace(field, categories=categories, may_be_absent=missing > 0))
+            spellings = {cell: text for cell, text in field.spellings.items() if text in categories}
+            fields.append(replace(field, categories=categories, spellings=spellings, may_be_absent=missing > 0))
             fill = float(sums[index] / max(1, present[index])) if field.kind == "number" else 0.0
             codes.append(Code(fill, missing, seen.total() + sum(count for count, _ in ranked)))
         return cls(
-            replace(schema, inputs=fields, targets=[replace(each, categories={}) for each in schema.targets]), codes
+            replace(schema, inputs=fields, targets=[Field(each.name, each.kind) for each in schema.targets]), codes
         )
 
     @property

@@ -18,7 +18,7 @@ from nnctl.settings import suggest
 FEW = 20  # distinct values, up to which text is never taken for free text
 SAMPLE_CELLS = 200_000
 IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|index|idx)|row(id|_?n[a-z]*|\.names)?|no\.?|#|unnamed: \d+|__index.*)$|.*[a-z](Id|ID)$"
+    r"(?i:(.*[\W_])?(id|uuid)|index|idx|row(id|_?n[a-z]*|\.names)?|no\.?|#|unnamed: \d+|__index.*)$|.*[a-z](Id|ID)$"
 )
 DECORATED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d+([.,]\d+)*( ?[%$€£]|\)| [^\d\s]{1,4})?$")
 
@@ -26,7 +26,7 @@ DECORATED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d+([.,]\d+)*( ?[%$€£
 def not_a_number(cells: Cells, name: str, row: int) -> InputError:
     return InputError(
         f"{cells.place(row)}: column {name!r} holds {cells.table[name][row].as_py()!r}, which is not a finite number; "
-        f"write it plainly or leave it empty, or set `data.columns: {{{name}: category}}`"
+        f"write it plainly, leave it empty, or train with `data.columns: {{{name}: category}}`"
     )
 
 
@@ -40,11 +40,17 @@ def require(file: TableFile, names: Sequence[str]) -> None:
         )
 
 
-def _kind(file: TableFile, head: Cells, name: str, *, is_target: bool) -> Kind:
+def _kind(file: TableFile, head: Cells, whole: Cells, name: str, *, is_target: bool) -> Kind:
     cells = head.table[name]
     values, odd = as_numbers(cells, file.decimal)
+    if not odd.any() and np.isnan(values).all() and len(whole.table) > len(head.table):  # a sparse column
+        return _kind(file, whole, whole, name, is_target=is_target)
     if not odd.any():
-        padded = is_target and not holds_numbers(cells) and pc.any(pc.match_substring_regex(cells, r"^\s*0\d")).as_py()
+        padded = (
+            is_target
+            and not holds_numbers(cells)
+            and pc.any(pc.match_substring_regex(cells, r"^\s*(0\d|\d{16})")).as_py()
+        )
         return "category" if padded else "number"
     numbers, words = values[~np.isnan(values)], pc.unique(as_text(cells).filter(pa.array(odd))).to_pylist()
     # A few words among many numbers, or numbers with units, are a mistake rather than categories.
@@ -74,7 +80,8 @@ def _why_useless(file: TableFile, head: Cells, field: Field) -> str | None:
         if np.isnan(values).all():
             return "empty" if field.name.startswith("Unnamed: ") else None
         return "an identifier or row index" if _is_identifier(file, field.name, values[~np.isnan(values)]) else None
-    texts, indices = as_categories(head.table[field.name])
+    cells, indices = as_categories(head.table[field.name])
+    texts = list(cells.values())
     distinct, present = len(set(texts) - {None}), np.array([text is not None for text in texts])[indices].sum()
     return (
         "free text or an identifier"
@@ -85,16 +92,25 @@ def _why_useless(file: TableFile, head: Cells, field: Field) -> str | None:
 
 def infer_schema(file: TableFile, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Schema:
     stated, group = reading.data.columns or {}, reading.data.group
+    # The name of a column of lists stands for all their values.
+    present = set(file.names)
+    x = x and [
+        each
+        for name in x
+        for each in (name not in present and [other for other in file.names if other.startswith(f"{name}[")]) or [name]
+    ]
     require(file, [*(x or ()), *y, *stated, *filter(None, [group])])
     if both := set(x or ()) & set(y):
         raise InputError(f"column {both.pop()!r} is both an input and a target")
-    if not len((head := file.head()).table):
+    if not len((whole := file.head()).table):
         raise InputError(f"{file.name} has no rows")
-    head = head._replace(table=head.table[: max(1000, SAMPLE_CELLS // len(file.names))])
+    head = whole._replace(table=whole.table[: max(1000, SAMPLE_CELLS // len(file.names))])
 
     def field(name: str) -> Field:
         kind = "number" if reading.as_array and name not in y else stated.get(name)
-        return Field(name, kind if kind in ("number", "category") else _kind(file, head, name, is_target=name in y))
+        return Field(
+            name, kind if kind in ("number", "category") else _kind(file, head, whole, name, is_target=name in y)
+        )
 
     left_out = {name: "set to ignore" for name, kind in stated.items() if kind == "ignore"}
     if group and not x:

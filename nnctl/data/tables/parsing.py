@@ -32,10 +32,14 @@ def parse(cells: Cells, fields: Sequence[Field], decimal: str | None, *, labels:
             continue
         texts, indices = as_categories(cells.table[field.name], as_written=labels)
         known = field.categories
-        for text in texts:
+        for cell, text in texts.items():
             if text is not None and (labels or len(known) < MOST_CATEGORIES):
                 known.setdefault(text, len(known))
-        column[:] = np.array([np.nan if text is None else known.get(text, UNLISTED) for text in texts])[indices]
+                if cell != text and len(field.spellings) < MOST_CATEGORIES:
+                    field.spellings[cell] = text
+        column[:] = np.array([np.nan if text is None else known.get(text, UNLISTED) for text in texts.values()])[
+            indices
+        ]
     return columns.T
 
 
@@ -86,6 +90,15 @@ class _Gathering:
                 self.others.append(parse(cells, self._targets + self._groups, file.decimal, labels=True))
                 yield np.ascontiguousarray(parse(cells, self.schema.inputs, file.decimal))
             self._file = next(self._files, None)
+        fields = self.schema.inputs + self._targets
+        if (
+            len(fields) > 1
+            and not self._reading.schema
+            and all({each.name, folded(each.name)} & each.categories.keys() for each in fields)
+        ):
+            raise InputError(
+                f"{self.name} repeats its header among its rows; remove that line, or list the files apart"
+            )
         if not self.others:
             raise InputError(f"{self.name} has no rows")
 

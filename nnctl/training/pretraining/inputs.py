@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,7 +28,7 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
     main, memory = model.experiment.data, model.experiment.train.memory_bytes
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
-    reading = model.reading(emit)
+    reading = replace(model, csv=main.csv).reading(emit)
     files = open_files(selection, reading)
     selection = selection if selection.classes else selection.replace(y=None)
     table = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))

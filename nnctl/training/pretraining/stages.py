@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, is_within
 from nnctl.errors import DivergedError, InputError
 from nnctl.events import EpochEnded, Listener, Started
+from nnctl.ranks import world
 from nnctl.training.model import Model, build_network
 from nnctl.training.pretraining.inputs import contrast_normalised, layer_inputs, random_patches, unlabelled_rows
 from nnctl.training.pretraining.whitening import Whitening
@@ -65,15 +67,16 @@ class Stage:
         network, settings = self._model.network, self.settings
         problems = [
             (self.node not in network.stack, "a layer inside another cannot be pretrained"),
+            (self._clusters and self._units < 2, "clustering needs two units or more"),
             (self._layer.borrowed, "it takes its weights from another run, which pretraining would replace"),
             (settings.patches and isinstance(self._layer, Dense), "`patches` is for convolutions"),
             (
-                not self._count,
-                f"no whole patch of {describe_shape(self._window)} fits in its input, or in train.memory",
+                any(size > length for length, size in zip(self._shape, self._window, strict=True)),
+                f"no whole patch of {describe_shape(self._window)} fits in its input",
             ),
             (
                 self._clusters and self._count < self._units,
-                f"{self._units} clusters need more than {self._count} samples",
+                f"{self._units} clusters need more than the {self._count} samples that the data and train.memory allow",
             ),
             (
                 settings.method == "supervised" and not (self.node.is_output and isinstance(self._layer, Dense)),
@@ -111,6 +114,7 @@ class Stage:
             weight, bias = whitening.absorbed(weight, bias)
         for tensor, values in zip(self.node.tensors, (weight, bias, *others), strict=False):
             tensor.of(self._model.network.values)[...] = values.reshape(tensor.shape)
+        world().take_firsts(self._model.network.values)
 
     def _gather(self, emit: Listener) -> tuple[Rows, Scaling]:
         """The samples, and the scaling that they still need."""
@@ -137,7 +141,8 @@ class Stage:
 
         iterations = self.settings.epochs or 100
         emit(Started(iterations, 0, self.node.name))
-        weight, bias, record = cluster_filters(
+        fit = partial(
+            cluster_filters,
             rows.x[:],
             self.settings.method,
             self._units,
@@ -145,6 +150,7 @@ class Stage:
             self._model.experiment.seed,
             as_probabilities=isinstance(self._layer.activation, Softmax),
         )
+        weight, bias, record = world().from_first(fit)
         emit(EpochEnded(record, is_best=False))
         return [weight, bias]
 

@@ -1,0 +1,22 @@
+from pathlib import Path
+from typing import Any
+
+from nnctl.api.evaluate import open_checkpoint
+from nnctl.errors import InputError, require_extra
+from nnctl.events import Listener, ignore
+from nnctl.files import atomically
+from nnctl.training.model import Model
+
+
+def export(path: Path, output: Path, listener: Listener = ignore) -> dict[str, Any]:
+    require_extra("onnx", "onnx")
+    from nnctl.export.model import as_onnx
+
+    if output.suffix.lower() != ".onnx":
+        raise InputError(f"give -o a name that ends in .onnx, not {output.name}")
+    checkpoint = open_checkpoint(path, listener)[1]
+    exported = as_onnx(Model.restore(checkpoint), checkpoint.progress["anomaly_threshold"])
+    with atomically(output) as partial:
+        partial.write_bytes(exported.SerializeToString())
+    inputs, outputs = ([value.name for value in values] for values in (exported.graph.input, exported.graph.output))
+    return {"output": str(output), "inputs": inputs, "outputs": outputs}

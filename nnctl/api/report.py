@@ -1,0 +1,27 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nnctl.api.evaluate import open_checkpoint, own_rows
+from nnctl.errors import InputError
+from nnctl.events import Listener, Notice, ignore
+from nnctl.files import write_text
+from nnctl.reports.page import render, run_section
+from nnctl.runs.history import History
+from nnctl.training.model import Model
+
+
+def report(runs: Sequence[Path], output: Path, listener: Listener = ignore) -> dict[str, Any]:
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"give -o a name that ends in .html, not {output.name}")
+    histories, sections = [History.read(run) for run in runs], []
+    for history in histories:
+        try:
+            checkpoint = open_checkpoint(history.folder, ignore)[1]
+            model = Model.restore(checkpoint)
+            sections.append(run_section(model, *own_rows(model, checkpoint, None, listener)))
+        except InputError as error:  # its curves can still be drawn
+            listener(Notice(f"{history.folder}: only the curves are shown; {error}"))
+            sections.append({"problem": "it has no checkpoint yet, or its data has moved or changed."})
+    write_text(output, render(histories, sections))
+    return {"output": str(output), "runs": [str(history.folder) for history in histories]}

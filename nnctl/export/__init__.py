@@ -1,0 +1,1 @@
+"""Models as ONNX. Layers and activations describe themselves; the rest is here."""

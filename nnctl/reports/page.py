@@ -1,0 +1,153 @@
+"""The report: one HTML page that needs nothing else."""
+
+import base64
+import io
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from nnctl import __version__
+from nnctl.core.arrays import Array, describe_shape
+from nnctl.core.layers import Learning
+from nnctl.core.layers.convolution import Convolution
+from nnctl.data.rows import Rows
+from nnctl.reports import pictures
+from nnctl.reports.charts import charts_of
+from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
+from nnctl.reports.mistakes import Review, review
+from nnctl.runs.history import History
+from nnctl.training.diagnosis import diagnose, layer_outputs, sample_of
+from nnctl.training.evaluation import score
+from nnctl.training.model import Model
+
+# Drawn in this colour, and then handed over to the page's own, which follows light and dark.
+INK = "#010203"
+PAGE_STYLE: dict[Any, Any] = pictures.STYLE | {"svg.fonttype": "none", "svg.hashsalt": "nnctl"}
+PAGE_STYLE |= dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK)
+MOST_CLASSES, MOST_MAPS, MOST_MAP_LAYERS = 40, 32, 4
+
+
+def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
+    with rc_context(PAGE_STYLE), pictures.without_font_warnings():
+        figure, text = Figure((4.4, 3), layout="constrained"), io.StringIO()
+        caption = draw(figure.add_subplot())
+        figure.savefig(
+            text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    svg = text.getvalue()
+    # Matplotlib has escaped all text. Its style element would reach beyond the figure.
+    svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL)
+    return {"caption": caption, "svg": Markup(svg.replace(INK, "currentColor"))}
+
+
+def _png(picture: Array) -> str:
+    content = io.BytesIO()
+    Image.fromarray((255 * pictures.with_transparency(picture)).round().astype(np.uint8)).save(content, "png")
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _filters(model: Model) -> list[dict[str, Any]]:
+    first = layers_with_filters(model)[:1] if model.preprocessing.encoding is None else []
+    return [{"caption": f"filters of {node.name}", "png": _png(mosaic(filter_images(model, node)))} for node in first]
+
+
+def _feature_maps(model: Model, rows: Rows) -> list[dict[str, Any]]:
+    """Of each convolution, after the batch norm that may follow it."""
+    nodes = model.network.nodes
+    after = [
+        next((each for each in nodes[index + 1 : index + 2] if each.layer.type == "batch_norm"), node)
+        for index, node in enumerate(nodes)
+        if isinstance(node.layer, Convolution)
+    ]
+    shown, figures = after[:MOST_MAP_LAYERS], []
+    for name, outputs in layer_outputs(model, sample_of(model, rows, 1)[0], shown)[1].items():
+        maps = np.moveaxis(outputs[0], -1, 0)[:MOST_MAPS]
+        maps = maps - maps.min()
+        images = (maps / (maps.max() or 1)).reshape(len(maps), -1, maps.shape[-1], 1)
+        figures.append({"caption": f"feature maps of {name}, for one row", "png": _png(mosaic(images))})
+    return figures
+
+
+def _mistakes(model: Model, reviewed: Review) -> list[dict[str, Any]]:
+    shape, worst = model.preprocessing.input_shape, reviewed.worst
+    if len(shape) != 3 or not worst:
+        return worst
+    raw = model.preprocessing.inputs.undo(np.array([mistake["x"] for mistake in worst]))
+    images = as_images((raw - raw.min()) / (np.ptp(raw) or 1), shape)
+    return [mistake | {"png": _png(image)} for mistake, image in zip(worst, images, strict=True)]
+
+
+def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
+    """All that the page says of one model, on one split of its data."""
+    scores, reviewed, layers = score(model, rows), review(model, rows), diagnose(model, rows)
+    figures = []
+    if model.preprocessing.task == "regression":
+        figures.append(_svg(partial(pictures.draw_predictions, reviewed)))
+        if model.preprocessing.input_shape == model.preprocessing.output_shape == (1,):
+            figures.append(_svg(partial(pictures.draw_fitted_curve, reviewed)))
+    if model.reconstructs:
+        figures.append({"caption": pictures.PAIRS, "png": _png(pictures.reconstructions(model, rows))})
+        figures.append(_svg(partial(pictures.draw_errors, reviewed)))
+    sparse = [
+        node.name for node in model.network.nodes if isinstance(node.layer, Learning) and node.layer.sparsity_target
+    ]
+    inside = (
+        [_svg(partial(pictures.draw_gradients, layers))]
+        if any(each["gradient_norm"] for each in layers.values())
+        else []
+    )
+    inside += [_svg(partial(pictures.draw_activations, model, rows, name)) for name in sparse]
+    return {
+        "split": split,
+        "rows": rows.count,
+        "scores": {name: value for name, value in scores.items() if isinstance(value, float)},
+        "classes": scores["classes"] if 0 < len(scores.get("classes", ())) <= MOST_CLASSES else None,
+        "confusion": scores.get("confusion"),
+        "per_class": list(scores.get("per_class", {}).items())[:MOST_CLASSES],
+        "figures": figures,
+        "mistakes": _mistakes(model, reviewed),
+        "layers": [
+            {"name": name, "shape": describe_shape(model.network.node(name).output_shape), **row}
+            for name, row in layers.items()
+        ],
+        "inside": inside + _filters(model) + _feature_maps(model, rows),
+    }
+
+
+def _differences(histories: Sequence[History]) -> dict[str, list[Any]]:
+    keys = dict.fromkeys(key for history in histories for key in history.settings)
+    table = {key: [history.settings.get(key) for history in histories] for key in keys}
+    return {key: values for key, values in table.items() if any(value != values[0] for value in values)}
+
+
+def _number(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return "–" if value is None or isinstance(value, jinja2.Undefined) else value
+
+
+def render(histories: Sequence[History], sections: Sequence[dict[str, Any]]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nnctl.reports", ""),
+        autoescape=True,
+        finalize=_number,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    summaries = [history.summary() for history in histories]
+    return environment.get_template("page.html").render(
+        version=__version__,
+        runs=list(zip(summaries, sections, strict=True)),
+        columns=list(dict.fromkeys(key for summary in summaries for key in summary if key != "seconds")),
+        differences=_differences(histories),
+        curves=[_svg(partial(pictures.draw_chart, chart)) for chart in charts_of(histories)],
+    )

@@ -1,0 +1,1 @@
+"""Hyper-parameter search: Optuna chooses, and worker processes train."""

@@ -1,0 +1,102 @@
+"""A worker process: it trains the trials that it is sent, on one core, and keeps only their scores."""
+
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from nnctl.config.experiment import Experiment
+from nnctl.data.settings import Fold
+from nnctl.errors import DivergedError, NnctlError
+from nnctl.events import Advanced, EpochEnded, Event, ignore
+from nnctl.training.pretraining.stages import plan_stages
+from nnctl.training.setup import set_up
+from nnctl.training.trainers import trainer_for
+
+MILESTONES = 4  # times in a run at which it may be pruned
+
+
+class Milestone(NamedTuple):
+    """A score so far. The answer says whether to go on."""
+
+    number: int
+    score: float
+
+
+class Outcome(NamedTuple):
+    status: str  # complete, pruned, diverged or failed
+    records: list[dict[str, Any]]  # the log's line for the best epoch of each fold
+    reason: str | None = None
+
+
+class _PrunedError(Exception):
+    pass
+
+
+def for_fold(experiment: Experiment, index: int, folds: int | None) -> Experiment:
+    if not folds:
+        return experiment
+    return experiment.replace(data=experiment.data.replace(validation=1 / folds, fold=Fold(index=index, of=folds)))
+
+
+class _Trial:
+    def __init__(
+        self, parent: Connection, experiment: Experiment, folds: int | None, metric: str, prunes: bool
+    ) -> None:
+        self._parent, self._experiment, self._folds, self._metric, self._prunes = (
+            parent,
+            experiment,
+            folds,
+            metric,
+            prunes,
+        )
+        self._records: list[dict[str, Any]] = []
+        self._passed = 0
+
+    def run(self) -> Outcome:
+        try:
+            for fold in range(self._folds or 1):
+                if fold:
+                    self._reach(fold)
+                self._train(for_fold(self._experiment, fold, self._folds))
+        except _PrunedError:
+            return Outcome("pruned", self._records)
+        except (NnctlError, MemoryError) as error:
+            return Outcome("diverged" if isinstance(error, DivergedError) else "failed", [], str(error))
+        return Outcome("complete", self._records)
+
+    def _train(self, experiment: Experiment) -> None:
+        model, dataset = set_up(experiment, ignore)
+        trainer = trainer_for(model, dataset)
+        for stage in plan_stages(model, dataset, ignore, 0):
+            stage.run(self._check_parent)
+        self._records.append({})
+        trainer.run(self._listen)
+        self._records[-1] = self._records[-1] or trainer.progress.record
+
+    def _check_parent(self, event: Event) -> None:
+        if isinstance(event, Advanced) and self._parent.poll():  # it sends nothing unasked, so it has gone
+            raise EOFError
+
+    def _listen(self, event: Event) -> None:
+        self._check_parent(event)
+        if isinstance(event, EpochEnded):
+            if event.is_best:
+                self._records[-1] = event.record
+            milestone = event.record["epoch"] * MILESTONES // self._experiment.train.epochs
+            if not self._folds and self._passed < milestone < MILESTONES:
+                self._reach(milestone)
+
+    def _reach(self, milestone: int) -> None:
+        self._passed, scores = milestone, [record.get(self._metric) for record in self._records]
+        if self._prunes and None not in scores:
+            self._parent.send(Milestone(milestone, sum(filter(None, scores)) / len(scores)))
+            if not self._parent.recv():
+                raise _PrunedError
+
+
+def serve(parent: Connection, folds: int | None, metric: str, prunes: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    with suppress(EOFError, ConnectionError):
+        while True:
+            parent.send(_Trial(parent, parent.recv(), folds, metric, prunes).run())
