@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Commands import their work only when they run, so help is quick."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -85,6 +87,8 @@ def _end(code: int, message: str) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)
     sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

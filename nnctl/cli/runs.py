@@ -10,7 +10,7 @@ from nnctl.cli.output import Result, print_result
 if TYPE_CHECKING:
     from rich.table import Table
 
-SHOWN = ("run", "status", "epochs", "best_epoch", "loss", "val_loss", "val_accuracy", "val_rmse")
+SHOWN = ("run", "status", "epochs", "val_loss", "val_accuracy", "val_rmse")
 
 
 @click.command("runs")
@@ -31,7 +31,12 @@ def command(folder: Path, sort: str | None, reverse: bool, form: str | None) -> 
     def tables(result: Result) -> Iterator["Table"]:
         from nnctl.cli.tables import grid
 
-        keys = [key for key in dict.fromkeys((*SHOWN, sort)) if key and any(key in run for run in result["runs"])]
+        unvalidated = ["loss"] * any("val_loss" not in run for run in result["runs"])
+        keys = [
+            key
+            for key in dict.fromkeys((*SHOWN, *unvalidated, sort))
+            if key and any(key in run for run in result["runs"])
+        ]
         yield grid(keys or ["no runs"], (map(run.get, keys) for run in result["runs"]), text_columns=2)
 
     print_result(list_runs(folder, sort, reverse=reverse), form, tables)

@@ -38,7 +38,7 @@ MOST_CLASSES, MOST_MAPS, MOST_MAP_LAYERS = 40, 32, 4
 
 def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
     with rc_context(PAGE_STYLE), pictures.without_font_warnings():
-        figure, text = Figure((4.4, 3), layout="constrained"), io.StringIO()
+        figure, text = Figure((3.7, 2.7), layout="constrained"), io.StringIO()
         caption = draw(figure.add_subplot())
         figure.savefig(
             text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
@@ -56,7 +56,8 @@ def _png(picture: Array) -> str:
 
 
 def _filters(model: Model) -> list[dict[str, Any]]:
-    first = layers_with_filters(model)[:1] if model.preprocessing.encoding is None else []
+    shape = model.preprocessing.input_shape  # the weights on a table's columns, or on a few values, make no picture
+    first = layers_with_filters(model)[:1] if not model.preprocessing.encoding and (shape[1:] or shape[0] > 24) else []
     return [{"caption": f"filters of {node.name}", "png": _png(mosaic(filter_images(model, node)))} for node in first]
 
 
