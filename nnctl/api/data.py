@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def info(paths: Sequence[str], overrides: Sequence[str] = (), listener: Listener
 
 def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, force: bool = False) -> dict[str, Any]:
     """`rows` picks from each split, after the classes have."""
-    from nnctl.data.native import native_file, write_column
+    from nnctl.data.native import grow_dataset, native_file, write_column
 
     data = reading.data
     if data.group or any(isinstance(share, float) and share for share in (data.validation, data.test)):
@@ -69,9 +70,11 @@ def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, fo
         for folder in ("", Path(data.paths[0]).parent)
     ]
     check_output(output, data.paths + beside, force=force)
-    tables, _ = open_splits(reading, with_targets=True)
     counts = {}
     with native_file(output) as file:
+        # A table that is kept whole goes straight into the output.
+        store = None if data.classes or rows != slice(None) else partial(grow_dataset, file)
+        tables, _ = open_splits(replace(reading, store=store), with_targets=True)
         for split, table in tables.items():
             kept = np.ones(table.x.shape[0], bool) if table.keep is None else table.keep.copy()
             if rows != slice(None):

@@ -26,10 +26,8 @@ def _arrow(column: Any) -> pa.ChunkedArray:
         return pa.chunked_array(
             [[cell if isinstance(cell, str | None) else json.dumps(cell) for cell in column]], pa.string()
         )
-    if isinstance(column, np.ndarray) and column.dtype.kind in "SO":
-        column = [
-            cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in column.tolist()
-        ]
+    if isinstance(column, np.ndarray) and isinstance(column[0], bytes):
+        column = [cell.decode(errors="backslashreplace") for cell in column.tolist()]
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
 

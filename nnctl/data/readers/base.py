@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +30,7 @@ class Reading:
     schema: Schema | None = None  # the columns that a table must have
     as_array: bool = False  # whether a table stands in for an array, every column a number
     habits: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
+    store: Callable[[Iterable[Array]], Column] | None = None  # for a table's rows, in place of a temporary file
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from io import BufferedReader
 from itertools import chain
 from typing import IO
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from nnctl.data.readers.base import Reading, reporting
@@ -87,7 +88,7 @@ def whole_rows(text: Iterator[bytes], name: str, *, quoted: bool) -> Iterator[tu
         if end := _end_of_rows(rest, quoted=quoted):
             chunk, rest = rest[:end], rest[end:]
             yield line, chunk
-            line += chunk.count(b"\n") or chunk.count(b"\r")
+            line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n" if b"\n" in chunk else "\r")))
         elif len(rest) > LONGEST_ROW:
             raise InputError(f"line {line} of {name} is longer than the limit of {LONGEST_ROW:,} bytes")
     if rest:

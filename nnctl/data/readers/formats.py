@@ -198,5 +198,6 @@ class Files:
                 assert stream
                 weakref.finalize(self, stream.close)  # a reader may stop before the end
                 table = _text_table(kind, name, pieces(stream, name, reading, self._start), identity, reading, known)
+            table.is_pipe = path is None
             table.respell(known)
             yield table

@@ -32,6 +32,7 @@ class TableFile(ABC):
     names: list[str]
     headed = True  # False where the columns only have their numbers for names
     may_omit = False  # whether a row may leave out a column to say that its value is missing
+    is_pipe = False
     decimal: str | None = None  # the mark in numbers written as text, where the file shows it
 
     @abstractmethod

@@ -12,6 +12,8 @@ from nnctl.data.columns import Column
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
 
+PIECE = 1 << 18  # values that are encoded at a time
+
 
 @dataclass(frozen=True)
 class Code:
@@ -136,5 +138,9 @@ class Encoded:
         return str(self.source)
 
     def __getitem__(self, rows: slice) -> Array:
-        block = self.source[rows]
-        return np.ascontiguousarray(self._encoder(block.reshape(len(block), -1)), self.dtype)
+        first, stop, _ = rows.indices(self.shape[0])
+        encoded, step = np.empty((stop - first, self.shape[1])), max(1, PIECE // self.shape[1])
+        for start in range(first, stop, step):
+            block = self.source[start : min(stop, start + step)]
+            encoded[start - first : start - first + step] = self._encoder(block.reshape(len(block), -1))
+        return encoded

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nnctl.data.keys import Keys
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.formats import Files
 from nnctl.data.readers.records import Cells, TableFile
+from nnctl.data.streaming import prefetched
 from nnctl.data.table import Table
 from nnctl.data.tables.cells import as_categories, as_numbers, folded
 from nnctl.data.tables.inference import infer_schema, not_a_number, require
@@ -18,6 +20,7 @@ from nnctl.data.tables.schema import UNLISTED, Field, Schema
 from nnctl.errors import InputError
 from nnctl.events import Notice
 
+HELD_BYTES = 1 << 27  # raw rows are read only a few times before they are encoded, so a large table waits on disk
 MOST_CATEGORIES = 100_000  # that are told apart in one input column while it is read
 
 
@@ -53,7 +56,8 @@ def cells_of(
         file.rename(next((order for order in orders if len(order) == len(file.names)), file.names))
     require(file, [*(each.name for each in fields if not (file.may_omit and each.may_be_absent)), *as_text])
     numbers = {each.name for each in fields if each.kind == "number"} - set(as_text)
-    return file.blocks(list(dict.fromkeys([*(each.name for each in fields), *as_text])), numbers)
+    blocks = file.blocks(list(dict.fromkeys([*(each.name for each in fields), *as_text])), numbers)
+    return blocks if file.is_pipe else prefetched(blocks)  # a thread that waits on a pipe could not be stopped
 
 
 def expected_names(schema: Schema | None, *names: str) -> list[str]:
@@ -119,7 +123,8 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading
     name, schema = gathering.name, gathering.schema
     for column, reason in schema.left_out.items() if not reading.schema else ():
         reading.emit(Notice(f"column {column!r} is left out: {reason}"))
-    inputs = Named(collected(gathering.inputs(), reading.memory), name)
+    store = reading.store or partial(collected, memory=min(reading.memory // 2, HELD_BYTES))
+    inputs = Named(store(gathering.inputs()), name)
     targets, groups = np.split(np.concatenate(gathering.others), [len(y)], axis=1)
     labelled = ~np.isnan(targets).any(axis=1)
     if not labelled.any():
