@@ -57,13 +57,14 @@ def remove_partials(folder: Path) -> None:
 
 
 def append_line(path: Path, line: str) -> None:
-    with writing(path):
-        size = path.stat().st_size
+    content = f"{line}\n".encode()
+    with writing(path), path.open("ab", buffering=0) as file:
+        size = file.tell()
         try:
-            with path.open("a") as file:
-                file.write(line + "\n")
+            while content:
+                content = content[file.write(content) :]
         except OSError:
-            os.truncate(path, size)
+            file.truncate(size)
             raise
 
 

@@ -113,9 +113,10 @@ def test_bad_values(overrides, message):
         ("a: &a [*a]", "limit of 50 levels"),
         ("a: " + "[" * 5000 + "]" * 5000, "limit of 50 levels"),
         ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30)), "aliases"),
+        ("a: [" + "1," * 400_000, "limit of 25,000 values"),
         ("#" * 1_000_001, "limit of 1,000,000 bytes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_files(text, message):
     assert message in refusal(text)

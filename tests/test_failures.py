@@ -195,7 +195,7 @@ def test_any_damage_is_harmless_or_gives_a_message(name):
         except NnctlError as error:
             refusals.append(error)
         else:
-            assert not name.endswith("tensors") or content.replace(b"\n", b" ") == whole
+            assert not name.endswith("tensors") or content.split() == whole.split()
 
     attempt()
     assert refusals

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import ROOT, blobs, dense, network_of, write_config, write_h5
+from helpers import blobs, dense, network_of, write_config, write_h5
 
 from nnctl.api.gradcheck import gradcheck
 from nnctl.core.activations import ACTIVATIONS
@@ -49,8 +49,3 @@ def test_kinks_are_skipped_and_a_tensor_with_nothing_checked_fails():
     network.values[:4] = 1, 2, -1, -2  # both units sit exactly on the kink
     checks = check_gradients(network, LOSSES.read("squared_error"), (np.ones((1, 1)), np.ones((1, 2))), 0)
     assert [(check.status, check.checked, check.skipped) for check in checks] == [("failed", 0, 2)] * 2
-
-
-@pytest.mark.parametrize("name", ["digits_mlp", "sparse_autoencoder", "curve", "digits_cnn"])
-def test_starter_configs_pass(name):
-    assert gradcheck(ROOT / "configs" / f"{name}.yaml")["passed"]

@@ -5,7 +5,11 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers import ALONE, dense, descend, network_of, objective_of, outputs_of
+from hypothesis import given
+from hypothesis import strategies as st
 
+from nnctl.core import plan as plan_module
+from nnctl.core import tiling
 from nnctl.core.division import Division
 from nnctl.core.losses import LOSSES
 from nnctl.core.objective import Objective
@@ -109,3 +113,23 @@ def test_decaying_momentum_never_becomes_denormal():
     network, zeros = network_of([dense(1)], (1,), "float32"), np.zeros((2, 1))
     batches = [(np.array([[1.0], [-1]]), zeros)] + [(zeros, zeros)] * 1500
     assert not descend(network, "squared_error", {"type": "sgd", "momentum": 0.9}, batches).state["velocity"].any()
+
+
+@given(st.lists(st.integers(1, 90), min_size=3, max_size=3), st.lists(st.booleans(), min_size=4, max_size=4))
+def test_a_product_in_tiles_is_the_product(sizes, forms):
+    (rows, inner, columns), random = (4 * sizes[0], *sizes[1:]), np.random.default_rng(0)
+    a, b = (
+        random.normal(size=(*[2] * stacked, *shape[::-1])).mT
+        if turned
+        else random.normal(size=(*[2] * stacked, *shape))
+        for shape, stacked, turned in (((rows, inner), *forms[:2]), ((inner, columns), *forms[2:]))
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiling, "blas_skips_packing", lambda: True)
+        patch.setattr(tiling, "UNPACKED", 40_000)
+        patch.setattr(plan_module, "SMALL_PRODUCT", 0)
+        plan = Plan(np.zeros(1), None, Share(1, 1), Position(), tiled=True)
+        product = plan.matmul(a, b)
+    for operation in plan.phases[0]:
+        operation()
+    assert np.allclose(product, a @ b, rtol=0, atol=1e-12)

@@ -89,7 +89,7 @@ def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listene
     describe_run(folder, experiment, trainer.dataset.fingerprints)
     listener(Notice(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
     log = MetricLog(folder, trainer.progress.epoch)
-    checkpoints = Checkpoints(folder, trainer.capture, has_best=trainer.progress.epoch > 0)
+    checkpoints = Checkpoints(folder, trainer.snapshot, has_best=trainer.progress.epoch > 0)
     try:
         with (
             noting_the_end(folder),

@@ -15,6 +15,7 @@ from nnctl.cli import (
     completion,
     data,
     evaluate,
+    examples,
     export,
     gradcheck,
     init,
@@ -49,22 +50,9 @@ def nnctl() -> None:
     """
 
 
-for module in (
-    init,
-    train,
-    evaluate,
-    predict,
-    gradcheck,
-    summary,
-    plot,
-    report,
-    runs,
-    sweep,
-    export,
-    data,
-    schema,
-    completion,
-):
+for module in (init, train, evaluate, predict, plot, report, runs, sweep, export):
+    nnctl.add_command(module.command)
+for module in (data, gradcheck, summary, examples, schema, completion):
     nnctl.add_command(module.command)
 
 

@@ -11,7 +11,7 @@ from nnctl.errors import InputError, KeyPath
 
 TAG = "tag:yaml.org,2002:"
 MOST_BYTES = 1_000_000
-MOST_VALUES = 100_000
+MOST_VALUES = 25_000
 DEEPEST = 50
 
 # YAML 1.2's plain values, without octal: 1e-3 is a number, while `no` and 010 are text.
@@ -36,6 +36,13 @@ RESOLVERS: dict[str | None, list[tuple[str, re.Pattern[str]]]] = {
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = RESOLVERS
+    composed = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        self.composed += 1
+        if self.composed > MOST_VALUES:  # before the rest is parsed, which would be slow
+            raise OverflowError
+        return super().compose_node(parent, index)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -76,6 +83,8 @@ class Document:
             raise InputError(f"{where}: not valid YAML: {problem}{cure}") from None
         except yaml.YAMLError:
             raise InputError(f"{place or self.name} is not YAML text; a config must be saved as UTF-8") from None
+        except OverflowError:
+            raise InputError(f"{place or self.name} passes the limit of {MOST_VALUES:,} values") from None
         except RecursionError:
             raise InputError(f"{place or self.name} is nested deeper than the limit of {DEEPEST} levels") from None
         return node and self._build(node, at, place)

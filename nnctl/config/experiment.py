@@ -54,7 +54,9 @@ class Train(Settings):
     dtype: Annotated[Literal["float32", "float64"], named("float32", "float64")] = "float32"
     threads: Threads = "auto"
     memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
-    monitor: Annotated[Text, named(*MONITORS)] | None = Field(default=None, description="What picks the best epoch.")
+    monitor: Annotated[Text, named(*MONITORS)] | None = Field(
+        default=None, description="What picks the best epoch: loss, objective or a val_ score."
+    )
     early_stopping: EarlyStopping | None = None
     anomaly_quantile: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.99, description="Of an autoencoder's validation errors."

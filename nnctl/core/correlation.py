@@ -6,16 +6,12 @@ That takes k copies of the input where unfolding whole patches takes k² (Cho an
 """
 
 from collections import defaultdict
-from functools import cache
 
 import numpy as np
-from threadpoolctl import threadpool_info
 
-from nnctl.core.arrays import Array, by_channel, sliding, view
+from nnctl.core.arrays import CACHE_LINE, Array, Shape, by_channel, sliding, view
 from nnctl.core.plan import Backward, Plan
 from nnctl.core.windows import Slide
-
-TILE = 32
 
 
 def correlate(
@@ -25,7 +21,7 @@ def correlate(
     down, across = slides
     unfolded = _unfold(plan, x, down, across)
     windows = sliding(unfolded, down.window, down.stride)  # (output height, patch, output width · rows)
-    z = _wide_product(plan, w.T, windows, out=plan.array((down.stops, w.shape[1], windows.shape[2])))
+    z = plan.matmul(w.T, windows)
 
     def backward(dz: Array) -> Array:
         dz = by_channel(dz)
@@ -35,7 +31,7 @@ def correlate(
         if not propagates:
             return dz
         # The unfolded input has done its work, so its gradient may take its place, unless that holds padding.
-        room = plan.like(unfolded) if across.padded > across.length else unfolded
+        room = _matrices(plan, unfolded.shape) if across.padded > across.length else unfolded
         d_unfolded = room[down.before : down.before + down.length]
         _unfolded_gradient(plan, view(w, down.window, -1, w.shape[1]), dz, down, out=d_unfolded)
         return _fold(plan, view(d_unfolded, down.length, across.window, -1, across.stops, plan.rows), across)
@@ -73,28 +69,19 @@ def correlate_normalised(
     return plan.multiply(z, gain), backward
 
 
-@cache
-def _unpacked_product() -> int:
-    """The multiplications up to which BLAS works on matrices where they lie, as OpenBLAS does with AVX-512."""
-    kernels = {pool.get("architecture") for pool in threadpool_info()}
-    return 1_000_000 if kernels & {"SkylakeX", "Cooperlake", "SapphireRapids"} else 0
-
-
-def _wide_product(plan: Plan, a: Array, b: Array, out: Array) -> Array:
-    """A small matrix times a stack of wide ones: in tiles of columns, where that spares BLAS its packing."""
-    if b.shape[2] % TILE or not a.size * TILE <= _unpacked_product() < a.size * b.shape[2]:
-        return plan.matmul(a, b, out)
-    plan.matmul(a, *(view(each, *each.shape[:2], -1, TILE).swapaxes(1, 2) for each in (b, out)))
-    return out
+def _matrices(plan: Plan, shape: Shape) -> Array:
+    """With a gap after rows whose length would make them all compete for the same few places in the cache."""
+    return plan.array((*shape[:-1], shape[-1] + CACHE_LINE // 4 * (shape[-1] % 256 == 0)))[..., : shape[-1]]
 
 
 def _unfold(plan: Plan, x: Array, down: Slide, across: Slide) -> Array:
     """(padded height, kernel width · channels, output width · rows). Padding is never written, so it stays zero."""
-    unfolded = plan.array((down.padded, across.window, x.shape[1], across.stops, plan.rows))
+    matrices = _matrices(plan, (down.padded, across.window * x.shape[1], across.stops * plan.rows))
+    unfolded = view(matrices, down.padded, across.window, x.shape[1], across.stops, plan.rows)
     for offset in range(across.window):
         stops, inputs = across.tap(offset)
         plan.copy(x[:, :, inputs], unfolded[down.before : down.before + down.length, offset, :, stops])
-    return view(unfolded, down.padded, -1, across.stops * plan.rows)
+    return matrices
 
 
 def _unfolded_gradient(plan: Plan, w: Array, dz: Array, down: Slide, out: Array) -> None:
@@ -118,8 +105,7 @@ def _unfolded_gradient(plan: Plan, w: Array, dz: Array, down: Slide, out: Array)
         taps, count = flipped[kernel_rows[0] % down.stride], len(kernel_rows)
         first_tap = taps.shape[1] - 1 - kernel_rows[-1] // down.stride
         first_output = (rows[0] + down.before - kernel_rows[-1]) // down.stride
-        _wide_product(
-            plan,
+        plan.matmul(
             view(taps[:, first_tap : first_tap + count], len(taps), -1),
             sliding(dz[first_output:], count, 1)[: len(rows)],
             out=out[rows[0] : rows[-1] + 1 : down.stride],

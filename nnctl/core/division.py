@@ -11,7 +11,6 @@ SLICE_VALUES = 1 << 22  # of activations in a worker's slice, which then mostly 
 # threads, so they need more of both than convolutions, whose many small products and copies do not.
 MAPS_WORTH, DENSE_WORTH = (15e6, 4), (50e6, 128)
 SLICE_WORTH = 5e6
-MOST_SLICE_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ def divide(network: Network, batch_rows: int, threads: int) -> Division:
     has_maps = any(len(node.output_shape) > 1 for node in network.nodes)
     row_values = math.prod(network.input_shape) + sum(math.prod(node.output_shape) for node in network.nodes)
     fitting = 1 << (SLICE_VALUES // row_values // 2).bit_length()
-    slice_rows = min(MOST_SLICE_ROWS, max(fitting, 4 if has_maps else 256))
+    slice_rows = min(64, max(fitting, 4)) if has_maps else min(512, max(fitting, 256))
     if batch_rows > threads * slice_rows:  # several full slices each
         return Division(threads if slice_rows * network.flops > SLICE_WORTH else 1, 1, slice_rows)
     flops, rows = MAPS_WORTH if has_maps else DENSE_WORTH

@@ -55,7 +55,13 @@ class Inference:
         logits = np.empty_like(predictions) if loss and loss.link and predictions.shape[1] <= 2 else None
         plans = []
         for share in even_shares(rows, self._team.size):
-            plan = Plan(network.values, None, Share(share.stop - share.start, rows, share.start), Position())
+            plan = Plan(
+                network.values,
+                None,
+                Share(share.stop - share.start, rows, share.start),
+                Position(),
+                tiled=self._team.blas_threads == 1,
+            )
             plan.watched = layers.keys()
             x = self._inlet.plan_copy(plan, "x", network.input_buffer(plan))
             output, _ = network.forward(plan, x)

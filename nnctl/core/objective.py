@@ -123,7 +123,13 @@ class Objective:
     # Planning
 
     def _plan_share(self, share: Share, worker: int, *, alone: bool) -> Plan:
-        plan = Plan(self.network.values, (self._sums if alone else self._latest)[worker], share, self.position)
+        plan = Plan(
+            self.network.values,
+            (self._sums if alone else self._latest)[worker],
+            share,
+            self.position,
+            tiled=self.team.blas_threads == 1,
+        )
         with plan.owned_by("input"):
             x = self._inlet.plan_copy(plan, "x", self.network.input_buffer(plan))
         output, backward = self.network.forward(plan, x)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import Array, Shape, aligned, by_channel, in_short_runs, is_rows_first, view
+from nnctl.core.tiling import COLUMNS, THIN, gains_from_tiles, tiles
 
 Operation = Callable[[], object]
 Backward = Callable[[Array], Array]
@@ -75,7 +76,11 @@ class Ufunc(Protocol):
 class Plan:
     """One worker's operations. `plan.add`, `plan.tanh` and so on record the NumPy ufunc of that name."""
 
-    def __init__(self, values: Array, gradients: Array | None, share: Share, position: Position) -> None:
+    def __init__(
+        self, values: Array, gradients: Array | None, share: Share, position: Position, *, tiled: bool = False
+    ) -> None:
+        """`tiled` is for a plan whose products have one thread each."""
+        self._tiles = tiled
         self.values = values
         self._gradients = gradients
         self.dtype = values.dtype
@@ -202,9 +207,22 @@ class Plan:
         plain = all(each.ndim <= 2 and each.flags.forc for each in (a, b)) and out.flags.c_contiguous
         if plain and out.size * a.shape[-1] < SMALL_PRODUCT:
             self.call(a.dot, b, out)  # quicker to call than matmul, but it clears `out` first
+        elif self._tiles and gains_from_tiles(a, b) and out.strides[-1] == out.itemsize:
+            self._matmul_in_tiles(a, b, out)
         else:
             self.call(np.matmul, a, b, out)
         return out
+
+    def _matmul_in_tiles(self, a: Array, b: Array, out: Array) -> None:
+        """The quick kernel reads along the rows of `b`. Transposing it first pays if `a` has many rows."""
+        if b.strides[-1] != b.itemsize and b.shape[-1] >= COLUMNS:
+            if a.shape[-2] < 4 * min(b.shape[-1], THIN) or a.strides[-1] != a.itemsize:
+                self.call(np.matmul, a, b, out)
+                return
+            room = self.scratch(np.broadcast_to(0, b.shape), slot=2)
+            b = self.matmul(b, self.constant(np.eye(b.shape[-1])), room) if b.shape[-1] <= THIN else self.copy(b, room)
+        for factors in tiles(a, b, out):
+            self.call(np.matmul, *factors)
 
     def ones(self, count: int) -> Array:
         return self.constant(np.ones(count))

@@ -145,16 +145,22 @@ def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName
             if table:
                 _check_against(table, tables)
                 tables[split] = table.only(data.classes, with_targets=with_targets)
-                if settled.x == train.keys.x and (stated or all(table.keys.x in file.shapes for file in files.arrays)):
-                    stated = (
-                        stated
-                        if stated and (stated.x or table.keys.x == str(table.x))
-                        else (stated or Source()).replace(x=table.keys.x, y=table.keys.y)
-                    )
+                if settled.x == train.keys.x:
+                    stated = _with_keys(stated, table, files)
             settled = settled.replace(**{split: DEFAULT_SHARES[split] if stated is None and not table else stated})
     except InputError as error:
         raise InputError(str(error), at) from None
     return tables, settled
+
+
+def _with_keys(stated: Source | None, table: Table, main: Files) -> Source | None:
+    """Once the main keys are spelt out a split would inherit them, so it needs its own spelt out too."""
+    is_in_arrays = table.keys.x != str(table.x)
+    if stated is None:
+        return (
+            Source(x=table.keys.x, y=table.keys.y) if all(table.keys.x in file.shapes for file in main.arrays) else None
+        )
+    return stated.replace(x=table.keys.x, y=table.keys.y) if is_in_arrays and not stated.x else stated
 
 
 def _check_against(table: Table, earlier: dict[SplitName, Table]) -> None:

@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -30,9 +30,6 @@ class Checkpoint:
     fingerprints: dict[SplitName, str]
     progress: dict[str, Any]
     tensors: dict[str, Array]
-
-    def copy(self) -> Self:
-        return replace(self, tensors={name: tensor.copy() for name, tensor in self.tensors.items()})
 
 
 def _checksum(metadata: dict[str, str], tensors: dict[str, Array]) -> str:

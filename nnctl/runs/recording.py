@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from typing import Protocol, Self
 from urllib.parse import quote
 
 from nnctl.events import CheckpointDue, EpochEnded, Event, Finished, Started
@@ -38,15 +39,18 @@ class MetricLog:
                 append_line(self._path, json.dumps(record, allow_nan=False))
 
 
+class Snapshot(Protocol):
+    def copy(self) -> Self: ...
+
+    def checkpoint(self, *, with_state: bool) -> Checkpoint: ...
+
+
 class Checkpoints:
-    """Captures every epoch, but while epochs are very short writes only the latest now and then.
+    """Keeps a snapshot of every epoch, but while epochs are very short writes only the latest now and then."""
 
-    `capture(True)` is the model with all that training needs; `capture(False)` the model alone.
-    """
-
-    def __init__(self, folder: Path, capture: Callable[[bool], Checkpoint], *, has_best: bool) -> None:
-        self._folder, self._capture = folder, capture
-        self._unwritten: dict[str, Checkpoint] = {}
+    def __init__(self, folder: Path, snapshot: Callable[[], Snapshot], *, has_best: bool) -> None:
+        self._folder, self._snapshot = folder, snapshot
+        self._unwritten: dict[str, Snapshot] = {}
         self._has_best = has_best
         self._next_write = 0.0
 
@@ -61,19 +65,18 @@ class Checkpoints:
 
     def _save(self, *, is_best: bool, now: bool) -> None:
         self._has_best |= is_best
-        for name in (BEST, LAST) if is_best else (LAST,):
-            checkpoint = self._capture(name == LAST)
-            self._unwritten[name] = checkpoint if now else checkpoint.copy()
+        snapshot = self._snapshot() if now else self._snapshot().copy()
+        self._unwritten |= dict.fromkeys((BEST, LAST) if is_best else (LAST,), snapshot)
         if now:
             self.write()
 
     def write(self) -> None:
-        """Write what has been captured since the last time."""
+        """Write what has been kept since the last time."""
         start, unwritten, self._unwritten = time.monotonic(), self._unwritten, {}
         # `last` goes last: a resume trusts the log and `best` to have come at least as far.
         if unwritten:
             with writing(self._folder / LOG):
                 flush_to_disk(self._folder / LOG)
         for name in sorted(unwritten, key=[BEST, LAST].index):
-            save_checkpoint(unwritten[name], self._folder / name)
+            save_checkpoint(unwritten[name].checkpoint(with_state=name == LAST), self._folder / name)
         self._next_write = start + max(SHORTEST_PAUSE, (time.monotonic() - start) / SAVING_SHARE)

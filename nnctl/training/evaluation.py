@@ -56,8 +56,9 @@ class Evaluator:
         self.errors = list(chain.from_iterable(all_errors))
         return {"loss": sum(losses) / self._count, **metrics.scores(), **(metrics.details() if details else {})}
 
-    def measure_errors(self) -> None:
-        self.errors = [reconstruction_errors(outcome.predictions, x) for x, outcome, _ in self.outcomes()]
+
+def anomaly_threshold(model: Model, evaluated: Evaluator) -> float:
+    return float(np.quantile(np.concatenate(evaluated.errors), model.experiment.train.anomaly_quantile))
 
 
 @contextmanager

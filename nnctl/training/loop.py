@@ -4,8 +4,6 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,12 +18,10 @@ from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Notice, Started
 from nnctl.ranks import world
-from nnctl.runs.checkpoint import Checkpoint
-from nnctl.training.evaluation import Evaluator
+from nnctl.training.evaluation import Evaluator, anomaly_threshold
 from nnctl.training.model import Model
 from nnctl.training.progress import Progress
-
-CALIBRATION_ROWS = 2048
+from nnctl.training.snapshot import Snapshot
 
 
 class Trainer(ABC):
@@ -40,7 +36,7 @@ class Trainer(ABC):
         self._state: dict[str, Array] = update.state if update else {}
         self.batch_rows = rows.count if settings.batch_size == "full" else min(settings.batch_size, rows.count)
         self.world = world()
-        self._division = division = divide(network, -(-self.batch_rows // self.world.size), settings.thread_count)
+        division = divide(network, -(-self.batch_rows // self.world.size), settings.thread_count)
         self.team = division.team()
         self.objective = Objective(
             network,
@@ -71,14 +67,11 @@ class Trainer(ABC):
             self.steps_per_epoch = self.batches.per_epoch
         validation = dataset.splits.get("validation")
         self._validator = Evaluator(model, validation, division, self.team, self.world) if validation else None
-        self._is_training = False  # rather than being pretrained
-        self._calibrated_at = -1  # the step of which the anomaly threshold is
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
         emit(Started(self.settings.epochs, self.steps_per_epoch, stage, self.progress.step))
         with self.team:
-            self._is_training = True
             if not self.is_done:
                 self.train(emit)
             if not self.progress.epoch:
@@ -125,19 +118,9 @@ class Trainer(ABC):
         scores = self._validator.evaluate()
         if not all(math.isfinite(score or 0) for score in scores.values()):
             raise self.diverged("the validation loss")
-        self._calibrate(self._validator)
+        if self.model.reconstructs:
+            self.progress.calibrate(anomaly_threshold(self.model, self._validator))
         return {f"val_{name}": score for name, score in scores.items()}
-
-    def _calibrate(self, evaluated: Evaluator) -> None:
-        if evaluated.errors:
-            threshold = np.quantile(np.concatenate(evaluated.errors), self.settings.anomaly_quantile)
-            self.progress.anomaly_threshold, self._calibrated_at = float(threshold), self.progress.step
-
-    @cached_property
-    def _calibrator(self) -> Evaluator:
-        """For the checkpoints that do not follow a validation."""
-        rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
-        return Evaluator(self.model, rows.spaced(CALIBRATION_ROWS), self._division, self.team)
 
     def check_weights(self) -> None:
         if not np.isfinite(self.model.network.values).all():
@@ -147,27 +130,10 @@ class Trainer(ABC):
         place = f"step {self.progress.step} (epoch {self.progress.epoch + 1})"
         return DivergedError(f"training diverged at {place}: {what} is no longer finite. {self.advice}")
 
-    def _state_tensors(self) -> dict[str, Array]:
-        network = self.model.network
-        return {
-            f"optimizer/{kind}/{name}": array
-            for kind, flat in self._state.items()
-            for name, array in network.named(flat, network.trainable).items()
-        }
-
-    def capture(self, with_state: bool) -> Checkpoint:
-        """The model as it stands, in arrays that the next step changes; `with_state` adds the optimizer's."""
-        model = self.model
-        if model.reconstructs and self._is_training and self._calibrated_at != self.progress.step:
-            self._calibrator.measure_errors()
-            self._calibrate(self._calibrator)
-        tensors = model.network.named(model.network.values) | (self._state_tensors() if with_state else {})
-        return Checkpoint(
-            model.experiment, model.preprocessing, self.dataset.fingerprints, asdict(self.progress), tensors
-        )
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.model, self.dataset, self.progress, self.model.network.values, self._state)
 
     def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:
         self.progress = progress
-        self.model.network.load(tensors)
-        for name, array in self._state_tensors().items():
+        for name, array in self.snapshot().tensors(with_state=True).items():
             array[...] = tensors[name]

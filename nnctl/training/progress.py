@@ -32,10 +32,18 @@ class Progress:
     plateaus: int = 0
     ranks: int = field(default_factory=lambda: world().size)
     anomaly_threshold: float | None = None
+    calibrated_at: list[int] | None = None  # the stages and steps after which that was found
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> Self:
         return replace(cls(**stored), part_epoch=PartEpoch(**stored["part_epoch"]))
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibrated_at == [self.stages, self.step]
+
+    def calibrate(self, threshold: float) -> None:
+        self.anomaly_threshold, self.calibrated_at = threshold, [self.stages, self.step]
 
     def judge(self, monitor: str, record: dict[str, Any], min_delta: float) -> bool:
         """Take in the epoch just finished. Returns whether its score is the best so far."""

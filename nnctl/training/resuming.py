@@ -12,7 +12,8 @@ from nnctl.events import Listener, Notice
 from nnctl.origins import moved
 from nnctl.ranks import world
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
-from nnctl.runs.folder import BEST, CONFIG, LAST, LOG, STATUS
+from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
+from nnctl.runs.history import History
 from nnctl.training.loop import Trainer
 from nnctl.training.progress import Progress
 from nnctl.training.setup import set_up
@@ -65,7 +66,7 @@ def _what_is_stored(folder: Path) -> tuple[Experiment | None, Checkpoint | None]
     lines = (folder / LOG).read_bytes().count(b"\n") if (folder / LOG).exists() else 0
     if not (folder / LAST).exists():
         # The first epoch's `best` is written just before the first `last`.
-        if (folder / BEST).exists() and (lines > 1 or (folder / STATUS).exists()):
+        if (folder / BEST).exists() and (lines > 1 or History.read(folder).status == "finished"):
             raise InputError(
                 f"cannot resume {folder}: its {LAST} is gone; start a new run, whose layers may `init` from it"
             )

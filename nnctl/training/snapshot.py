@@ -1,0 +1,50 @@
+"""The state of training at one moment: cheap to keep, and made into a checkpoint only when one is written."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Self
+
+from nnctl.core.arrays import Array
+from nnctl.data.dataset import Dataset
+from nnctl.runs.checkpoint import Checkpoint
+from nnctl.training.evaluation import anomaly_threshold, evaluator
+from nnctl.training.model import Model
+from nnctl.training.progress import Progress
+
+CALIBRATION_ROWS = 2048  # for an autoencoder's threshold, where no validation has just given one
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    model: Model
+    dataset: Dataset
+    progress: Progress
+    values: Array
+    state: Mapping[str, Array]  # the optimizer's
+
+    def copy(self) -> Self:
+        """One that the next step leaves alone."""
+        state = {kind: flat.copy() for kind, flat in self.state.items()}
+        return replace(self, progress=copy.copy(self.progress), values=self.values.copy(), state=state)
+
+    def tensors(self, *, with_state: bool) -> dict[str, Array]:
+        network = self.model.network
+        tensors = network.named(self.values)
+        for kind, flat in self.state.items() if with_state else ():
+            tensors |= {
+                f"optimizer/{kind}/{name}": array for name, array in network.named(flat, network.trainable).items()
+            }
+        return tensors
+
+    def checkpoint(self, *, with_state: bool) -> Checkpoint:
+        model, progress = self.model, self.progress
+        made = Checkpoint(
+            model.experiment, model.preprocessing, self.dataset.fingerprints, {}, self.tensors(with_state=with_state)
+        )
+        if model.reconstructs and not progress.is_calibrated:
+            rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
+            with evaluator(Model.restore(made), rows.spaced(CALIBRATION_ROWS)) as scorer:
+                scorer.evaluate()
+            progress.calibrate(anomaly_threshold(model, scorer))
+        return replace(made, progress=asdict(progress))
