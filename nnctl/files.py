@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -56,16 +58,28 @@ def remove_partials(folder: Path) -> None:
         shutil.rmtree(leftover)
 
 
-def append_line(path: Path, line: str) -> None:
-    content = f"{line}\n".encode()
-    with writing(path), path.open("ab", buffering=0) as file:
-        size = file.tell()
-        try:
-            while content:
-                content = content[file.write(content) :]
-        except OSError:
-            file.truncate(size)
-            raise
+class LineFile:
+    """A file that grows by whole lines, cut back to its first `lines_kept` to begin with."""
+
+    def __init__(self, path: Path, lines_kept: int = 0) -> None:
+        self._path = path
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            self._file = path.open("a+b", buffering=0)
+            weakref.finalize(self, self._file.close)
+            with path.open("rb") as lines:
+                self._size = self._file.truncate(sum(map(len, islice(lines, lines_kept))))
+
+    def append(self, line: str) -> None:
+        rest = content = f"{line}\n".encode()
+        with writing(self._path):
+            try:
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            except OSError:
+                self._file.truncate(self._size)
+                raise
+        self._size += len(content)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,13 +3,12 @@
 import json
 import time
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
 from typing import Protocol, Self
 from urllib.parse import quote
 
 from nnctl.events import CheckpointDue, EpochEnded, Event, Finished, Started
-from nnctl.files import append_line, flush_to_disk, writing
+from nnctl.files import LineFile, flush_to_disk, writing
 from nnctl.runs.checkpoint import Checkpoint, save_checkpoint
 from nnctl.runs.folder import BEST, LAST, LOG, STAGES
 
@@ -21,22 +20,15 @@ class MetricLog:
     """A line for each epoch: the whole network's in the run's log, and each pretraining stage's in its own."""
 
     def __init__(self, folder: Path, epochs_done: int) -> None:
-        self._folder, self._path = folder, folder / LOG
-        with writing(self._path), self._path.open("a+b") as file:  # it may have run ahead of the last checkpoint
-            file.seek(0)
-            file.truncate(sum(map(len, islice(file, epochs_done))))
+        self._folder = folder
+        self._file = self._main = LineFile(folder / LOG, epochs_done)  # it may have run ahead of the last checkpoint
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(stage=None):
-                self._path = self._folder / LOG
-            case Started(stage=str(layer)):
-                self._path = self._folder / STAGES / f"{quote(layer, safe='')}.jsonl"
-                with writing(self._path):
-                    self._path.parent.mkdir(exist_ok=True)
-                    self._path.write_text("")
             case EpochEnded(record):
-                append_line(self._path, json.dumps(record, allow_nan=False))
+                self._file.append(json.dumps(record, allow_nan=False))
+            case Started(stage=layer):
+                self._file = LineFile(self._folder / STAGES / f"{quote(layer, safe='')}.jsonl") if layer else self._main
 
 
 class Snapshot(Protocol):
