@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import warnings
+import weakref
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -77,6 +78,7 @@ class Study:
                 raise InputError(
                     f"cannot open --storage ({type(error).__name__}); check its address and its driver"
                 ) from None
+            weakref.finalize(self, backend.engine.dispose)  # Optuna never closes its connections
         self._study = optuna.create_study(
             storage=backend,
             study_name=name,
