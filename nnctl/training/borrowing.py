@@ -119,13 +119,10 @@ def load_lenders(experiment: Experiment) -> dict[str, Checkpoint]:
 
 
 def find_loans(network: Network, lenders: dict[str, Checkpoint]) -> list[Loan]:
-    loans = []
+    loans, models = [], {path: Model.restore(checkpoint) for path, checkpoint in lenders.items()}
     for node in network.nodes:
         if borrowed := node.layer.borrowed:
-            lender, fingerprints = (
-                Model.restore(lenders[borrowed.checkpoint]),
-                lenders[borrowed.checkpoint].fingerprints,
-            )
+            lender, fingerprints = models[borrowed.checkpoint], lenders[borrowed.checkpoint].fingerprints
             try:
                 loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name), fingerprints))
             except InputError as error:
