@@ -19,7 +19,7 @@ from nnctl.data.table import Table
 from nnctl.data.tables.encoding import Encoder
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice, Working
+from nnctl.events import Listener, Notice, Working, ignore
 from nnctl.origins import Source, listed
 from nnctl.training.model import Model
 
@@ -104,7 +104,7 @@ def _kept(cells: "Cells", name: str) -> Any:
 
 
 def _arranged(model: Model, x: Array) -> Table:
-    return model.prepared(Table(Named(x, "the input"), None, Keys("", None), {}), lambda event: None)
+    return model.prepared(Table(Named(x, "the input"), None, Keys("", None), {}), ignore)
 
 
 def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
