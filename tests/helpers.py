@@ -11,14 +11,14 @@ import yaml
 from safetensors.numpy import load_file
 
 from nnctl.api.train import train
-from nnctl.core.division import Division
-from nnctl.core.inference import Inference
 from nnctl.core.layers import LAYERS
 from nnctl.core.losses import LOSSES
 from nnctl.core.network import Network
-from nnctl.core.objective import Objective
 from nnctl.core.optimizers import OPTIMIZERS
-from nnctl.core.update import Update
+from nnctl.core.planning.division import Division
+from nnctl.core.planning.workers import Team
+from nnctl.core.step.inference import Inference
+from nnctl.core.step.objective import Objective
 
 ROOT = Path(__file__).parent.parent
 ALONE = Division(1, 1, 1000)
@@ -109,26 +109,25 @@ def network_of(layers, shape, dtype="float64"):
 
 def objective_of(network, loss, x, y, division=ALONE, step=0):
     """The batch's loss, weight penalty and sparsity penalty, and its gradient by tensor."""
-    with division.team() as team:
-        objective = Objective(network, LOSSES.read(loss), division, team, reconstructs=y is None)
-        objective.position.step = step
+    with Team(division) as team:
+        objective = Objective(network, LOSSES.read(loss), team, reconstructs=y is None)
+        objective.position.step[...] = step
         objective.batch(x.reshape(len(x), -1), None if y is None else y.reshape(len(y), -1))
     return [total / len(x) for total in objective.totals], network.named(objective.gradient, network.trainable)
 
 
 def outputs_of(network, x):
-    with ALONE.team() as team:
+    with Team() as team:
         outputs = Inference(network, team).run(x.reshape(len(x), -1)).predictions
     return outputs.reshape(len(x), *network.output_shape)
 
 
 def descend(network, loss, optimizer, batches, division=ALONE):
     optimizer = OPTIMIZERS.read(optimizer)
-    update = Update(optimizer, network)
-    with division.team() as team:
-        objective = Objective(network, LOSSES.read(loss), division, team, update=update)
+    with Team(division) as team:
+        objective = Objective(network, LOSSES.read(loss), team, optimizer=optimizer)
         for step, (x, y) in enumerate(batches, 1):
-            objective.position.step = step
-            update.prepare(optimizer.lr, step)
+            objective.position.step[...] = step
+            objective.update.prepare(optimizer.lr, step)
             objective.batch(x.reshape(len(x), -1), y.reshape(len(y), -1))
-    return update
+    return objective.update

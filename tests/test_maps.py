@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from nnctl.api.evaluate import evaluate
 from nnctl.api.summary import summary
 from nnctl.api.train import train
-from nnctl.core.division import Division
+from nnctl.core.layers import convolution
+from nnctl.core.planning.division import Division
+from nnctl.core.step.dividing import divide
 from nnctl.data.augmentation import augmented
 from nnctl.data.settings import Augment
 from nnctl.errors import InputError
@@ -90,6 +92,27 @@ def test_convolution(size, window, stride, padding, rows, channels, signal):
             expected_dw[place] += x[:, row, column].T @ dy[:, i, j]
     for ours, expected in ((y, expected_y), (dx, expected_dx), (dw, expected_dw), (db, dy.sum((0, 1, 2)))):
         assert ours.ravel() == pytest.approx(expected.ravel(), abs=1e-10)
+
+
+@given(size=pairs(1, 40), window=pairs(3, 5), padding=st.just("same") | pairs(0, 2), rows=st.integers(1, 3))
+def test_winograds_convolution(size, window, padding, rows):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "is_quicker", lambda *sizes: True)
+        patch.delattr(convolution, "correlate")
+        size = [min(size[0], 13), size[1]]  # several bands, and several strips
+        test_convolution.hypothesis.inner_test(size, window, [1, 1], padding, rows, [2, 1], signal=False)
+
+
+def test_winograds_rounding_is_slight_and_float64_has_none_of_it():
+    layers = [CONV | {"filters": 16, "activation": "tanh"}, {"type": "conv2d", "filters": 24, "kernel": 5}]
+    x, y, gradients = RANDOM.normal(size=(32, 14, 14, 1)), RANDOM.normal(size=(32, 8, 8, 24)), {}
+    for dtype in ("float32", "float64"):
+        network = network_of(layers, x.shape[1:], dtype)
+        node, division = network.nodes[1], divide(network, 32, 1)
+        assert node.layer.uses_winograd(node, division) == (dtype == "float32")
+        gradients[dtype] = objective_of(network, "squared_error", x, y, division)[1]
+    for name, exact in gradients["float64"].items():
+        assert np.linalg.norm(gradients["float32"][name] - exact) < 1e-5 * np.linalg.norm(exact)
 
 
 @given(**GEOMETRY, kind=st.sampled_from(["max_pool", "avg_pool"]))

@@ -4,19 +4,19 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import ALONE, dense, descend, network_of, objective_of, outputs_of
+from helpers import dense, descend, network_of, objective_of, outputs_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnctl.core import plan as plan_module
-from nnctl.core import tiling
-from nnctl.core.division import Division
 from nnctl.core.losses import LOSSES
-from nnctl.core.objective import Objective
 from nnctl.core.optimizers import OPTIMIZERS
-from nnctl.core.plan import Plan, Position, Share
-from nnctl.core.randomness import drop_mask
-from nnctl.core.update import Update
+from nnctl.core.planning import plan as plan_module
+from nnctl.core.planning import tiling
+from nnctl.core.planning.division import Division
+from nnctl.core.planning.plan import Plan, Position, Share
+from nnctl.core.planning.randomness import drop_mask
+from nnctl.core.planning.workers import Team
+from nnctl.core.step.objective import Objective
 from nnctl.training.specimens import specimens
 
 EVERYTHING = [
@@ -48,8 +48,8 @@ def test_threads_and_slices_do_not_change_training(layers, division):
 def test_a_sliced_batch_takes_kl_means_over_all_its_rows(workers):
     network, (x, y), division = network_of(EVERYTHING, (6,)), rows(25), Division(workers, 1, 6 // workers)
     terms, gradients = objective_of(network, "cross_entropy", x, y)
-    with division.team() as team:
-        objective = Objective(network, LOSSES.read("cross_entropy"), division, team)
+    with Team(division) as team:
+        objective = Objective(network, LOSSES.read("cross_entropy"), team)
         for _ in range(2):
             objective.sliced(lambda: ((x[i : i + 6], y[i : i + 6]) for i in range(0, 25, 6)), 25)
             assert np.divide(objective.take_totals(), 25) == pytest.approx(terms, abs=1e-12)
@@ -59,9 +59,9 @@ def test_a_sliced_batch_takes_kl_means_over_all_its_rows(workers):
 
 def test_a_step_allocates_no_arrays():
     network = network_of([dense(2000, "relu"), *EVERYTHING[:-1], dense(2000, "gelu"), dense(3)], (500,), "float32")
-    (x, y), update = rows(200, 500), Update(OPTIMIZERS.read("adam"), network)
-    with ALONE.team() as team:
-        objective = Objective(network, LOSSES.read("cross_entropy"), ALONE, team, update=update)
+    x, y = rows(200, 500)
+    with Team() as team:
+        objective = Objective(network, LOSSES.read("cross_entropy"), team, optimizer=OPTIMIZERS.read("adam"))
         objective.batch(x, y)
         tracemalloc.start()
         objective.batch(x, y)
@@ -74,21 +74,19 @@ def test_float32_is_never_promoted():
     for _, specimen in specimens():
         network = network_of([node.layer for node in specimen.network.stack], specimen.network.input_shape, "float32")
         for name in set(OPTIMIZERS) - {"lbfgs"}:
-            update = Update(OPTIMIZERS.read(name), network)
-            for plan in Objective(network, specimen.loss, ALONE, ALONE.team(), update=update).plans(4):
+            for plan in Objective(network, specimen.loss, Team(), optimizer=OPTIMIZERS.read(name)).plans(4):
                 arguments = [argument for phase in plan.phases for call in phase for argument in call.args]
                 assert not [each for each in arguments if getattr(each, "dtype", None) == np.float64]
 
 
 def test_masks_have_their_rate_and_no_pattern():
-    position = Position()
-    plan = Plan(np.zeros(1), None, Share(400, 400), position)
-    masks = [drop_mask(plan, stream, np.zeros((500, 400)), 0.3) for stream in "ab"]
     drawn = []
-    for position.seed, position.step in [(0, 1), (0, 2), (1, 1)]:
+    for seed, step in [(0, 1), (0, 2), (1, 1)]:
+        plan = Plan(np.zeros(1), None, Share(400, 400), Position(seed, np.array(step)), Team())
+        masks = [drop_mask(plan, stream, np.zeros((500, 400)), 0.3) for stream in "ab"]
         for operation in plan.phases[0]:
             operation()
-        drawn += [mask.copy() for mask in masks]
+        drawn += masks
     assert np.unique(drawn) == pytest.approx([0, 1 / 0.7])
     assert np.mean(drawn, axis=(1, 2)) == pytest.approx(1, abs=0.005)
     neighbours = [np.roll(drawn[0], 1, axis) for axis in (0, 1)]
@@ -128,7 +126,7 @@ def test_a_product_in_tiles_is_the_product(sizes, forms):
         patch.setattr(tiling, "blas_skips_packing", lambda: True)
         patch.setattr(tiling, "UNPACKED", 40_000)
         patch.setattr(plan_module, "SMALL_PRODUCT", 0)
-        plan = Plan(np.zeros(1), None, Share(1, 1), Position(), tiled=True)
+        plan = Plan(np.zeros(1), None, Share(1, 1), Position(), Team())
         product = plan.matmul(a, b)
     for operation in plan.phases[0]:
         operation()

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.config.loading import load_config
+from nnctl.core.step.dividing import divide
 from nnctl.data.batches import Batches
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
@@ -34,7 +35,7 @@ def _check_parts() -> list[TensorCheck]:
     return [
         replace(check, name=f"{part}/{check.name}")
         for part, specimen in specimens()
-        for check in check_gradients(specimen.network, specimen.loss, specimen.batch, seed=0)
+        for check in check_gradients(specimen.network, specimen.loss, specimen.batch, 0, specimen.usual_rows)
     ]
 
 
@@ -46,4 +47,6 @@ def _check_config(config: str | Path, overrides: Sequence[str], listener: Listen
     network.load(model.network.named(model.network.values))
     rows = FEW_ROWS if network.flops > SMALL_NETWORK else ROWS
     batch = next(Batches(dataset.splits["train"], model.preprocessing, rows, network.dtype, experiment.seed).epoch())
-    return check_gradients(network, model.loss, batch, experiment.seed)
+    settings = model.experiment.train
+    division = divide(model.network, settings.rows_in_a_batch(dataset.splits["train"].count), settings.thread_count)
+    return check_gradients(network, model.loss, batch, experiment.seed, division.usual_rows)

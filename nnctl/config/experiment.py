@@ -72,6 +72,9 @@ class Train(Settings):
     def memory_bytes(self) -> int:
         return usable_memory() // 2_000_000 * 1_000_000 if self.memory == "auto" else _bytes(self.memory)
 
+    def rows_in_a_batch(self, rows: int) -> int:
+        return rows if self.batch_size == "full" else min(self.batch_size, rows)
+
     def on_this_machine(self) -> Self:
         """With `auto` replaced by what it means here, for each rank."""
         cores, memory = fair_share()

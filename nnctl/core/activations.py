@@ -9,7 +9,7 @@ import numpy as np
 from nnctl.core.arrays import Array, by_channel
 from nnctl.core.graph import Graph
 from nnctl.core.parameters import Tensor
-from nnctl.core.plan import Backward, Plan
+from nnctl.core.planning.plan import Backward, Plan
 from nnctl.settings import Fraction, Part, Positive, Registry
 
 Bounds = tuple[float, float]

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 CACHE_LINE = 64
+BLOCK = 65536  # values that, with their gradient and state, stay in a core's cache
 
 
 def aligned(shape: Shape, dtype: DTypeLike) -> Array:
@@ -67,6 +68,10 @@ def same_values(one: Shape, other: Shape) -> bool:
     """Whether rows of these shapes can stand for each other: equal but for axes of 1, or one of them flat."""
     first, second = ([size for size in shape if size > 1] for shape in (one, other))
     return first == second or (math.prod(one) == math.prod(other) and min(len(first), len(second)) == 1)
+
+
+def blocks(size: int) -> list[slice]:
+    return [slice(start, min(start + BLOCK, size)) for start in range(0, size, BLOCK)]
 
 
 def even_shares(total: int, parts: int, multiple: int = 1) -> list[slice]:

@@ -8,7 +8,7 @@ from pydantic import Tag
 
 from nnctl.core.activations import Activation, Sigmoid, Softmax, sigmoid, softmax, softplus
 from nnctl.core.arrays import Array
-from nnctl.core.plan import Plan, Term
+from nnctl.core.planning.plan import Plan, Term
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, Fraction, NonNegative, Part, Positive, Registry, Text, named
 
 ClassWeights = Annotated[

@@ -12,7 +12,7 @@ from nnctl.core.arrays import CACHE_LINE, Array, Shape, aligned, describe_shape
 from nnctl.core.layers import Layer, Learning, Node, Weighted, flattened, forward_through
 from nnctl.core.parameters import Tensor
 from nnctl.core.penalties import Regularization
-from nnctl.core.plan import Backward, Plan
+from nnctl.core.planning.plan import Backward, Plan
 from nnctl.errors import InputError, KeyPath
 from nnctl.settings import suggest
 
@@ -100,6 +100,10 @@ class Network:
     @property
     def flops(self) -> int:
         return sum(node.layer.flops(node) for node in self.nodes)
+
+    @property
+    def has_maps(self) -> bool:
+        return any(len(node.output_shape) > 1 for node in self.nodes)
 
     def node(self, name: str) -> Node:
         nodes = {node.name: node for node in self.nodes}

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from nnctl.core.arrays import Array
-from nnctl.core.plan import Plan
+from nnctl.core.planning.plan import Plan
 from nnctl.settings import Count, Fraction, NonNegative, Part, Positive, Registry, Switch
 
 

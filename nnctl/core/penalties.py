@@ -5,15 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from nnctl.core.arrays import Array, by_channel
-from nnctl.core.plan import Backward, Plan, Term
+from nnctl.core.arrays import Array, blocks, by_channel
+from nnctl.core.planning.plan import Backward, Plan, Term
 from nnctl.settings import NonNegative, Settings
-
-BLOCK = 65536  # values that, with their gradient and state, stay in a core's cache
-
-
-def blocks(size: int) -> list[slice]:
-    return [slice(start, min(start + BLOCK, size)) for start in range(0, size, BLOCK)]
 
 
 class Regularization(Settings):

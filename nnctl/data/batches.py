@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import Array, aligned
-from nnctl.core.rounds import Batch
+from nnctl.core.step.rounds import Batch
 from nnctl.data.columns import Column
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Block, Rows
@@ -28,13 +28,15 @@ def _length(share: slice) -> int:
 
 
 class _Tray:
-    """Raw rows of one column as they are gathered, and their transformed values."""
+    """Raw rows of one column as they are gathered, and their values after a `transform`, if there is one."""
 
-    def __init__(self, column: Column, ready: Array, transform: Callable[[Array, Array], None]) -> None:
+    def __init__(self, column: Column, ready: Array, transform: Callable[[Array, Array], None] | None) -> None:
         self.raw = np.empty((len(ready), *column.shape[1:]), column.dtype)
         self._ready, self._transform, self.ready_bytes = ready, transform, ready[0].nbytes
 
     def serve(self, rows: int) -> Array:
+        if not self._transform:
+            return self.raw.reshape(self._ready.shape)[:rows]
         self._transform(self.raw[:rows], self._ready[:rows])
         return self._ready[:rows]
 
@@ -42,9 +44,9 @@ class _Tray:
 class Batches:
     """With a `seed`, each epoch has its own shuffle; without one, rows come in the order of the file.
 
-    With `no_lone_row`, a last batch of one row joins the batch before it. In a `world` of several ranks,
-    each gets its share of every batch: of the same batches as one process would draw if the rows are in
-    memory, and otherwise from a stretch of the file that it alone reads.
+    With `no_lone_row`, a last batch of one row joins the batch before it. Inputs that come `as_stored` still
+    need `rescaling`. In a `world` of several ranks, each gets its share of every batch: of the same batches as one
+    process would draw if the rows are in memory, and otherwise from a stretch of the file that it alone reads.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Batches:
         seed: int | None = None,
         *,
         no_lone_row: bool = False,
+        as_stored: bool = False,
         world: World = ALONE,
     ) -> None:
         self.seed, self.batch_rows, self._world = seed, max(1, min(batch_rows, rows.count)), world
@@ -73,8 +76,9 @@ class Batches:
         inputs, outputs = math.prod(preprocessing.input_shape), math.prod(preprocessing.output_shape)
         self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
         room, dtype = self._at_once * _length(self._share) + 1 + spare, np.dtype(dtype)
-        transform = preprocessing.inputs.transformer(inputs, rows.x.dtype, dtype)
-        self._trays = [_Tray(rows.x, aligned((room, inputs), dtype), transform)]
+        rescaling = preprocessing.inputs.rescaling(inputs, rows.x.dtype, dtype)
+        self.rescaling = rescaling if as_stored else None
+        self._trays = [_Tray(rows.x, aligned((room, inputs), dtype), None if as_stored else rescaling)]
         if rows.y is not None:
             transform = preprocessing.target_transformer(rows.y.dtype, dtype)
             self._trays.append(_Tray(rows.y, aligned((room, outputs), dtype), transform))

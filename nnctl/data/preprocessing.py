@@ -76,7 +76,7 @@ class Preprocessing:
     def target_transformer(self, source: np.dtype[Any], dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
         outputs = math.prod(self.output_shape)
         if self.classes is None or outputs == 1:  # a single output stands for the second of two classes
-            return self.targets.transformer(outputs, source, dtype)
+            return self.targets.rescaling(outputs, source, dtype)
 
         def one_hot(codes: Array, out: Array) -> None:
             out.fill(0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnctl.core.activations import UNBOUNDED, Bounds
 from nnctl.core.arrays import Array, Shape
+from nnctl.core.planning.rescaling import Rescaling
 from nnctl.data.settings import Normalize, Scale
 
 PIECE = 1 << 17  # values whose float64 copy stays in cache
@@ -29,25 +30,8 @@ class Scaling:
     def _per_value(self, numbers: list[float], size: int) -> Array:
         return np.array(numbers[0]) if len(numbers) == 1 else np.tile(numbers, size // len(numbers))
 
-    def transformer(self, size: int, source: np.dtype[Any], dtype: np.dtype[Any]) -> Callable[[Array, Array], None]:
-        """A function that fills (rows, size) values of `dtype` from raw ones."""
-        # Wide types are centred before they are rounded, or a large offset would swallow their detail.
-        wide = np.result_type(source, dtype, np.float64 if max(self.factor) > 1e30 else dtype)
-        offset = self._per_value(self.offset, size).astype(wide)
-        factor = self._per_value(self.factor, size).astype(wide)
-        shifts, stretches = offset.any(), (factor != 1).any()
-
-        def transform(raw: Array, out: Array) -> None:
-            work = out if wide == dtype else np.empty(out.shape, wide)
-            work[...] = raw.reshape(out.shape)
-            if shifts:
-                work -= offset
-            if stretches:
-                work *= factor
-            if work is not out:
-                out[...] = work
-
-        return transform
+    def rescaling(self, size: int, source: np.dtype[Any], dtype: np.dtype[Any]) -> Rescaling:
+        return Rescaling(self._per_value(self.offset, size), self._per_value(self.factor, size), source, dtype)
 
     def undo(self, scaled: Array) -> Array:
         size = scaled.shape[1]

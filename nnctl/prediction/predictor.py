@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.division import divide
-from nnctl.core.inference import Inference
+from nnctl.core.planning.workers import Team
+from nnctl.core.step.dividing import divide
+from nnctl.core.step.inference import Inference
 from nnctl.errors import InputError
 from nnctl.machine import usable_cores
 from nnctl.prediction.inputs import Inputs
@@ -27,10 +28,10 @@ class Predictor:
         network, size = model.network, math.prod(model.preprocessing.input_shape)
         # Reading takes cores too, so only a heavy network is worth more than one.
         self._division = divide(network, 1 << 30, usable_cores() if network.flops > 100_000 else 1)
-        self._team = self._division.team()
+        self._team = Team(self._division)
         self._inference = Inference(network, self._team, model.loss, watched=[self._layer] if self._layer else [])
         self._ready = np.zeros((self._division.round_rows, size), network.dtype)
-        self._transformer = cache(partial(model.preprocessing.inputs.transformer, size, dtype=network.dtype))
+        self._rescaling = cache(partial(model.preprocessing.inputs.rescaling, size, dtype=network.dtype))
 
     def run(self, blocks: Iterable[Inputs]) -> Iterator[Columns]:
         done = 0
@@ -49,10 +50,10 @@ class Predictor:
                 yield kept | columns
 
     def _outputs(self, x: Array) -> Array:
-        parts, transform = [], self._transformer(x.dtype)
+        parts, rescale = [], self._rescaling(x.dtype)
         for start in range(0, len(x), len(self._ready)):
             count = min(len(self._ready), len(x) - start)
-            transform(x[start : start + count], self._ready[:count])
+            rescale(x[start : start + count], self._ready[:count])
             # Each number of rows needs a plan of its own, so they are rounded up to a few.
             outcome = self._inference.run(self._ready[: 1 << (count - 1).bit_length()])
             outputs = (outcome.layers[self._layer] if self._layer else outcome.predictions)[:count]

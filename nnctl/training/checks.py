@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from nnctl.core.activations import Sigmoid, Softmax
 from nnctl.core.arrays import Shape, describe_shape, same_values
-from nnctl.core.division import divide
 from nnctl.core.layers import Learning, Node
 from nnctl.core.losses import CrossEntropy, Loss
+from nnctl.core.step.dividing import divide
 from nnctl.errors import InputError
 from nnctl.machine import usable_memory
 from nnctl.training.model import last_activation, output_index
@@ -91,8 +91,7 @@ def check_batches(designed: "Design") -> None:
 def check_memory(designed: "Design") -> None:
     """Against a low estimate, so that only what certainly cannot fit is refused."""
     network, settings = designed.network, designed.experiment.train
-    rows = designed.tables["train"].x.shape[0]
-    rows = rows if settings.batch_size == "full" else min(rows, settings.batch_size)
+    rows = settings.rows_in_a_batch(designed.tables["train"].x.shape[0])
     at_once = rows if network.measures_batches else min(rows, divide(network, rows, settings.thread_count).round_rows)
     copies = 1 + designed.experiment.optimizer.footprint
 

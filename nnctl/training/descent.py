@@ -5,10 +5,9 @@ import time
 from itertools import islice
 
 from nnctl.core.optimizers import Descent
-from nnctl.core.plan import Term
-from nnctl.core.rounds import Batch
+from nnctl.core.planning.plan import Term
 from nnctl.core.schedules import Clock
-from nnctl.core.update import Update
+from nnctl.core.step.rounds import Batch
 from nnctl.data.augmentation import augmented
 from nnctl.data.dataset import Dataset
 from nnctl.events import Advanced, CheckpointDue, Listener
@@ -23,8 +22,9 @@ SAVE_EVERY = 180.0  # seconds, within a long epoch
 
 class DescentTrainer(Trainer):
     def __init__(self, model: Model, dataset: Dataset, optimizer: Descent) -> None:
-        self._lr, self._update = optimizer.lr, Update(optimizer, model.network)
-        super().__init__(model, dataset, self._update)
+        super().__init__(model, dataset, optimizer)
+        assert self.objective.update
+        self._lr, self._update = optimizer.lr, self.objective.update
         self._clock = Clock(self.steps_per_epoch)
         self.advice = f"Lower optimizer.lr (try {self._lr / 10:g}), set optimizer.clip_norm, or normalise the data."
 
@@ -62,7 +62,7 @@ class DescentTrainer(Trainer):
     def _step(self, batch: Batch | None, batch_rows: int) -> float:
         """One update, from a batch or else from all rows, of which this rank has a share. Returns its learning rate."""
         experiment = self.model.experiment
-        self.progress.step = self._clock.t = self.objective.position.step = step = self.progress.step + 1
+        self.progress.step = self._clock.t = self.objective.position.step[...] = step = self.progress.step + 1
         lr = experiment.schedule.rate(self._lr, self._clock)
         self._update.prepare(lr, step)
         if batch is None:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.division import divide
-from nnctl.core.inference import Inference
 from nnctl.core.layers import Node
-from nnctl.core.objective import Objective
+from nnctl.core.planning.workers import Team
+from nnctl.core.step.dividing import divide
+from nnctl.core.step.inference import Inference
+from nnctl.core.step.objective import Objective
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
 from nnctl.training.model import Model
@@ -27,7 +28,7 @@ def sample_of(model: Model, rows: Rows, count: int = SAMPLE_ROWS) -> tuple[Array
 
 def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dict[str, Array]]:
     """The predictions, and the (rows, ..., channels) outputs of some layers."""
-    with divide(model.network, len(x), 1).team() as team:
+    with Team(divide(model.network, len(x), 1)) as team:
         outcome = Inference(model.network, team, model.loss, watched=[node.name for node in nodes]).run(x)
     return outcome.predictions, {node.name: outcome.layers[node.name].reshape(-1, *node.output_shape) for node in nodes}
 
@@ -36,8 +37,8 @@ def diagnose(model: Model, rows: Rows) -> dict[str, dict[str, Any]]:
     network, (x, y) = model.network, sample_of(model, rows)
     nodes = [node for node in network.nodes if node.tensors]
     outputs, values = layer_outputs(model, x, nodes)[1], network.values.copy()
-    with (division := divide(network, len(x), 1)).team() as team:
-        objective = Objective(network, model.loss, division, team, reconstructs=model.reconstructs)
+    with Team(divide(network, len(x), 1)) as team:
+        objective = Objective(network, model.loss, team, reconstructs=model.reconstructs)
         objective.batch(x, y)
     network.values[...] = values  # batch norm has moved its averages
     return {

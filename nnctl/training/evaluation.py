@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.division import Division, divide
-from nnctl.core.inference import Inference, Outcome
 from nnctl.core.layers import Learning
-from nnctl.core.workers import Team
+from nnctl.core.planning.workers import Team
+from nnctl.core.step.dividing import divide
+from nnctl.core.step.inference import Inference, Outcome
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
 from nnctl.machine import usable_cores
@@ -23,19 +23,11 @@ from nnctl.training.model import Model
 class Evaluator:
     """Planned once, so that it is cheap to run after every epoch."""
 
-    def __init__(
-        self,
-        model: Model,
-        rows: Rows,
-        division: Division,
-        team: Team,
-        world: World = ALONE,
-        watched: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, model: Model, rows: Rows, team: Team, world: World = ALONE, watched: Sequence[str] = ()) -> None:
         self._model, self._count, self._world = model, rows.count, world
         self.errors: list[Array] = []  # of an autoencoder's rows, in the last evaluation
         own = rows.part(world.share(rows.count))
-        self._batches = Batches(own, model.preprocessing, division.round_rows, model.network.dtype)
+        self._batches = Batches(own, model.preprocessing, team.division.round_rows, model.network.dtype)
         self._inference = Inference(model.network, team, model.loss, scores=True, watched=watched)
 
     def outcomes(self) -> Iterator[tuple[Array, Outcome, Array]]:
@@ -63,8 +55,8 @@ def anomaly_threshold(model: Model, evaluated: Evaluator) -> float:
 
 @contextmanager
 def evaluator(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Iterator[Evaluator]:
-    with (division := divide(model.network, rows.count, usable_cores())).team() as team:
-        yield Evaluator(model, rows, division, team, watched=watched)
+    with Team(divide(model.network, rows.count, usable_cores())) as team:
+        yield Evaluator(model, rows, team, watched=watched)
 
 
 def mean_activations(model: Model, rows: Rows, names: Sequence[str]) -> dict[str, Array]:

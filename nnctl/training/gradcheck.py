@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.division import Division
+from nnctl.core.layers.convolution import Convolution
 from nnctl.core.losses import Loss
 from nnctl.core.network import Network
-from nnctl.core.objective import Objective
 from nnctl.core.parameters import Tensor
-from nnctl.core.rounds import Batch
+from nnctl.core.planning.division import Division
+from nnctl.core.planning.workers import Team
+from nnctl.core.step.objective import Objective
+from nnctl.core.step.rounds import Batch
 
 TOLERANCE = 1e-9
 RELATIVE_TOLERANCE = 1e-7
@@ -43,10 +45,9 @@ class Estimate(NamedTuple):
 class _Probe:
     """The objective of one batch as a function of single weights, with random masks held fixed."""
 
-    def __init__(self, network: Network, loss: Loss, batch: Batch) -> None:
+    def __init__(self, network: Network, loss: Loss, batch: Batch, team: Team) -> None:
         self._values, self._batch, self._rows = network.values, batch, len(batch[0])
-        division = Division(1, 1, self._rows)
-        self._objective = Objective(network, loss, division, division.team(), reconstructs=batch[1] is None)
+        self._objective = Objective(network, loss, team, reconstructs=batch[1] is None)
         self._kinks = [kink for plan in self._objective.plans(self._rows) for kink in plan.kinks]
         self.value = self._evaluate()
         self.gradient = self._objective.gradient.copy()
@@ -107,16 +108,22 @@ def _check_tensor(probe: _Probe, tensor: Tensor, random: np.random.Generator) ->
     )
 
 
-def check_gradients(network: Network, loss: Loss, batch: Batch, seed: int) -> list[TensorCheck]:
-    """Check a float64 network near its present weights, which this disturbs."""
-    random = np.random.default_rng(seed)
+def check_gradients(network: Network, loss: Loss, batch: Batch, seed: int, usual_rows: int = 0) -> list[TensorCheck]:
+    """Check a float64 network near its present weights, which this disturbs.
+
+    `usual_rows` is that of its training, so that each convolution takes the way that it takes there.
+    """
+    random, division = np.random.default_rng(seed), Division(usual_rows=usual_rows)
+    if any(isinstance(node.layer, Convolution) and node.layer.uses_winograd(node, division) for node in network.nodes):
+        # Its rounding would decide a max-pool's ties anew at every point, so blank parts of an image must not tie.
+        batch = batch[0] + random.normal(0, JITTER, batch[0].shape), batch[1]
     for tensor in network.trainable:
         # Zero biases on blank inputs would put every unit exactly on ReLU's kink.
         values = tensor.of(network.values)
         if not values.std():
             values += random.normal(0, JITTER, tensor.shape)
-    with Division(1, 1, 1).team():
-        probe = _Probe(network, loss, batch)
+    with Team(division) as team:
+        probe = _Probe(network, loss, batch, team)
         return [
             _check_tensor(probe, tensor, random) if tensor.trainable else TensorCheck(tensor.name, "unchecked")
             for tensor in network.tensors

@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeResult, minimize
 
 from nnctl.core.arrays import Array
 from nnctl.core.optimizers import Lbfgs
-from nnctl.core.plan import Term
+from nnctl.core.planning.plan import Term
 from nnctl.data.dataset import Dataset
 from nnctl.events import Advanced, Listener, Notice
 from nnctl.interruption import interruption

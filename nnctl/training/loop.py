@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.division import divide
-from nnctl.core.objective import Objective
-from nnctl.core.plan import Term
-from nnctl.core.update import Update
+from nnctl.core.optimizers import Descent
+from nnctl.core.planning.plan import Term
+from nnctl.core.planning.processes import lasting_team
+from nnctl.core.step.dividing import divide
+from nnctl.core.step.objective import Objective
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
@@ -29,44 +30,40 @@ class Trainer(ABC):
 
     advice = "Normalise the data, or use smaller initial weights."
 
-    def __init__(self, model: Model, dataset: Dataset, update: Update | None = None) -> None:
-        self.model, self.dataset, self.progress = model, dataset, Progress()
+    def __init__(self, model: Model, dataset: Dataset, optimizer: Descent | None = None) -> None:
+        self.model, self.dataset, self.progress, self.world = model, dataset, Progress(), world()
         experiment, network, rows = model.experiment, model.network, dataset.splits["train"]
         self.settings = settings = experiment.train
-        self._state: dict[str, Array] = update.state if update else {}
-        self.batch_rows = rows.count if settings.batch_size == "full" else min(settings.batch_size, rows.count)
-        self.world = world()
-        division = divide(network, -(-self.batch_rows // self.world.size), settings.thread_count)
-        self.team = division.team()
-        self.objective = Objective(
-            network,
-            model.loss,
-            division,
-            self.team,
-            reconstructs=model.reconstructs,
-            seed=experiment.seed,
-            update=update,
-            world=self.world,
-        )
+        self.batch_rows = settings.rows_in_a_batch(rows.count)
+        self.team = lasting_team(divide(network, -(-self.batch_rows // self.world.size), settings.thread_count))
         if settings.batch_size == "full":
-            self.batches = Batches(
-                rows.part(self.world.share(rows.count)), model.preprocessing, division.round_rows, network.dtype
-            )
+            own = rows.part(self.world.share(rows.count))
+            self.batches = Batches(own, model.preprocessing, self.team.division.round_rows, network.dtype)
             self.steps_per_epoch, self._slices = 1, self.batches.reusable()
         else:
-            seed, no_lone_row = experiment.seed if settings.shuffle else None, bool(network.measures_batches)
             self.batches = Batches(
                 rows,
                 model.preprocessing,
                 self.batch_rows,
                 network.dtype,
-                seed,
-                no_lone_row=no_lone_row,
+                experiment.seed if settings.shuffle else None,
+                no_lone_row=bool(network.measures_batches),
+                as_stored=self.team.size > 1 and not experiment.data.augment,
                 world=self.world,
             )
             self.steps_per_epoch = self.batches.per_epoch
+        self.objective = Objective(
+            network,
+            model.loss,
+            self.team,
+            reconstructs=model.reconstructs,
+            seed=experiment.seed,
+            optimizer=optimizer,
+            rescaling=self.batches.rescaling,
+            world=self.world,
+        )
         validation = dataset.splits.get("validation")
-        self._validator = Evaluator(model, validation, division, self.team, self.world) if validation else None
+        self._validator = Evaluator(model, validation, self.team, self.world) if validation else None
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
@@ -131,7 +128,8 @@ class Trainer(ABC):
         return DivergedError(f"training diverged at {place}: {what} is no longer finite. {self.advice}")
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.model, self.dataset, self.progress, self.model.network.values, self._state)
+        state = self.objective.update.state if self.objective.update else {}
+        return Snapshot(self.model, self.dataset, self.progress, self.model.network.values, state)
 
     def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:
         self.progress = progress

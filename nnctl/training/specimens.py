@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nnctl.core.layers import LAYERS
 from nnctl.core.losses import LOSSES, Loss
 from nnctl.core.network import Network
 from nnctl.core.penalties import Regularization
-from nnctl.core.rounds import Batch
+from nnctl.core.step.rounds import Batch
 
 ROWS, CLASSES = 6, 3
 
@@ -23,6 +23,7 @@ class Specimen:
     network: Network
     loss: Loss
     batch: Batch
+    usual_rows: int = 0
 
 
 def specimen(layers: list[dict[str, Any]], loss: object = "cross_entropy", shape: Shape = (5,)) -> Specimen:
@@ -58,7 +59,9 @@ def specimens() -> Iterator[tuple[str, Specimen]]:
         specimen([maps | {"activation": "sigmoid", "sparsity": sparsity}, {"type": "dropout"}], shape=(4, 3, 2)),
     )
     yield "contrast", specimen([maps, maps | {"contrast": 0.1, "padding": "same"}], shape=(5, 4, 1))
+    deep = {"type": "conv2d", "filters": 12, "kernel": [5, 4], "padding": "same"}
+    yield "winograd", replace(specimen([deep, deep], shape=(7, 8, 1)), usual_rows=64)
     yield "pooled_maps", specimen([maps | {"activation": "relu"}, {"type": "max_pool"}], shape=(6, 5, 1))
     yield "dropconnect", specimen([hidden, hidden | {"dropconnect": 0.3}])
-    yield ("class_weights", specimen([hidden], {"type": "cross_entropy", "class_weights": {"a": 1, "b": 2, "c": 0.5}}))
+    yield "class_weights", specimen([hidden], {"type": "cross_entropy", "class_weights": {"a": 1, "b": 2, "c": 0.5}})
     yield "label_smoothing", specimen([hidden], {"type": "cross_entropy", "label_smoothing": 0.1})

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from nnctl.config.experiment import Experiment
-from nnctl.core.division import divide
 from nnctl.core.layers import Learning, flattened
 from nnctl.core.network import Network
-from nnctl.core.objective import Objective
 from nnctl.core.optimizers import Descent, Sgd
-from nnctl.core.plan import Operation
-from nnctl.core.update import Update
-from nnctl.core.workers import Program
+from nnctl.core.planning.plan import Operation
+from nnctl.core.planning.processes import lasting_team
+from nnctl.core.planning.workers import Program
+from nnctl.core.step.dividing import divide
+from nnctl.core.step.objective import Objective
 
 TIMING_SECONDS = 1.0
 
@@ -28,20 +28,16 @@ class _Step:
 
     def __init__(self, experiment: Experiment, network: Network, rows: int | None) -> None:
         assert experiment.loss
-        settings, rows = experiment.train, rows or sys.maxsize
-        rows = rows if settings.batch_size == "full" else min(settings.batch_size, rows)
-        division = divide(network, rows, settings.thread_count)
+        rows = experiment.train.rows_in_a_batch(rows or sys.maxsize)
+        self._network, self._team = network, lasting_team(divide(network, rows, experiment.train.thread_count))
         optimizer = experiment.optimizer if isinstance(experiment.optimizer, Descent) else Sgd()
-        self._network, self._update, self._team = network, Update(optimizer, network), division.team()
+        reconstructs = experiment.task == "autoencoder"
         self._objective = Objective(
-            network,
-            experiment.loss,
-            division,
-            self._team,
-            reconstructs=experiment.task == "autoencoder",
-            update=self._update,
+            network, experiment.loss, self._team, reconstructs=reconstructs, optimizer=optimizer
         )
-        self.rows = rows if network.measures_batches else min(rows, division.round_rows)
+        assert self._objective.update
+        self._update = self._objective.update
+        self.rows = rows if network.measures_batches else min(rows, self._team.division.round_rows)
 
     def size(self) -> int:
         flat = [self._network.values, *self._update.state.values(), *[self._objective.gradient] * self._team.size]

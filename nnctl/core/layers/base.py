@@ -12,7 +12,7 @@ from nnctl.core.arrays import Array, Shape
 from nnctl.core.graph import Graph
 from nnctl.core.parameters import Initializer, Tensor
 from nnctl.core.penalties import Activity, Regularization, Sparsity
-from nnctl.core.plan import Backward, Plan, in_reverse
+from nnctl.core.planning.plan import Backward, Plan, in_reverse
 from nnctl.core.pretraining import Pretrain
 from nnctl.errors import KeyPath
 from nnctl.origins import Borrowed

@@ -6,7 +6,7 @@ from nnctl.core.arrays import Array, by_channel
 from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Learning, Node
 from nnctl.core.parameters import Tensor
-from nnctl.core.plan import Backward, Plan
+from nnctl.core.planning.plan import Backward, Plan
 from nnctl.origins import Borrowed
 from nnctl.settings import Positive
 
@@ -40,7 +40,7 @@ class BatchNorm(Learning):
         plan.subtract(by_channel(x), mean[:, None], out=by_channel(centred))
         if measures:
             variance = plan.divide(plan.sum_over_workers(plan.sum_per_channel(centred, centred)), count)
-            if not plan.row_offset:  # one worker keeps the averages
+            if not plan.share.offset:  # one worker keeps the averages
                 self._track(plan, running_mean, mean)
                 self._track(plan, running_variance, plan.multiply(variance, count / max(count - 1, 1)))
         inverse = plan.reciprocal(plan.sqrt(plan.add(variance, self.eps)))

@@ -8,8 +8,8 @@ from nnctl.core.arrays import Array, Shape
 from nnctl.core.graph import Graph, reshaped
 from nnctl.core.layers.base import Node, Weighted
 from nnctl.core.parameters import Tensor
-from nnctl.core.plan import Backward, Plan
-from nnctl.core.randomness import drop_mask
+from nnctl.core.planning.plan import Backward, Plan
+from nnctl.core.planning.randomness import drop_mask
 from nnctl.settings import Count, Fraction
 
 WIDE = 64  # outputs from which transposing the targets costs more than working in their order

@@ -3,8 +3,8 @@ from typing import Literal
 from nnctl.core.arrays import Array, is_rows_first
 from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Layer, Node
-from nnctl.core.plan import Backward, Plan
-from nnctl.core.randomness import drop_mask
+from nnctl.core.planning.plan import Backward, Plan
+from nnctl.core.planning.randomness import drop_mask
 from nnctl.settings import Fraction
 
 

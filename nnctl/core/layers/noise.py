@@ -4,8 +4,8 @@ from typing import Literal
 from nnctl.core.arrays import Array
 from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Layer, Node
-from nnctl.core.plan import Backward, Plan
-from nnctl.core.randomness import SPAN, random_bits
+from nnctl.core.planning.plan import Backward, Plan
+from nnctl.core.planning.randomness import SPAN, random_bits
 from nnctl.settings import Positive
 
 

@@ -10,8 +10,7 @@ from pydantic import Field
 from nnctl.core.arrays import Array, Shape, in_short_runs, view
 from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Layer, Node, Stage
-from nnctl.core.plan import Backward, Plan, in_reverse
-from nnctl.core.windows import (
+from nnctl.core.maps.windows import (
     HEIGHT,
     WIDTH,
     Extent,
@@ -24,6 +23,7 @@ from nnctl.core.windows import (
     slid_shape,
     slides,
 )
+from nnctl.core.planning.plan import Backward, Plan, in_reverse
 
 
 def _resized(plan: Plan, like: Array, axis: int, length: int) -> Array:
@@ -53,7 +53,7 @@ class _Spread:
         self._padded = _resized(plan, like, axis, slide.padded)
         self._taps = _taps(self._padded, axis, slide)
         self._tiles = slide.stride == slide.window  # then each value is written once, with no sum
-        self._scratch = None if self._tiles and not in_short_runs(self._taps[0]) else plan.scratch(like, 1)
+        self._scratch = None if self._tiles and not in_short_runs(self._taps[0]) else plan.scratch(like, "spread")
         untouched = slice(slide.stops * slide.stride if self._tiles else 0, None)
         plan.call(along(self._padded, axis, untouched).fill, 0)
 

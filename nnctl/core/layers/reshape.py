@@ -6,7 +6,7 @@ from pydantic import Field
 from nnctl.core.arrays import Array, Shape, describe_shape
 from nnctl.core.graph import Graph, reshaped
 from nnctl.core.layers.base import Layer, Node
-from nnctl.core.plan import Backward, Plan
+from nnctl.core.planning.plan import Backward, Plan
 from nnctl.settings import Count
 
 

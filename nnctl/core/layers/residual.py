@@ -6,7 +6,7 @@ from nnctl.core.arrays import Array, Shape, describe_shape
 from nnctl.core.graph import Graph
 from nnctl.core.layers.base import AnyLayer, Layer, Learning, Node, export_through, forward_through
 from nnctl.core.parameters import Tensor
-from nnctl.core.plan import Backward, Plan
+from nnctl.core.planning.plan import Backward, Plan
 
 
 class Residual(Learning):

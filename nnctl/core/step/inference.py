@@ -5,14 +5,12 @@ from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 from nnctl.core.arrays import Array, even_shares, rows_first, view
 from nnctl.core.losses import Loss
 from nnctl.core.network import Network
-from nnctl.core.plan import Plan, Position, Share, Term
-from nnctl.core.rounds import Inlet, plan_loss
-from nnctl.core.workers import Program, Team
+from nnctl.core.planning.plan import Plan, Position, Share, Term
+from nnctl.core.planning.workers import Program, Team
+from nnctl.core.step.rounds import Round
 
 
 class Outcome(NamedTuple):
@@ -37,45 +35,37 @@ class Inference:
         watched: Collection[str] = (),
     ) -> None:
         self._network, self._team, self._loss, self._scores, self._watched = network, team, loss, scores, watched
-        self._inlet = Inlet()
         self._round = cache(self._plan_round)
 
     def run(self, x: Array, y: Array | None = None) -> Outcome:
-        program, outcome = self._round(len(x), y is None)
-        self._inlet.x, self._inlet.y = x, x if y is None else y
+        planned, outcome = self._round(len(x), y is None)
         totals = [0.0] * len(Term)
-        program.run(totals)
+        planned.run(x, y, totals)
         return outcome._replace(loss=totals[Term.LOSS])
 
-    def _plan_round(self, rows: int, reconstructs: bool) -> tuple[Program, Outcome]:
-        network, loss = self._network, self._loss
+    def _plan_round(self, rows: int, reconstructs: bool) -> tuple[Round, Outcome]:
+        network, team, loss = self._network, self._team, self._loss
         shapes = {node.name: node.output_shape for node in network.nodes if node.name in self._watched}
-        layers = {name: np.empty((rows, math.prod(shape)), network.dtype) for name, shape in shapes.items()}
-        predictions = np.empty((rows, math.prod(network.output_shape)), network.dtype)
-        logits = np.empty_like(predictions) if loss and loss.link and predictions.shape[1] <= 2 else None
-        plans = []
-        for share in even_shares(rows, self._team.size):
-            plan = Plan(
-                network.values,
-                None,
-                Share(share.stop - share.start, rows, share.start),
-                Position(),
-                tiled=self._team.blas_threads == 1,
-            )
+        layers = {name: team.array((rows, math.prod(shape)), network.dtype) for name, shape in shapes.items()}
+        predictions = team.array((rows, math.prod(network.output_shape)), network.dtype)
+        has_few_logits = loss and loss.link and predictions.shape[1] <= 2
+        logits = team.array(predictions.shape, network.dtype) if has_few_logits else None
+        planned, plans = Round(network), []
+        for span in even_shares(rows, team.size):
+            plans.append(plan := Plan(network.values, None, Share.of(span, rows), Position(), team))
             plan.watched = layers.keys()
-            x = self._inlet.plan_copy(plan, "x", network.input_buffer(plan))
-            output, _ = network.forward(plan, x)
+            forward = planned.plan_forward(plan)
             for name, values in layers.items():
-                _copy_out(plan, plan.outputs[name], values[share])
+                _copy_out(plan, plan.outputs[name], values[span])
             if loss and self._scores:
-                plan_loss(plan, loss, self._inlet, x, output, reconstructs=reconstructs)
+                planned.plan_loss(plan, loss, forward, reconstructs=reconstructs)
             if logits is not None:
-                _copy_out(plan, output, logits[share])
+                _copy_out(plan, forward.output, logits[span])
             if loss and loss.link:
-                loss.link.model_construct().forward(plan, view(output, -1, plan.rows), [])
-            _copy_out(plan, output, predictions[share])
-            plans.append(plan)
-        return Program(self._team, plans), Outcome(predictions, layers, logits)
+                loss.link.model_construct().forward(plan, view(forward.output, -1, plan.rows), [])
+            _copy_out(plan, forward.output, predictions[span])
+        planned.program = Program(team, plans)
+        return planned, Outcome(predictions, layers, logits)
 
 
 def _copy_out(plan: Plan, values: Array, out: Array) -> None:

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from nnctl.core.arrays import Array, aligned
+from nnctl.core.arrays import Array, blocks
 from nnctl.core.network import Network
 from nnctl.core.optimizers import Descent
-from nnctl.core.penalties import blocks
-from nnctl.core.plan import Plan
+from nnctl.core.planning.plan import Plan
+from nnctl.core.planning.workers import Team
 
 FLUSH_EVERY = 128  # steps
 
 
 class Update:
-    def __init__(self, optimizer: Descent, network: Network) -> None:
+    def __init__(self, optimizer: Descent, network: Network, team: Team) -> None:
         self.optimizer, self.network = optimizer, network
-        self.state = {name: aligned((network.trainable_size,), network.dtype) for name in optimizer.state_names()}
-        self._coefficients = np.array(optimizer.coefficients(optimizer.lr, 1), network.dtype)
+        self.state = {name: team.array((network.trainable_size,), network.dtype) for name in optimizer.state_names()}
+        self._coefficients = team.adopt(np.array(optimizer.coefficients(optimizer.lr, 1), network.dtype))
 
     def record(self, plan: Plan, span: slice) -> None:
         """Plan one worker's part of the update, given the finished gradient."""

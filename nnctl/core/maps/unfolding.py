@@ -10,8 +10,8 @@ from collections import defaultdict
 import numpy as np
 
 from nnctl.core.arrays import CACHE_LINE, Array, Shape, by_channel, sliding, view
-from nnctl.core.plan import Backward, Plan
-from nnctl.core.windows import Slide
+from nnctl.core.maps.windows import Slide
+from nnctl.core.planning.plan import Backward, Plan
 
 
 def correlate(
@@ -26,7 +26,7 @@ def correlate(
     def backward(dz: Array) -> Array:
         dz = by_channel(dz)
         if dw is not None:
-            per_row = plan.matmul(windows, dz.mT, out=plan.scratch(np.broadcast_to(w, (len(dz), *w.shape))))
+            per_row = plan.matmul(windows, dz.mT, out=plan.room((len(dz), *w.shape)))
             plan.matmul(plan.ones(len(dz)), view(per_row, len(dz), -1), out=view(dw, -1))
         if not propagates:
             return dz

@@ -8,10 +8,12 @@ from queue import SimpleQueue
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
-from nnctl.core.arrays import Array
-from nnctl.core.plan import Exchange, Operation, Plan
+from nnctl.core.arrays import Array, Shape, aligned
+from nnctl.core.planning.division import Division
+from nnctl.core.planning.plan import Exchange, Operation, Plan
 
 Job = Sequence[Operation]
 Combine = Callable[[int, Sequence[Exchange]], None]
@@ -24,23 +26,32 @@ def _quiet_arithmetic() -> Iterator[None]:
         yield
 
 
-def _perform(job: Job) -> None:
+def perform(job: Job) -> None:
     for operation in job:
         operation()
 
 
 class Team:
-    """The calling thread and `size - 1` helpers, each of whose products may use `blas_threads` cores."""
+    """The calling thread and a helper thread for each further worker. They are at work inside a `with` block."""
 
-    def __init__(self, size: int = 1, blas_threads: int = 1) -> None:
-        self.size, self.blas_threads = size, blas_threads
+    def __init__(self, division: Division | None = None) -> None:
+        self.division = division or Division()
+        self.size = self.division.workers
         # Bare queues: a step cannot afford the locks and conditions of futures.
-        self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(size - 1)]
+        self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(self.size - 1)]
         self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def array(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """Zeros that every worker can read and write."""
+        return aligned(shape, dtype)
+
+    def adopt(self, array: Array) -> Array:
+        """The same values, where every worker can read and write them."""
+        return array
 
     def __enter__(self) -> Self:
         self._settings = ExitStack()
-        self._settings.enter_context(threadpool_limits(self.blas_threads, "blas"))
+        self._settings.enter_context(threadpool_limits(self.division.blas_threads, "blas"))
         self._settings.enter_context(_quiet_arithmetic())
         for inbox in self._inboxes:
             threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
@@ -55,7 +66,7 @@ class Team:
     def _serve(self, inbox: SimpleQueue[Job | None]) -> None:
         while (job := inbox.get()) is not None:
             try:
-                _perform(job)
+                perform(job)
                 self._outcomes.put(None)
             except Exception as error:
                 self._outcomes.put(error)
@@ -63,10 +74,17 @@ class Team:
     def run(self, own: Job, *others: Job) -> None:
         for inbox, job in zip(self._inboxes, others, strict=False):
             inbox.put(job)
-        _perform(own)
+        perform(own)
         for _ in others:
             if error := self._outcomes.get():
                 raise error
+
+
+def accumulate(total: Array, latest: Array, continues: Array) -> None:
+    if continues:
+        np.add(total, latest, total)
+    else:
+        total[...] = latest
 
 
 def sum_parts(exchanges: Sequence[Exchange]) -> Array:
@@ -101,7 +119,7 @@ class Program:
 
     def run(self, totals: list[float]) -> None:
         """Replay once, and add what was tallied to `totals`, which is indexed by `Term`."""
-        _perform(self._operations)
+        perform(self._operations)
         for tallies, tallied in self._tallies:
             for (term, factor), value in zip(tallies, tallied.tolist()):  # noqa: B905
                 totals[term] += factor * value

@@ -4,18 +4,20 @@ Layers run once, calling a `Plan` as they would call NumPy. It allocates each re
 call. Replaying the notes is a training step that allocates nothing and runs no layer code.
 """
 
+import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnctl.core.arrays import Array, Shape, aligned, by_channel, in_short_runs, is_rows_first, view
-from nnctl.core.tiling import COLUMNS, THIN, gains_from_tiles, tiles
+from nnctl.core.arrays import Array, Shape, by_channel, in_short_runs, is_rows_first, view
+from nnctl.core.planning.division import Division
+from nnctl.core.planning.tiling import tiles
 
 Operation = Callable[[], object]
 Backward = Callable[[Array], Array]
@@ -43,13 +45,13 @@ class Term(IntEnum):
     SPARSITY_PENALTY = 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Position:
-    """Where training stands; random layers draw from this alone."""
+    """Where training stands; random layers draw from this alone. The counts are arrays, which workers share."""
 
     seed: int = 0
-    step: int = 0
-    first_row: int = 0  # of the rows at hand, within their batch
+    step: Array = field(default_factory=partial(np.zeros, (), np.int64))
+    first_row: Array = field(default_factory=partial(np.zeros, (), np.int64))  # of the rows at hand, in their batch
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ class Share:
     rows: int
     batch_rows: int
     offset: int = 0  # from Position.first_row
+
+    @classmethod
+    def of(cls, span: slice, batch_rows: int) -> Self:
+        return cls(span.stop - span.start, batch_rows, span.start)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.rows)
 
 
 @dataclass(frozen=True)
@@ -73,31 +83,36 @@ class Ufunc(Protocol):
     def __call__(self, *inputs: Array | float, out: Array | None = None) -> Array: ...
 
 
+class Host(Protocol):
+    """Who will replay a plan, and so provides its memory."""
+
+    division: Division
+
+    def array(self, shape: Shape, dtype: DTypeLike) -> Array: ...
+
+
 class Plan:
     """One worker's operations. `plan.add`, `plan.tanh` and so on record the NumPy ufunc of that name."""
 
-    def __init__(
-        self, values: Array, gradients: Array | None, share: Share, position: Position, *, tiled: bool = False
-    ) -> None:
-        """`tiled` is for a plan whose products have one thread each."""
-        self._tiles = tiled
+    def __init__(self, values: Array, gradients: Array | None, share: Share, position: Position, host: Host) -> None:
+        self._host, self.division = host, host.division
         self.values = values
         self._gradients = gradients
         self.dtype = values.dtype
         self.training = gradients is not None
-        self.rows, self.batch_rows, self.row_offset = share.rows, share.batch_rows, share.offset
+        self.share, self.rows, self.batch_rows = share, share.rows, share.batch_rows
         self.position = position
         self.phases: list[list[Operation]] = [[]]
         self.exchanges: list[Exchange] = []  # one between each two phases
         self.kinks: list[Array] = []
         self.tallies: list[tuple[Term, float]] = []
-        self.tallied = aligned((MOST_TALLIES,), self.dtype)
+        self.tallied = host.array((MOST_TALLIES,), self.dtype)
         self.buffers: list[Array] = []
         self.watched: Container[str] = ()
         self.outputs: dict[str, Array] = {}  # of the watched layers
         self.owners: dict[Operation, str] = {}
         self._owner = "update"
-        self._scratch: dict[int, Array] = {}
+        self._rooms: dict[str, Array] = {}
         self._stacked_on_ones: dict[int, tuple[Array, Array]] = {}
 
     @property
@@ -106,6 +121,7 @@ class Plan:
         return self._gradients
 
     def call(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
+        """Another process may replay this, so give a method of an array or a function of a module, not a closure."""
         operation = partial(function, *arguments, **keywords)
         self.phases[-1].append(operation)
         self.owners[operation] = self._owner
@@ -120,17 +136,21 @@ class Plan:
     # Buffers
 
     def array(self, shape: Shape, dtype: DTypeLike | None = None, *, rows_first: bool = False) -> Array:
-        self.buffers.append(aligned(shape[::-1] if rows_first else shape, dtype or self.dtype))
+        self.buffers.append(self._host.array(shape[::-1] if rows_first else shape, dtype or self.dtype))
         return self.buffers[-1].T if rows_first else self.buffers[-1]
 
     def like(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         return self.array(array.shape, dtype, rows_first=is_rows_first(array))
 
-    def scratch(self, like: Array, slot: int = 0) -> Array:
-        """Room for a short-lived value. All who ask for a slot share it, so it stays in cache."""
-        if slot not in self._scratch or self._scratch[slot].size < like.size:
-            self._scratch[slot] = self.array((like.size,))
-        return self._scratch[slot][: like.size].reshape(like.shape, order="F" if is_rows_first(like) else "C")
+    def room(self, shape: Shape, slot: str = "usual") -> Array:
+        """For a short-lived value. All who ask for a slot share it, so it stays in cache."""
+        size = math.prod(shape)
+        if slot not in self._rooms or self._rooms[slot].size < size:
+            self._rooms[slot] = self.array((size,))
+        return self._rooms[slot][:size].reshape(shape)
+
+    def scratch(self, like: Array, slot: str = "usual") -> Array:
+        return self.room(like.shape[::-1], slot).T if is_rows_first(like) else self.room(like.shape, slot)
 
     def zeros(self, like: Array) -> Array:
         """Never written, so the system backs them all with one page."""
@@ -196,9 +216,9 @@ class Plan:
         if compact is not total:
             self.copy(compact, total)
 
-    def compact(self, x: Array, slot: int = 0) -> Array:
+    def compact(self, x: Array) -> Array:
         """`x`, or a copy in scratch where arithmetic on `x` would be slower than making one."""
-        return self.copy(x, self.scratch(x, slot)) if in_short_runs(x) else x
+        return self.copy(x, self.scratch(x)) if in_short_runs(x) else x
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         if out is None:
@@ -207,22 +227,10 @@ class Plan:
         plain = all(each.ndim <= 2 and each.flags.forc for each in (a, b)) and out.flags.c_contiguous
         if plain and out.size * a.shape[-1] < SMALL_PRODUCT:
             self.call(a.dot, b, out)  # quicker to call than matmul, but it clears `out` first
-        elif self._tiles and gains_from_tiles(a, b) and out.strides[-1] == out.itemsize:
-            self._matmul_in_tiles(a, b, out)
         else:
-            self.call(np.matmul, a, b, out)
+            for factors in tiles(a, b, out) if self.division.blas_threads == 1 else [(a, b, out)]:
+                self.call(np.matmul, *factors)
         return out
-
-    def _matmul_in_tiles(self, a: Array, b: Array, out: Array) -> None:
-        """The quick kernel reads along the rows of `b`. Transposing it first pays if `a` has many rows."""
-        if b.strides[-1] != b.itemsize and b.shape[-1] >= COLUMNS:
-            if a.shape[-2] < 4 * min(b.shape[-1], THIN) or a.strides[-1] != a.itemsize:
-                self.call(np.matmul, a, b, out)
-                return
-            room = self.scratch(np.broadcast_to(0, b.shape), slot=2)
-            b = self.matmul(b, self.constant(np.eye(b.shape[-1])), room) if b.shape[-1] <= THIN else self.copy(b, room)
-        for factors in tiles(a, b, out):
-            self.call(np.matmul, *factors)
 
     def ones(self, count: int) -> Array:
         return self.constant(np.ones(count))

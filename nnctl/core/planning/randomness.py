@@ -9,10 +9,15 @@ import hashlib
 import numpy as np
 
 from nnctl.core.arrays import Array, is_rows_first
-from nnctl.core.plan import Plan
+from nnctl.core.planning.plan import Plan, Position
 
 GOLDEN = 0x9E3779B9
 SPAN = 1 << 32
+
+
+def _draw_key(key: Array, position: Position, stream: str, offset: int, row_size: int) -> None:
+    digest = hashlib.blake2s(f"{position.seed} {int(position.step)} {stream}".encode(), digest_size=4).digest()
+    key[...] = (int.from_bytes(digest) + (int(position.first_row) + offset) * row_size * GOLDEN) % SPAN
 
 
 def random_bits(plan: Plan, stream: str, like: Array, *, per_row: bool = True) -> Array:
@@ -24,13 +29,8 @@ def random_bits(plan: Plan, stream: str, like: Array, *, per_row: bool = True) -
         places = np.arange(like.size, dtype=np.uint32).reshape(like.shape)
     sequence = plan.array(like.shape, np.uint32, rows_first=is_rows_first(like))
     np.multiply(places, np.uint32(GOLDEN), out=sequence)
-    key, position = plan.array((), np.uint32), plan.position
-
-    def draw_key() -> None:
-        digest = hashlib.blake2s(f"{position.seed} {position.step} {stream}".encode(), digest_size=4).digest()
-        key[...] = (int.from_bytes(digest) + (position.first_row + plan.row_offset) * row_size * GOLDEN) % SPAN
-
-    plan.call(draw_key)
+    key = plan.array((), np.uint32)
+    plan.call(_draw_key, key, plan.position, stream, plan.share.offset, row_size)
     bits, shifted = plan.add(sequence, key), plan.like(sequence, np.uint32)
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         plan.bitwise_xor(bits, plan.right_shift(bits, shift, out=shifted), out=bits)

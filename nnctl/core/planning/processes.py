@@ -1,0 +1,155 @@
+"""Workers as processes, which neither wait for Python's lock nor fall asleep between steps.
+
+A plan is only NumPy calls on shared arrays, so a process needs nothing else to replay it, and gives the very same
+bits as a thread. Threads therefore do the work until the processes are ready, and all of it in a short run.
+"""
+
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from io import BufferedReader
+
+from numpy.typing import DTypeLike
+
+from nnctl.core.arrays import Array, Shape
+from nnctl.core.planning.division import Division
+from nnctl.core.planning.memory import SharedMemory, Unpickler
+from nnctl.core.planning.workers import Job, Team, perform
+from nnctl.errors import WorkError
+
+LAUNCH_AFTER = 0.05  # seconds of work
+WATCH_FOR = 0.002  # seconds, before a wait becomes a sleep, from which waking takes as long as a small step
+NUMBER_BYTES = 4
+
+
+class _Line:
+    """One end of a connection that carries the numbers of jobs."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self.end, self._poll = end, select.poll()
+        self.stream: BufferedReader = end.makefile("rb")
+        self._poll.register(end, select.POLLIN)
+
+    def has_news(self) -> bool:
+        return bool(self._poll.poll(0))
+
+    def send(self, number: int, attachment: bytes = b"") -> None:
+        self.end.sendall(number.to_bytes(NUMBER_BYTES) + attachment, socket.MSG_NOSIGNAL)
+
+    def receive(self) -> int:
+        until = time.perf_counter() + WATCH_FOR
+        while not self._poll.poll(0) and time.perf_counter() < until:
+            os.sched_yield()
+        if not (message := self.stream.read(NUMBER_BYTES)):
+            raise ConnectionResetError
+        return int.from_bytes(message)
+
+
+def _serve(line: _Line, memory: int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # the trainer still has a step to finish and to save
+        signal.signal(number, signal.SIG_IGN)
+    jobs: list[Job] = []
+    with Team(), suppress(ConnectionError):
+        while True:
+            line.send(0)
+            if (index := line.receive()) == len(jobs):
+                jobs.append(Unpickler(line.stream, memory).load())
+            perform(jobs[index])
+
+
+class _Helper:
+    def __init__(self, memory: SharedMemory) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            descriptors = theirs.fileno(), memory.descriptor
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            )
+            self.line, self._memory = _Line(ours.dup()), memory
+        self._jobs: dict[int, tuple[int, Job]] = {}  # by identity, with the number that the process knows it by
+
+    def start(self, job: Job) -> None:
+        if id(job) in self._jobs:
+            self.line.send(self._jobs[id(job)][0])
+        else:
+            self._jobs[id(job)] = (number := len(self._jobs)), job
+            self.line.send(number, self._memory.pickled(job))
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self.line.stream.close()
+        self.line.end.close()
+
+
+class ProcessTeam(Team):
+    def __init__(self, division: Division) -> None:
+        super().__init__(division)
+        self._memory = SharedMemory()
+        self._helpers: list[_Helper] = []
+        self._launch_at: float | None = time.perf_counter() + LAUNCH_AFTER
+        self.has_processes = False
+
+    def array(self, shape: Shape, dtype: DTypeLike) -> Array:
+        return self._memory.array(shape, dtype)
+
+    def adopt(self, array: Array) -> Array:
+        shared = self.array(array.shape, array.dtype)
+        shared[...] = array
+        return shared
+
+    def __exit__(self, *exception: object) -> None:
+        self._dismiss()
+        super().__exit__(*exception)
+
+    def _dismiss(self) -> None:
+        self.has_processes = False
+        while self._helpers:
+            self._helpers.pop().end()
+
+    def _recruit(self) -> None:
+        try:
+            if self._launch_at is not None and time.perf_counter() >= self._launch_at:
+                self._launch_at = None
+                self._helpers.extend(_Helper(self._memory) for _ in range(self.size - 1))
+            if self._helpers and all(helper.line.has_news() for helper in self._helpers):
+                for helper in self._helpers:
+                    helper.line.receive()
+                self.has_processes = True
+        except OSError:  # as at a limit on processes; the threads go on
+            self._dismiss()
+
+    def run(self, own: Job, *others: Job) -> None:
+        if not self.has_processes:
+            super().run(own, *others)
+            self._recruit()
+            return
+        try:
+            for helper, job in zip(self._helpers, others, strict=False):
+                helper.start(job)
+            perform(own)
+            for helper in self._helpers[: len(others)]:
+                helper.line.receive()
+        except ConnectionError:
+            raise WorkError("a worker process died, perhaps for lack of memory; set train.threads to 1") from None
+
+
+def lasting_team(division: Division) -> Team:
+    """For work that repeats many times. A limit on the size of files would also bound shared memory."""
+    may_share = hasattr(os, "memfd_create") and resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+    return ProcessTeam(division) if division.workers > 1 and may_share else Team(division)
+
+
+if __name__ == "__main__":
+    _serve(_Line(socket.socket(fileno=int(sys.argv[1]))), int(sys.argv[2]))
