@@ -70,8 +70,10 @@ def same_values(one: Shape, other: Shape) -> bool:
     return first == second or (math.prod(one) == math.prod(other) and min(len(first), len(second)) == 1)
 
 
-def blocks(size: int) -> list[slice]:
-    return [slice(start, min(start + BLOCK, size)) for start in range(0, size, BLOCK)]
+def blocks(stop: int, start: int = 0, most: float = math.inf) -> list[slice]:
+    """A range in blocks, or in multiples of them if there would be more than `most`."""
+    size = BLOCK * max(1, math.ceil((stop - start) / BLOCK / most))
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
 def even_shares(total: int, parts: int, multiple: int = 1) -> list[slice]:

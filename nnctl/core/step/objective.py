@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from nnctl.core.arrays import Array, even_shares
+from nnctl.core.arrays import Array, blocks, even_shares
 from nnctl.core.losses import Loss
 from nnctl.core.network import ALIGNMENT, Network
 from nnctl.core.optimizers import Descent
@@ -20,6 +20,8 @@ from nnctl.core.planning.workers import Program, Team, accumulate, share_sum, su
 from nnctl.core.step.rounds import Batch, Round
 from nnctl.core.step.update import Update
 from nnctl.ranks import ALONE, World
+
+MOST_PIECES = 512  # each has tallies of its own
 
 
 class Objective:
@@ -168,17 +170,28 @@ class Objective:
         return planned
 
     def _plan_finish(self, rows: int, batch_rows: int) -> Program:
-        """`rows` says how many of the workers have had any."""
+        """`rows` says how many of the workers have had any.
+
+        All is done to one piece of the weights while it is in cache, unless a norm must first be taken of them all.
+        """
         network, plans = self._network, []
+        takes_norms = bool(self.update and self.update.optimizer.clip_norm) or any(
+            tensor.regularization and tensor.regularization.frobenius for tensor in network.trainable
+        )
         for span in even_shares(network.trainable_size, self._team.size, ALIGNMENT) or [slice(0, 0)]:
             plan = Plan(network.values, self.gradient, Share(batch_rows, batch_rows), self.position, self._team)
-            for other in self._sums[1:rows]:
-                plan.add(self.gradient[span], other[span], out=self.gradient[span])
-            for tensor in network.trainable:
-                if tensor.regularization:
-                    part = tensor.within(span)
-                    tensor.regularization.apply(plan, plan.values[part], self.gradient[part])
-            if self.update:
-                self.update.record(plan, span)
+            for piece in [span] if takes_norms else blocks(span.stop, span.start, MOST_PIECES):
+                self._finish_piece(plan, piece, self._sums[1:rows], takes_norms=takes_norms)
             plans.append(plan)
         return Program(self._team, plans)
+
+    def _finish_piece(self, plan: Plan, piece: slice, others: list[Array], *, takes_norms: bool) -> None:
+        for other in others:
+            plan.add(self.gradient[piece], other[piece], out=self.gradient[piece])
+        for tensor in self._network.trainable:
+            part = tensor.within(piece)
+            # Every worker takes part in a norm, also of a tensor of which it has nothing.
+            if tensor.regularization and (takes_norms or part.start < part.stop):
+                tensor.regularization.apply(plan, plan.values[part], self.gradient[part])
+        if self.update:
+            self.update.record(plan, piece)

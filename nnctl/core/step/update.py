@@ -24,8 +24,8 @@ class Update:
         state = [array[span] for array in self.state.values()]
         self._clip(plan, g)
         for tensor in self.network.trainable:
-            if tensor.role == "weight":
-                self.optimizer.decay(plan, plan.values[tensor.within(span)], now)
+            if tensor.role == "weight" and len(weights := plan.values[tensor.within(span)]):
+                self.optimizer.decay(plan, weights, now)
         for block in blocks(len(w)):
             self.optimizer.update(plan, w[block], g[block], [array[block] for array in state], now)
 
