@@ -22,7 +22,7 @@ from nnctl.reports.charts import Chart
 from nnctl.reports.filters import as_images, filter_images, layer_with_filters, mosaic
 from nnctl.reports.mistakes import Review
 from nnctl.training.diagnosis import layer_outputs, sample_of
-from nnctl.training.evaluation import mean_activations
+from nnctl.training.evaluation import surveyed
 from nnctl.training.model import Model
 
 STYLE: dict[Any, Any] = {
@@ -146,7 +146,7 @@ def draw_activations(model: Model, rows: Rows, layer: str | None, axes: Axes) ->
         node.name: node.layer.sparsity_target for node in model.network.nodes if isinstance(node.layer, Learning)
     }
     node = model.network.node(layer or next((name for name in targets if targets[name]), model.network.nodes[0].name))
-    means, target = mean_activations(model, rows, [node.name])[node.name], targets.get(node.name)
+    means, target = surveyed(model, rows, [node.name]).means[node.name], targets.get(node.name)
     span = (min(0, means.min()), max(means.max(), 2 * (target or 0)) or 1)
     axes.hist(means, bins=40, range=span, color=COLOURS[0])
     if target:

@@ -24,33 +24,39 @@ class Evaluator:
     """Planned once, so that it is cheap to run after every epoch."""
 
     def __init__(self, model: Model, rows: Rows, team: Team, world: World = ALONE, watched: Sequence[str] = ()) -> None:
-        self._model, self._count, self._world = model, rows.count, world
-        self.errors: list[Array] = []  # of an autoencoder's rows, in the last evaluation
+        self._model, self._count, self._world, self._watched = model, rows.count, world, watched
         own = rows.part(world.share(rows.count))
         self._batches = Batches(own, model.preprocessing, team.division.round_rows, model.network.dtype)
         self._inference = Inference(model.network, team, model.loss, scores=True, watched=watched)
+        # Of the last pass: an autoencoder's error for each row, and each watched unit's or channel's mean.
+        self.errors: list[Array] = []
+        self.means: dict[str, Array] = {}
 
     def outcomes(self) -> Iterator[tuple[Array, Outcome, Array]]:
         """For each round of this process's rows: the inputs, what the network gives, and the targets."""
+        self.errors = []
+        self.means = {name: np.zeros(self._model.network.node(name).output_shape[-1]) for name in self._watched}
         for x, y in self._batches.epoch():
-            yield x, self._inference.run(x, y), x if y is None else y
+            outcome = self._inference.run(x, y)
+            if self._model.reconstructs:
+                self.errors.append(reconstruction_errors(outcome.predictions, x))
+            for name, mean in self.means.items():
+                mean += outcome.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(x) / self._count)
+            yield x, outcome, x if y is None else y
 
     def evaluate(self, *, details: bool = False) -> dict[str, Any]:
-        own, loss, errors = new_metrics(self._model.preprocessing), 0.0, []
+        own, loss = new_metrics(self._model.preprocessing), 0.0
         for _, outcome, targets in self.outcomes():
             own.add(outcome.predictions, targets, outcome.logits)
             loss += outcome.loss
-            if self._model.reconstructs:
-                errors.append(reconstruction_errors(outcome.predictions, targets))
-        (metrics, *others), losses, all_errors = zip(*self._world.gather((own, loss, errors)), strict=True)
+        (metrics, *others), losses, errors = zip(*self._world.gather((own, loss, self.errors)), strict=True)
         for other in others:
             metrics.absorb(other)
-        self.errors = list(chain.from_iterable(all_errors))
+        self.errors = list(chain.from_iterable(errors))
         return {"loss": sum(losses) / self._count, **metrics.scores(), **(metrics.details() if details else {})}
 
-
-def anomaly_threshold(model: Model, evaluated: Evaluator) -> float:
-    return float(np.quantile(np.concatenate(evaluated.errors), model.experiment.train.anomaly_quantile))
+    def anomaly_threshold(self) -> float:
+        return float(np.quantile(np.concatenate(self.errors), self._model.experiment.train.anomaly_quantile))
 
 
 @contextmanager
@@ -59,24 +65,23 @@ def evaluator(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Iterator
         yield Evaluator(model, rows, team, watched=watched)
 
 
-def mean_activations(model: Model, rows: Rows, names: Sequence[str]) -> dict[str, Array]:
-    """Of each unit or channel of these layers, over all the rows."""
-    means = {name: np.zeros(model.network.node(name).output_shape[-1]) for name in names}
-    with evaluator(model, rows, names) as scorer:
-        for x, outcome, _ in scorer.outcomes():
-            for name, mean in means.items():
-                mean += outcome.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(x) / rows.count)
-    return means
+def surveyed(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Evaluator:
+    """After a pass that takes no metrics."""
+    with evaluator(model, rows, watched) as scorer:
+        for _ in scorer.outcomes():
+            pass
+    return scorer
 
 
 def score(model: Model, rows: Rows) -> dict[str, Any]:
     """Every metric, and how near any sparse layers come to their targets."""
-    with evaluator(model, rows) as scorer:
-        result = scorer.evaluate(details=True)
     layers = {node.name: node.layer for node in model.network.nodes if isinstance(node.layer, Learning)}
-    if targets := {name: layer.sparsity.target for name, layer in layers.items() if layer.sparsity}:
+    targets = {name: layer.sparsity.target for name, layer in layers.items() if layer.sparsity}
+    with evaluator(model, rows, list(targets)) as scorer:
+        result = scorer.evaluate(details=True)
+    if targets:
         result["mean_activation"] = {
             name: {"target": targets[name], "mean": units.mean(), "min": units.min(), "max": units.max()}
-            for name, units in mean_activations(model, rows, list(targets)).items()
+            for name, units in scorer.means.items()
         }
     return result

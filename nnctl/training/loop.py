@@ -19,7 +19,7 @@ from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Notice, Started
 from nnctl.ranks import world
-from nnctl.training.evaluation import Evaluator, anomaly_threshold
+from nnctl.training.evaluation import Evaluator
 from nnctl.training.model import Model
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
@@ -116,7 +116,7 @@ class Trainer(ABC):
         if not all(math.isfinite(score or 0) for score in scores.values()):
             raise self.diverged("the validation loss")
         if self.model.reconstructs:
-            self.progress.calibrate(anomaly_threshold(self.model, self._validator))
+            self.progress.calibrate(self._validator.anomaly_threshold())
         return {f"val_{name}": score for name, score in scores.items()}
 
     def check_weights(self) -> None:

@@ -5,13 +5,14 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
+from nnctl.core.arrays import Array, even_shares
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.scaling import Scaling
 from nnctl.data.settings import Task
 
 MOST_CONFUSED_CLASSES = 2000
+PIECE = 1 << 15  # values whose float64 copies stay in cache
 
 
 def metric_names(task: Task, classes: Sequence[Label] | None) -> tuple[str, ...]:
@@ -151,8 +152,13 @@ class Regression:
     def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
         if self._origin is None:
             self._origin = targets[0].astype(np.float64)
-        errors, centred = np.subtract(predictions, targets, dtype=np.float64), targets - self._origin
-        self._sums += [np.ones(len(targets)) @ part for part in (errors**2, np.abs(errors), centred, centred**2)]
+        for rows in even_shares(len(targets), 1 + targets.size // PIECE):
+            centred = targets[rows].astype(np.float64)
+            errors, ones = predictions[rows].astype(np.float64), np.ones(len(centred))
+            errors -= centred
+            centred -= self._origin
+            squares = [np.einsum("ij,ij->j", part, part) for part in (errors, centred)]
+            self._sums += [squares[0], ones @ np.abs(errors, out=errors), ones @ centred, squares[1]]
         self._rows += len(targets)
 
     def absorb(self, other: Self) -> None:

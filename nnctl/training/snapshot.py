@@ -8,7 +8,7 @@ from typing import Self
 from nnctl.core.arrays import Array
 from nnctl.data.dataset import Dataset
 from nnctl.runs.checkpoint import Checkpoint
-from nnctl.training.evaluation import anomaly_threshold, evaluator
+from nnctl.training.evaluation import surveyed
 from nnctl.training.model import Model
 from nnctl.training.progress import Progress
 
@@ -44,7 +44,5 @@ class Snapshot:
         )
         if model.reconstructs and not progress.is_calibrated:
             rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
-            with evaluator(Model.restore(made), rows.spaced(CALIBRATION_ROWS)) as scorer:
-                scorer.evaluate()
-            progress.calibrate(anomaly_threshold(model, scorer))
+            progress.calibrate(surveyed(Model.restore(made), rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
         return replace(made, progress=asdict(progress))
