@@ -1,6 +1,5 @@
 """Strict, typed settings: the base of every block of a config, and registries of interchangeable parts."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
@@ -21,35 +20,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
 
-# What other tools call our keys and parts; these only guide suggestions.
-FOREIGN_NAMES = {
-    "learning_rate": "lr",
-    "weight_decay": "l2",
-    "neurons": "units",
-    "linear": "dense",
-    "fully_connected": "dense",
-    "mse": "squared_error",
-    "mean_squared_error": "squared_error",
-    "mae": "absolute_error",
-    "kernel_size": "kernel",
-    "pool_size": "size",
-    "out_channels": "filters",
-    "gray": "grey",
-    "categorical": "category",
-    "numeric": "number",
-    "target": "y",
-    "swish": "silu",
-    "xavier": "glorot_uniform",
-}
-
-
-def suggest(name: object, valid: Collection[str]) -> str:
-    """The cure for a misspelt name: the nearest valid one, or else all of them."""
-    known = {foreign: ours for foreign, ours in FOREIGN_NAMES.items() if ours in valid}
-    known |= {ours.lower(): ours for ours in valid}
-    if nearest := difflib.get_close_matches(str(name).lower(), known, n=1):
-        return f"did you mean {known[nearest[0]]!r}?"
-    return f"choose from {', '.join(valid)}"
+from nnctl.wording import suggest
 
 
 def _spelt(name: object, valid: Collection[str]) -> str:

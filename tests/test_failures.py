@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from nnctl import load, machine
+from nnctl import load
 from nnctl.api.data import import_data, reading_of
 from nnctl.api.evaluate import evaluate
 from nnctl.api.gradcheck import gradcheck
@@ -23,6 +23,7 @@ from nnctl.core.activations import ACTIVATIONS
 from nnctl.errors import InputError, NnctlError, WorkError
 from nnctl.events import ignore
 from nnctl.runs.checkpoint import load_checkpoint
+from nnctl.system import machine
 
 X, Y = blobs()
 

@@ -7,8 +7,8 @@ from nnctl.core.activations import ACTIVATIONS
 from nnctl.core.layers import LAYERS
 from nnctl.core.layers.dense import Dense
 from nnctl.core.losses import LOSSES
-from nnctl.training.gradcheck import check_gradients
-from nnctl.training.specimens import specimen
+from nnctl.inspection.gradcheck import check_gradients
+from nnctl.inspection.specimens import specimen
 
 
 def test_every_built_in_part_passes():

@@ -18,7 +18,7 @@ from nnctl.core.step.dividing import divide
 from nnctl.data.augmentation import augmented
 from nnctl.data.settings import Augment
 from nnctl.errors import InputError
-from nnctl.training import summary as summary_module
+from nnctl.inspection import summary as summary_module
 
 RANDOM = np.random.default_rng(0)
 IMAGES, LABELS = RANDOM.normal(size=(40, 6, 5, 2)).astype("float32"), np.arange(40) % 2

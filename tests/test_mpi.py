@@ -16,8 +16,8 @@ from nnctl.data.batches import Batches
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling
-from nnctl.ranks import World
 from nnctl.runs.checkpoint import load_checkpoint
+from nnctl.system.ranks import World
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 IMAGES, LABELS = np.random.default_rng(0).random((60, 6, 6, 2)), np.arange(60) % 3

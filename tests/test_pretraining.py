@@ -10,9 +10,9 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.plot import plot_models
 from nnctl.api.train import train
 from nnctl.errors import InputError
+from nnctl.model.trained import Model
 from nnctl.reports.filters import filter_images, mosaic
 from nnctl.runs.checkpoint import load_checkpoint
-from nnctl.training.model import Model
 from nnctl.training.pretraining import stages
 from nnctl.training.pretraining.inputs import random_patches
 from nnctl.training.pretraining.whitening import Whitening

@@ -18,8 +18,8 @@ from nnctl.core.planning.processes import ProcessTeam
 from nnctl.core.planning.workers import Team
 from nnctl.core.step.objective import Objective
 from nnctl.errors import WorkError
+from nnctl.inspection.specimens import specimens
 from nnctl.training import loop
-from nnctl.training.specimens import specimens
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="workers are threads on this system")
 

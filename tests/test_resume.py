@@ -137,7 +137,7 @@ def test_one_writer_and_the_command_that_a_signal_prints():
 def test_a_second_signal_exits_at_once():
     script = """
 import os
-from nnctl.interruption import interruption
+from nnctl.system.interruption import interruption
 with interruption.deferred():
     for count, number in enumerate([2, 15], 1):
         os.kill(os.getpid(), number)

@@ -17,7 +17,7 @@ from nnctl.core.planning.plan import Plan, Position, Share
 from nnctl.core.planning.randomness import drop_mask
 from nnctl.core.planning.workers import Team
 from nnctl.core.step.objective import Objective
-from nnctl.training.specimens import specimens
+from nnctl.inspection.specimens import specimens
 
 EVERYTHING = [
     {"type": "dropout", "rate": 0.2},

@@ -14,9 +14,9 @@ from nnctl.api.summary import summary
 from nnctl.api.train import train
 from nnctl.errors import InputError, WorkError
 from nnctl.events import EpochEnded
+from nnctl.model.metrics import Classification, Multilabel, area_under_roc
 from nnctl.runs import checkpoint as checkpoint_format
 from nnctl.runs.checkpoint import load_checkpoint
-from nnctl.training.metrics import Classification, Multilabel, area_under_roc
 
 X, Y = blobs()
 FAST = {"type": "adam", "lr": 0.05}

@@ -74,21 +74,21 @@ def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, fo
     with native_file(output) as file:
         # A table that is kept whole goes straight into the output.
         store = None if data.classes or rows != slice(None) else partial(grow_dataset, file)
-        tables, _ = open_splits(replace(reading, store=store), with_targets=True)
-        for split, table in tables.items():
-            kept = np.ones(table.x.shape[0], bool) if table.keep is None else table.keep.copy()
+        by_split, _ = open_splits(replace(reading, store=store), with_targets=True)
+        for split, samples in by_split.items():
+            kept = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep.copy()
             if rows != slice(None):
                 chosen, kept[:] = np.flatnonzero(kept)[rows], False
                 kept[chosen] = True
             if not kept.any():
                 continue
             keep, counts[split] = None if kept.all() else kept, int(kept.sum())
-            x = table.x if table.schema else table.prepared(reading.data, None, ignore).x
+            x = samples.x if samples.schema else samples.prepared(reading.data, None, ignore).x
             stored = write_column(file, f"{split}/x", x, keep, reading.emit)
-            if table.schema:
-                stored.attrs[SCHEMA_ATTRIBUTE] = json.dumps(asdict(replace(table.schema, left_out={})))
-            if table.y is not None:
-                write_column(file, f"{split}/y", table.y, keep, reading.emit)
+            if samples.schema:
+                stored.attrs[SCHEMA_ATTRIBUTE] = json.dumps(asdict(replace(samples.schema, left_out={})))
+            if samples.y is not None:
+                write_column(file, f"{split}/y", samples.y, keep, reading.emit)
         if "train" not in counts:
             raise InputError("the selection leaves no rows")
     return {"output": str(output), "rows": sum(counts.values()), "splits": counts}

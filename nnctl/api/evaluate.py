@@ -3,19 +3,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nnctl.data.dataset import load_dataset, load_table
+from nnctl.data.dataset import load_dataset, load_rows
 from nnctl.data.keys import of_split, split_of
 from nnctl.data.rows import Rows
 from nnctl.data.settings import Csv, SplitName
 from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_splits, read_source
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
+from nnctl.inspection.diagnosis import diagnose
+from nnctl.model.evaluation import score
+from nnctl.model.trained import Model
 from nnctl.origins import STANDARD_INPUT, Source
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint
-from nnctl.training.diagnosis import diagnose
-from nnctl.training.evaluation import score
-from nnctl.training.model import Model
 
 
 def open_checkpoint(path: Path, listener: Listener) -> tuple[Path, Checkpoint]:
@@ -57,17 +57,17 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
     reading = model.reading(lambda event: None if isinstance(event, Notice) else listener(event))
     try:
         reading = replace(reading, data=model.experiment.data, schema=None, as_array=False)
-        tables, data = open_splits(reading, with_targets=not model.reconstructs)
-        tables = {name: model.prepared(table, ignore) for name, table in tables.items()}
+        by_split, data = open_splits(reading, with_targets=not model.reconstructs)
+        by_split = {name: model.prepared(samples, ignore) for name, samples in by_split.items()}
     except InputError as error:
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
-    present = [name for name in TEST_FIRST if name and (name in tables or getattr(data, name))]
+    present = [name for name in TEST_FIRST if name and (name in by_split or getattr(data, name))]
     for name in [split] if split else present:
-        dataset = load_dataset(tables, data, task, classes, reading.memory, wanted=[name])
-        for source, table in tables.items():
+        dataset = load_dataset(by_split, data, task, classes, reading.memory, wanted=[name])
+        for source, samples in by_split.items():
             if dataset.fingerprints[source] != checkpoint.fingerprints.get(source):
                 raise InputError(
-                    f"{table.x}, or its targets, changed after this run was trained, so its splits are no longer "
+                    f"{samples.x}, or its targets, changed after this run was trained, so its splits are no longer "
                     "the run's; to evaluate on it as it is now, give the file as DATA"
                 )
         if name in dataset.splits:
@@ -89,17 +89,17 @@ def _given_rows(model: Model, source: Source, split: SplitName | None, listener:
         source = like_the_runs(files.arrays[0], source, trained_on, splits)
     if split and not any(of_split(file.shapes, split) for file in files.arrays):
         raise InputError(f"the data given has no {split} split; leave out --split, or leave out DATA")
-    table = read_source(files, source, splits, reading, with_targets=not model.reconstructs)
-    name = (files.arrays and split_of(table.keys.x)) or "all"
+    samples = read_source(files, source, splits, reading, with_targets=not model.reconstructs)
+    name = (files.arrays and split_of(samples.keys.x)) or "all"
     if split and name != split:
-        raise InputError(f"--split {split} contradicts the key {table.keys.x}; give only one of them")
-    if table.y is None and not model.reconstructs:
-        raise InputError(f"found no targets for {table.x}; name them with --y")
-    table = table.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
-    table = model.prepared(table, listener)
-    rows, _ = load_table(
-        table, preprocessing.task, preprocessing.classes, reading.memory, hold=table.nbytes <= reading.memory
+        raise InputError(f"--split {split} contradicts the key {samples.keys.x}; give only one of them")
+    if samples.y is None and not model.reconstructs:
+        raise InputError(f"found no targets for {samples.x}; name them with --y")
+    samples = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
+    samples = model.prepared(samples, listener)
+    rows, _ = load_rows(
+        samples, preprocessing.task, preprocessing.classes, reading.memory, hold=samples.nbytes <= reading.memory
     )
     if not rows.count:
-        raise InputError(f"no row of {table.y} is of the run's classes, {', '.join(trained_on.classes or ())}")
+        raise InputError(f"no row of {samples.y} is of the run's classes, {', '.join(trained_on.classes or ())}")
     return name, rows

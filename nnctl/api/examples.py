@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.errors import InputError
-from nnctl.files import atomically, writing
+from nnctl.system.files import atomically, writing
 
 PACKAGE = Path(__file__).parent.parent
 PATTERNS = ("configs/**/*.yaml", "datasets/*.h5", "datasets/README.md")

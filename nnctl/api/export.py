@@ -2,18 +2,18 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.api.evaluate import open_checkpoint
-from nnctl.errors import InputError, require_extra
+from nnctl.errors import require_extra
 from nnctl.events import Listener, ignore
-from nnctl.files import atomically
-from nnctl.training.model import Model
+from nnctl.model.trained import Model
+from nnctl.system.files import atomically
+from nnctl.wording import require_suffix
 
 
 def export(path: Path, output: Path, listener: Listener = ignore) -> dict[str, Any]:
     require_extra("onnx", "onnx")
     from nnctl.export.model import as_onnx
 
-    if output.suffix.lower() != ".onnx":
-        raise InputError(f"give -o a name that ends in .onnx, not {output.name}")
+    require_suffix(output, ".onnx")
     checkpoint = open_checkpoint(path, listener)[1]
     exported = as_onnx(Model.restore(checkpoint), checkpoint.progress["anomaly_threshold"])
     with atomically(output) as partial:

@@ -8,10 +8,10 @@ from nnctl.core.step.dividing import divide
 from nnctl.data.batches import Batches
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.training.gradcheck import TensorCheck, check_gradients
-from nnctl.training.model import build_network
-from nnctl.training.setup import set_up
-from nnctl.training.specimens import specimens
+from nnctl.inspection.gradcheck import TensorCheck, check_gradients
+from nnctl.inspection.specimens import specimens
+from nnctl.model.trained import build_network
+from nnctl.training.setup.assembly import set_up
 
 # Batch norm over very few rows amplifies rounding, but a large network on many rows has a kink near every point.
 ROWS, FEW_ROWS, SMALL_NETWORK = 16, 4, 100_000

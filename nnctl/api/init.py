@@ -8,17 +8,19 @@ from nnctl import __version__
 from nnctl.api.data import reading_of
 from nnctl.config.schema import config_schema
 from nnctl.config.starter import Findings, starter_config
+from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import AmbiguousTaskError, find_classes, infer_task
 from nnctl.data.readers.base import Reading
+from nnctl.data.samples import Samples
 from nnctl.data.settings import Task
 from nnctl.data.sources import open_files, open_splits
-from nnctl.data.table import Table
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
-from nnctl.files import cache_folder, write_text, writing
 from nnctl.origins import STANDARD_INPUT, moved
+from nnctl.system.files import cache_folder, write_text, writing
+from nnctl.wording import some_of
 
 
 def init(
@@ -37,18 +39,17 @@ def init(
         remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
         listener(Notice(remarks[-1]))
         reading = replace(reading, data=reading.data.replace(y=target))
-    tables, settled = open_splits(reading, with_targets=task != "autoencoder")
-    train = tables["train"]
+    by_split, settled = open_splits(reading, with_targets=task != "autoencoder")
+    train = by_split["train"]
     task, why_task = (task, "As asked.") if task else _task(train)
     if task != "autoencoder" and train.y is None:
         raise InputError(f"found no targets for {train.x}; name them with --target")
     if task == "classification" and train.y:
         why_task += f" There are {len(find_classes(train.y, settled.classes)):,} classes."
-    data = moved(
-        reading.data.replace(x=settled.x, y=settled.y, image=settled.image), lambda path, at: str(Path(path).absolute())
-    )
+    data = reading.data.replace(x=settled.x, y=settled.y, image=settled.image)
+    data = moved(data, lambda path, at: str(Path(path).absolute()))
     shape = tuple(data.shape or train.x.shape[1:]) or (1,)
-    if not data.layout and len(shape) == 3 and shape[0] <= 4 < shape[2]:
+    if not data.layout and len(shape) == 3 and looks_channels_first(shape):
         data = data.replace(layout="channels_first")
         remarks.append("The short first axis of a row looks like its channels.")
     if train.schema:
@@ -57,7 +58,7 @@ def init(
     shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
     block = data.model_dump(exclude_defaults=True)
     return _schema_line() + starter_config(
-        Findings(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in tables)
+        Findings(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in by_split)
     )
 
 
@@ -81,7 +82,7 @@ def _likely_target(reading: Reading) -> str | None:
     return next((name for name in names[::-1] if name.lower() in TARGET_WORDS | {"class"}), names[-1])
 
 
-def _task(train: Table) -> tuple[Task, str]:
+def _task(train: Samples) -> tuple[Task, str]:
     if train.y is None:
         return "autoencoder", "The data has no targets, so the network learns to reproduce its rows."
     try:
@@ -93,15 +94,10 @@ def _task(train: Table) -> tuple[Task, str]:
 
 
 def _on_columns(schema: Schema) -> list[str]:
-    def some(names: list[str]) -> str:
-        return ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
-
-    numbers, categories = (
-        [field.name for field in schema.inputs if field.kind == kind] for kind in ("number", "category")
-    )
-    remarks = [f"Numbers, scaled, with gaps filled in: {some(numbers)}."] * bool(numbers)
-    remarks += [f"Categories, one-hot: {some(categories)}."] * bool(categories)
-    remarks += [f"Left out: {some([f'{name} ({why})' for name, why in schema.left_out.items()])}."] * bool(
-        schema.left_out
-    )
+    groups = {
+        "Numbers, scaled, with gaps filled in": [field.name for field in schema.inputs if field.kind == "number"],
+        "Categories, one-hot": [field.name for field in schema.inputs if field.kind == "category"],
+        "Left out": [f"{name} ({why})" for name, why in schema.left_out.items()],
+    }
+    remarks = [f"{title}: {some_of(names, 20)}." for title, names in groups.items() if names]
     return [*remarks, "To treat a column otherwise, add `columns: {name: category}`, or number, or ignore."]

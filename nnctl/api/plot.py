@@ -5,6 +5,7 @@ from typing import Any
 
 from nnctl.api.evaluate import open_checkpoint, own_rows
 from nnctl.events import Listener, ignore
+from nnctl.model.trained import Model
 from nnctl.reports.charts import Chart
 from nnctl.reports.pictures import (
     Panel,
@@ -15,7 +16,6 @@ from nnctl.reports.pictures import (
     save_figure,
     side_by_side,
 )
-from nnctl.training.model import Model
 
 
 def plot_models(

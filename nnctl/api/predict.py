@@ -11,10 +11,11 @@ from nnctl.data.readers.formats import check_output
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.files import atomically
+from nnctl.model.trained import Model
 from nnctl.prediction.inputs import Inputs, from_files, from_python
 from nnctl.prediction.predictor import Columns, Predictor
-from nnctl.training.model import Model
+from nnctl.system.files import atomically
+from nnctl.wording import require_suffix
 
 HDF5_SUFFIXES, JSON_SUFFIXES = (".h5", ".hdf5"), (".jsonl", ".ndjson", ".json")
 
@@ -66,16 +67,9 @@ class TrainedModel:
         return self._run(from_files(self._model, data, key, keep, self._listener), layer)
 
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
-        own = self._model.experiment.data
-        inputs = [
-            str(self.path),
-            *data,
-            *own.paths,
-            *(path for split in (own.validation, own.test) for path in getattr(split, "paths", ())),
-        ]
+        inputs = [str(self.path), *data, *self._model.experiment.data.all_paths]
         check_output(output, inputs, force=force or output.suffix.lower() not in HDF5_SUFFIXES)
-        if output.suffix.lower() not in (*HDF5_SUFFIXES, *JSON_SUFFIXES, ".csv", ".txt", ".out", ""):
-            raise InputError(f"give -o a name that ends in .csv, .jsonl or .h5, not {output.name}")
+        require_suffix(output, ".csv", ".jsonl", ".h5", also=(*HDF5_SUFFIXES, *JSON_SUFFIXES, ".txt", ".out", ""))
 
 
 def as_text(blocks: Iterable[Columns], form: str | None) -> Iterator[bytes]:

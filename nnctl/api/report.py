@@ -5,15 +5,15 @@ from typing import Any
 from nnctl.api.evaluate import open_checkpoint, own_rows
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
-from nnctl.files import write_text
+from nnctl.model.trained import Model
 from nnctl.reports.page import render, run_section
 from nnctl.runs.history import History
-from nnctl.training.model import Model
+from nnctl.system.files import write_text
+from nnctl.wording import require_suffix
 
 
 def report(runs: Sequence[Path], output: Path, listener: Listener = ignore) -> dict[str, Any]:
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"give -o a name that ends in .html, not {output.name}")
+    require_suffix(output, ".html", also=[".htm"])
     histories, sections = [History.read(run) for run in runs], []
     for history in histories:
         try:

@@ -4,7 +4,7 @@ from typing import Any
 from nnctl.config.experiment import is_minimised
 from nnctl.errors import InputError
 from nnctl.runs.history import History, find_runs
-from nnctl.settings import suggest
+from nnctl.wording import suggest
 
 
 def list_runs(folder: Path, sort: str | None = None, *, reverse: bool = False) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from nnctl.api.evaluate import open_checkpoint
 from nnctl.config.loading import load_config
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.training.design import design
-from nnctl.training.model import Model
-from nnctl.training.summary import summarise
+from nnctl.inspection.summary import summarise
+from nnctl.model.trained import Model
+from nnctl.training.setup.design import design
 
 
 def summary(
@@ -23,4 +23,4 @@ def summary(
     experiment, document = load_config(path, overrides)
     with document.locating():
         designed = design(experiment, listener)
-    return summarise(designed.experiment, designed.network, designed.tables["train"].x.shape[0], timed=timed)
+    return summarise(designed.experiment, designed.network, designed.by_split["train"].x.shape[0], timed=timed)

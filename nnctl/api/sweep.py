@@ -11,14 +11,14 @@ from nnctl.config.loading import config_name, load_config, portable, validate
 from nnctl.config.sweep import Range
 from nnctl.errors import InputError, WorkError, require_extra
 from nnctl.events import Listener, ignore
-from nnctl.files import write_text, writing
-from nnctl.machine import usable_cores
+from nnctl.model.metrics import metric_names
 from nnctl.origins import STANDARD_INPUT, moved
 from nnctl.runs.folder import RUNS
 from nnctl.sweeps.pool import Pool, warm_up
 from nnctl.sweeps.trials import for_fold
-from nnctl.training.metrics import metric_names
-from nnctl.training.setup import set_up
+from nnctl.system.files import write_text, writing
+from nnctl.system.machine import usable_cores
+from nnctl.training.setup.assembly import set_up
 
 
 def sweep(

@@ -9,8 +9,7 @@ from nnctl.config.loading import Config, config_name, load_config
 from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Notice, broadcast, ignore
-from nnctl.interruption import interruption
-from nnctl.ranks import join, world
+from nnctl.model.trained import Model
 from nnctl.runs.folder import (
     BEST,
     CONFIG,
@@ -24,11 +23,12 @@ from nnctl.runs.folder import (
 )
 from nnctl.runs.recording import Checkpoints, MetricLog
 from nnctl.runs.tensorboard import tensorboard_log
+from nnctl.system.interruption import interruption
+from nnctl.system.ranks import join, world
 from nnctl.training.loop import Trainer
-from nnctl.training.model import Model
 from nnctl.training.pretraining.stages import Stage, plan_stages
 from nnctl.training.resuming import resumed_trainer
-from nnctl.training.setup import set_up
+from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
 
 
@@ -100,7 +100,7 @@ def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listene
             finally:
                 checkpoints.write()
     except StoppedError as stop:
-        launcher = ["mpiexec", "-n", str(trainer.world.size)] * (trainer.world.size > 1)
+        launcher = ["mpiexec", "-n", str(trainer.world.size)] if trainer.world.size > 1 else []
         command = shlex.join([*launcher, "nnctl", "train", str(folder / CONFIG), "--out", str(folder), "--resume"])
         raise StoppedError(f"stopped after step {trainer.progress.step}. To go on:\n{command}", stop.signal) from None
     except WorkError as error:
@@ -112,8 +112,6 @@ def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listene
 def _describe(model: Model, dataset: Dataset) -> str:
     parameters = sum(tensor.size for tensor in model.network.trainable)
     rows = " and ".join(f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits))
-    return (
-        f"{parameters:,} parameters, {rows} rows"
-        + ("" if dataset.splits["train"].in_memory else ", streamed")
-        + f", on {world().size} ranks" * (world().size > 1)
-    )
+    streamed = "" if dataset.splits["train"].in_memory else ", streamed"
+    ranks = f", on {world().size} ranks" if world().size > 1 else ""
+    return f"{parameters:,} parameters, {rows} rows{streamed}{ranks}"

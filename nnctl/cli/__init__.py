@@ -30,7 +30,7 @@ from nnctl.cli import (
 )
 from nnctl.cli.output import say
 from nnctl.errors import NnctlError, StoppedError, WorkError
-from nnctl.ranks import world
+from nnctl.system.ranks import world
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -71,7 +71,7 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def _end(code: int, message: str) -> None:
-    world().end(code, lambda: say(f"rank {world().rank}: " * bool(world().rank) + message))
+    world().end(code, lambda: say(f"rank {world().rank}: {message}" if world().rank else message))
 
 
 def main() -> None:

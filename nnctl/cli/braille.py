@@ -39,15 +39,13 @@ class Drawn:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         curves, width = self.chart.curves, max(10, min(WIDEST, options.max_width) - MARGIN - 1)
         low, high = min(min(curve.values) for curve in curves), max(max(curve.values) for curve in curves)
-        left, right = (
-            min(curve.epochs[0] for curve in curves),
-            max(self.epochs or 0, *(curve.epochs[-1] for curve in curves)),
-        )
-        styles = [COLOURS[curve.colour % len(COLOURS)] + " dim" * curve.dashed for curve in curves]
+        left = min(curve.epochs[0] for curve in curves)
+        right = max(self.epochs or 0, *(curve.epochs[-1] for curve in curves))
+        styles = [COLOURS[curve.colour % len(COLOURS)] + (" dim" if curve.dashed else "") for curve in curves]
         layers = [self._dots(curve, width, (left, self._height(low), right, self._height(high))) for curve in curves]
         legend = [Text(f"  ━ {printable(curve.label)}", style) for curve, style in zip(curves, styles, strict=True)]
-        title = printable(self.chart.title) + " (log scale)" * self.chart.logarithmic
-        yield Text.assemble(" " * MARGIN, (title, "bold"), *legend * (len(curves) > 1))
+        title = printable(self.chart.title) + (" (log scale)" if self.chart.logarithmic else "")
+        yield Text.assemble(" " * MARGIN, (title, "bold"), *(legend if len(curves) > 1 else []))
         for row in range(self.height):
             label = {0: f"{high:.4g}", self.height - 1: f"{low:.4g}"}.get(row, "")
             line = Text.assemble((f"{label:>{MARGIN - 1}}{'┤' if label else '│'}", "dim"))

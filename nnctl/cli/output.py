@@ -76,7 +76,9 @@ def print_result(
         console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
         with console.capture() as captured:
             for index, table in enumerate(tables(result) if tables else [facts(result)]):
-                console.print(*[""] * bool(index), table, sep="\n")
+                if index:
+                    console.line()
+                console.print(table)
         _write(sys.stdout, captured.get())
     else:
         print_json(result)

@@ -31,12 +31,9 @@ def command(folder: Path, sort: str | None, reverse: bool, form: str | None) -> 
     def tables(result: Result) -> Iterator["Table"]:
         from nnctl.cli.tables import grid
 
-        unvalidated = ["loss"] * any("val_loss" not in run for run in result["runs"])
-        keys = [
-            key
-            for key in dict.fromkeys((*SHOWN, *unvalidated, sort))
-            if key and any(key in run for run in result["runs"])
-        ]
-        yield grid(keys or ["no runs"], (map(run.get, keys) for run in result["runs"]), text_columns=2)
+        runs = result["runs"]
+        loss = None if all("val_loss" in run for run in runs) else "loss"
+        keys = [key for key in dict.fromkeys((*SHOWN, loss, sort)) if key and any(key in run for run in runs)]
+        yield grid(keys or ["no runs"], (map(run.get, keys) for run in runs), text_columns=2)
 
     print_result(list_runs(folder, sort, reverse=reverse), form, tables)

@@ -57,7 +57,7 @@ def command(
 def _tables(result: Result) -> Iterator["Table"]:
     from nnctl.cli.tables import facts, grid
 
-    keys = ["trial", "status", "score", *["deviation"] * (result["best"]["deviation"] is not None)]
+    keys = [key for key in ("trial", "status", "score", "deviation") if result["best"][key] is not None]
     headers = [result["metric"] if key == "score" else key for key in keys] + list(result["best"]["parameters"])
     yield grid(
         headers, ([*map(trial.get, keys), *trial["parameters"].values()] for trial in result["trials"]), text_columns=2

@@ -6,6 +6,7 @@ from rich import box
 from rich.table import Table
 
 from nnctl.cli.output import printable
+from nnctl.wording import rounded
 
 
 def cell(value: object) -> str:
@@ -17,7 +18,7 @@ def cell(value: object) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+            return rounded(value)
         case list() if all(isinstance(item, int) for item in value):
             return " x ".join(map(str, value))
     return printable(str(value))

@@ -7,7 +7,7 @@ from nnctl.cli.display import progress_display
 from nnctl.cli.options import config_argument, format_option, set_option
 from nnctl.cli.output import print_result
 from nnctl.events import ignore
-from nnctl.ranks import join
+from nnctl.system.ranks import join
 
 
 @click.command("train")

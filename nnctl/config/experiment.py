@@ -1,7 +1,7 @@
 """Everything that a config can say."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
 
@@ -12,8 +12,8 @@ from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
 from nnctl.core.penalties import Regularization
 from nnctl.core.schedules import AnySchedule, Constant
 from nnctl.data.settings import Data, Task
-from nnctl.machine import fair_share, usable_cores, usable_memory
 from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
+from nnctl.system.machine import fair_share, usable_cores, usable_memory
 
 MOST_LAYERS, MOST_THREADS = 1000, 1024
 MONITORS = ("loss", "objective", *SCORES)
@@ -85,7 +85,7 @@ class Train(Settings):
 class Experiment(Settings):
     """An nnctl config."""
 
-    task: Annotated[Task, named("classification", "multilabel", "regression", "autoencoder")] | None = None
+    task: Annotated[Task, named(*get_args(Task))] | None = None
     seed: Natural = 0
     data: Data
     layers: Annotated[list[AnyLayer], Field(min_length=1)]

@@ -32,8 +32,11 @@ def config_schema() -> dict[str, Any]:
         forms: list[dict[str, Any]] = []
         for name, part in registry.parts.items():
             required = definitions[part.__name__].setdefault("required", [])
-            forms += [{"const": name}] * (not required) + [{"$ref": f"#/$defs/{part.__name__}"}]
-            required += ["type"] * (name != registry.default)
+            if not required:  # its name alone will do
+                forms.append({"const": name})
+            forms.append({"$ref": f"#/$defs/{part.__name__}"})
+            if name != registry.default:
+                required.append("type")
         definitions[registry.kind] = {"anyOf": forms}
     root = definitions.pop(Experiment.__name__)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

@@ -82,10 +82,8 @@ def starter_config(found: Findings) -> str:
     data, remarks = found.data, found.remarks
     if not found.has_validation and "validation" not in data:
         share = 0.15 if found.rows < SMALL_SET else 0.1 if found.rows < 500_000 else 0.02
-        data, remarks = (
-            data | {"validation": share},
-            [*remarks, "Validation rows pick the best epoch; add `test: 0.2` for an unbiased score."],
-        )
+        data = data | {"validation": share}
+        remarks = [*remarks, "Validation rows pick the best epoch; add `test: 0.2` for an unbiased score."]
     blocks = [
         _block(found.why_task, {"task": found.task}),
         _block("\n".join(remarks), {"data": data}),

@@ -14,7 +14,7 @@ from nnctl.core.parameters import Tensor
 from nnctl.core.penalties import Regularization
 from nnctl.core.planning.plan import Backward, Plan
 from nnctl.errors import InputError, KeyPath
-from nnctl.settings import suggest
+from nnctl.wording import suggest
 
 ALIGNMENT = CACHE_LINE // 4  # in values; the same for both precisions, so that they share a layout
 

@@ -9,6 +9,10 @@ from nnctl.data.columns import Column, chunk_rows
 from nnctl.errors import InputError
 
 
+def looks_channels_first(stored: Shape) -> bool:
+    return stored[0] <= 4 < stored[-1]
+
+
 class Arranged:
     def __init__(self, column: Column, stored: Shape, *, channels_first: bool) -> None:
         if math.prod(stored) != math.prod(column.shape[1:]):

@@ -18,11 +18,9 @@ def augmented(x: Array, shape: Shape, augment: Augment, seed: int, step: int, ba
     if across := augment.shift:
         down = across if height > 1 else 0
         padded = np.zeros((rows, height + 2 * down, (width + 2 * across) * channels), x.dtype)
-        padded[:, down : down + height, across * channels : -across * channels] = images.reshape(
-            rows, height, width * channels
-        )
+        inside = padded[:, down : down + height, across * channels : -across * channels]
+        inside[...] = images.reshape(inside.shape)
         tops, lefts = (random.integers(2 * reach + 1, size=batch_rows)[share] for reach in (down, across))
-        images = sliding_window_view(padded, (height, width * channels), (1, 2))[
-            np.arange(rows), tops, lefts * channels
-        ]
+        windows = sliding_window_view(padded, (height, width * channels), (1, 2))
+        images = windows[np.arange(rows), tops, lefts * channels]
     return images.reshape(x.shape)

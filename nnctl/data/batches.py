@@ -14,13 +14,9 @@ from nnctl.data.columns import Column
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Block, Rows
 from nnctl.data.streaming import Pools, prefetched
-from nnctl.ranks import ALONE, World
+from nnctl.system.ranks import ALONE, World
 
 GATHER_VALUES = 1 << 16  # small batches are gathered and scaled many at a time, up to this
-
-
-def _ends(share: slice) -> tuple[int, int]:
-    return share.start, share.stop
 
 
 def _length(share: slice) -> int:
@@ -67,11 +63,8 @@ class Batches:
         self.last_rows = rows.count - (self.per_epoch - 1) * self.batch_rows
         self._share, self._last_share = world.share(self.batch_rows), world.share(self.last_rows)
         if world.size > 1 and not rows.in_memory:
-            ends = (
-                (self.per_epoch - 1) * usual + last
-                for usual, last in zip(_ends(self._share), _ends(self._last_share), strict=True)
-            )
-            rows = rows.part(slice(*ends))
+            whole, usual, last = self.per_epoch - 1, self._share, self._last_share
+            rows = rows.part(slice(whole * usual.start + last.start, whole * usual.stop + last.stop))
         self.rows = rows
         inputs, outputs = math.prod(preprocessing.input_shape), math.prod(preprocessing.output_shape)
         self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array, Shape
 from nnctl.errors import InputError
-from nnctl.files import writing
+from nnctl.system.files import write_all, writing
 
 
 class Column(Protocol):
@@ -132,17 +132,14 @@ class Spooled:
 
     def append(self, block: Array) -> None:
         self.shape, self.dtype = (self.shape[0] + len(block), *block.shape[1:]), block.dtype
-        content = np.ascontiguousarray(block).view(np.uint8).ravel().data
         with writing(self._what):
-            while content:
-                content = content[self._file.write(content) :]
+            write_all(self._file, np.ascontiguousarray(block).view(np.uint8).ravel().data)
 
     def __getitem__(self, rows: slice) -> Array:
         first, stop, _ = rows.indices(self.shape[0])
         self._file.seek(first * row_bytes(self))
-        return np.fromfile(self._file, self.dtype, (stop - first) * math.prod(self.shape[1:])).reshape(
-            -1, *self.shape[1:]
-        )
+        values = np.fromfile(self._file, self.dtype, (stop - first) * math.prod(self.shape[1:]))
+        return values.reshape(-1, *self.shape[1:])
 
 
 def collected(blocks: Iterable[Array], memory: int) -> Column:

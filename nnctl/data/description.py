@@ -32,9 +32,8 @@ class _Summary:
             self.low, self.high = np.fmin(self.low, np.fmin.reduce(block)), np.fmax(self.high, np.fmax.reduce(block))
             for index in list(self.counts):
                 values, times = np.unique(block[~np.isnan(block[:, index]), index], return_counts=True)
-                if len(self.counts[index]) + len(values) > 2 * MOST_LISTED or not all(
-                    map(float.is_integer, values.astype(float))
-                ):
+                are_few = len(self.counts[index]) + len(values) <= 2 * MOST_LISTED
+                if not (are_few and all(map(float.is_integer, values.astype(float)))):
                     del self.counts[index]
                 else:
                     self.counts[index].update(dict(zip(map(int, values), times.tolist(), strict=True)))

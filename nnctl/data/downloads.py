@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import logging
 import os
 import zlib
@@ -13,9 +14,10 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.native import native_file
+from nnctl.data.readers.arrays import read_header
 from nnctl.errors import WorkError
 from nnctl.events import Listener, Notice, Working
-from nnctl.files import cache_folder, writing
+from nnctl.system.files import cache_folder, writing
 
 MOST_BYTES = 100_000_000
 FILES = {
@@ -94,8 +96,8 @@ def _checked_array(file: Path, sha256: str) -> Array:
     if hashlib.sha256(content).hexdigest() != sha256:
         file.unlink()
         raise WorkError(f"{file.name} does not match its checksum, and was discarded; try again")
-    shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-    return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+    header = read_header(stream := io.BytesIO(content))
+    return np.frombuffer(content, header.dtype, offset=stream.tell()).reshape(header.shape)
 
 
 def fetch(name: str, emit: Listener) -> Path:

@@ -11,7 +11,7 @@ from nnctl.data.columns import Coded, Column, Named, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.settings import Task
 from nnctl.errors import InputError
-from nnctl.settings import suggest
+from nnctl.wording import some_of, suggest
 
 Label = int | str
 
@@ -50,9 +50,7 @@ def _label_blocks(y: Column) -> Iterator[tuple[int, list[Label], Array]]:
     for start, block in _blocks(y):
         if block.shape[1] > 1:
             reason = "which is neither one label nor one-hot; for several labels a row, set `task: multilabel`"
-            _refuse(
-                y, start, block, np.ones(1, bool).repeat(len(block)) if _is_text(y) else ~_is_one_hot(block), reason
-            )
+            _refuse(y, start, block, np.ones(len(block), bool) if _is_text(y) else ~_is_one_hot(block), reason)
             block = block.argmax(axis=1)
         elif y.dtype.kind == "f":
             _refuse(y, start, block, ~np.isfinite(block), "which is no label; remove the row or give it one")
@@ -101,14 +99,13 @@ def encode_labels(y: Column, classes: Sequence[Label], keep: Array | None) -> Ar
         index = {form: index[known] for known in forms if known in index for form in forms} | index
     codes = np.empty(y.shape[0], np.min_scalar_type(len(classes)))
     for start, labels, indices in _label_blocks(y):
+        rows = slice(start, start + len(indices))
         for position, label in enumerate(labels):
-            if str(label) not in index and (
-                keep is None or keep[start : start + len(indices)][indices == position].any()
-            ):
-                known = ", ".join(map(repr, classes[:FEW_CLASSES])) + ", ..." * (len(classes) > FEW_CLASSES)
+            if str(label) not in index and (keep is None or keep[rows][indices == position].any()):
+                known = some_of([repr(each) for each in classes], FEW_CLASSES)
                 place = locate(y, start + int((indices == position).argmax()))
                 raise InputError(f"{place} has the label {label!r}, which no training row has; they have {known}")
-        codes[start : start + len(indices)] = np.array([index.get(str(label), 0) for label in labels])[indices]
+        codes[rows] = np.array([index.get(str(label), 0) for label in labels])[indices]
     return codes
 
 

@@ -12,7 +12,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.columns import Column
 from nnctl.data.rows import BLOCK_BYTES, Rows
 from nnctl.events import Listener, Working, ignore
-from nnctl.files import atomically
+from nnctl.system.files import atomically, write_all
 
 CHUNK_BYTES = 1 << 20
 
@@ -23,13 +23,12 @@ class _Forbearing(io.FileIO):
     failure: OSError | None = None
 
     def write(self, content: Any, /) -> int:
-        rest = whole = memoryview(content).cast("B")
         try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
+            if not self.failure:
+                write_all(self, content)
         except OSError as error:
             self.failure = error
-        return len(whole)
+        return memoryview(content).nbytes
 
     def truncate(self, size: int | None = None, /) -> int:
         try:

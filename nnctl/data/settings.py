@@ -137,6 +137,11 @@ class Data(Selection):
     image: ImageSettings | None = None
 
     @property
+    def all_paths(self) -> list[str]:
+        sources = [source for source in (self, self.validation, self.test) if isinstance(source, Source)]
+        return [path for source in sources for path in source.paths]
+
+    @property
     def group(self) -> str | None:
         return self.split.group if isinstance(self.split, Grouped) else None
 

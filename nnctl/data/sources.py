@@ -1,4 +1,4 @@
-"""From paths and keys, stated or not, to the table of each split."""
+"""From paths and keys, stated or not, to the samples of each split."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +9,11 @@ from nnctl.data.columns import joined
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.readers.base import ArrayFile, Reading
 from nnctl.data.readers.formats import Files
+from nnctl.data.samples import Samples
 from nnctl.data.settings import HELD_OUT, Data, SplitName
-from nnctl.data.table import Table
 from nnctl.errors import InputError, KeyPath
 from nnctl.origins import Selection, Source, listed
-from nnctl.settings import suggest
+from nnctl.wording import suggest
 
 TRAINING_FIRST: tuple[SplitName | None, ...] = ("train", None, *HELD_OUT)
 TEST_FIRST: tuple[SplitName | None, ...] = ("test", "validation", "train", None)
@@ -60,7 +60,7 @@ def like_the_runs(file: ArrayFile, source: Source, trained_on: Source, splits: S
     return source if source.x or source.y or not x else source.replace(x=x, y=y)
 
 
-def read_arrays(files: Sequence[ArrayFile], keys: Keys, group: str | None = None) -> Table:
+def read_arrays(files: Sequence[ArrayFile], keys: Keys, group: str | None = None) -> Samples:
     xs, ys, groups = ([file.column(existing(file, key)) for file in files] if key else [] for key in (*keys, group))
     if xs[0].dtype.kind in "SO":
         raise InputError(f"{xs[0]} holds text, but inputs must be numbers")
@@ -71,7 +71,7 @@ def read_arrays(files: Sequence[ArrayFile], keys: Keys, group: str | None = None
             )
     if other := next((x for x in xs if x.schema != xs[0].schema), None):
         raise InputError(f"{xs[0]} and {other} have different columns or categories; import their sources together")
-    return Table(
+    return Samples(
         joined(xs),
         joined(ys) if ys else None,
         keys,
@@ -83,7 +83,7 @@ def read_arrays(files: Sequence[ArrayFile], keys: Keys, group: str | None = None
 
 def read_source(
     files: Files, source: Source, splits: Sequence[SplitName | None], reading: Reading, *, with_targets: bool
-) -> Table:
+) -> Samples:
     if files.are_tables:
         from nnctl.data.tables.parsing import read_tables  # Arrow is slow to import
 
@@ -93,7 +93,7 @@ def read_source(
     return read_arrays(files.arrays, keys, reading.data.group if splits is TRAINING_FIRST else None)
 
 
-def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Table | None:
+def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Samples | None:
     """The split that the training files carry themselves, under keys like the training keys."""
     having = [file for file in files if sibling(train.x, split, file.shapes)]
     if not having or split_of(train.x) not in ("train", None):
@@ -107,7 +107,7 @@ def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Tab
     return read_arrays(having, Keys(x, y))
 
 
-def _stated_split(main: Files, source: Source, split: SplitName, train: Table, reading: Reading) -> Table:
+def _stated_split(main: Files, source: Source, split: SplitName, train: Samples, reading: Reading) -> Samples:
     with_targets = train.y is not None
     files = open_files(source, reading) if source.paths else main
     if with_targets and bool(source.x) != bool(source.y) and not files.are_tables:
@@ -115,19 +115,19 @@ def _stated_split(main: Files, source: Source, split: SplitName, train: Table, r
     if not (source.x or source.y):
         source = reading.data if reading.data.x or files.are_tables else Source()
     reading = replace(reading, schema=train.schema, as_array=train.schema is None)
-    table = read_source(files, source, (split, None, "train", *HELD_OUT), reading, with_targets=with_targets)
-    if with_targets and table.y is None:
-        raise InputError(f"found no targets for {table.x}; name them with x and y")
-    return table
+    samples = read_source(files, source, (split, None, "train", *HELD_OUT), reading, with_targets=with_targets)
+    if with_targets and samples.y is None:
+        raise InputError(f"found no targets for {samples.x}; name them with x and y")
+    return samples
 
 
-def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Table], Data]:
+def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
     """Each split that has rows of its own, and the settings with what the files decided spelt out."""
     data, at = reading.data, KeyPath(("data", "path"))
     try:
         files, at = open_files(data, reading), ("data",)
         train = read_source(files, data, TRAINING_FIRST, reading, with_targets=with_targets or bool(data.classes))
-        tables: dict[SplitName, Table] = {
+        by_split: dict[SplitName, Samples] = {
             "train": train.only(data.classes, with_targets=with_targets, all_present=True)
         }
         settled = data
@@ -139,31 +139,30 @@ def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName
         for split in HELD_OUT:
             at, stated = ("data", split), getattr(data, split)
             if isinstance(stated, Source):
-                table: Table | None = _stated_split(files, stated, split, train, reading)
+                samples: Samples | None = _stated_split(files, stated, split, train, reading)
             else:
-                table = _own_split(files.arrays, train.keys, split) if stated is None else None
-            if table:
-                _check_against(table, tables)
-                tables[split] = table.only(data.classes, with_targets=with_targets)
+                samples = _own_split(files.arrays, train.keys, split) if stated is None else None
+            if samples:
+                _check_against(samples, by_split)
+                by_split[split] = samples.only(data.classes, with_targets=with_targets)
                 if settled.x == train.keys.x:
-                    stated = _with_keys(stated, table, files)
-            settled = settled.replace(**{split: DEFAULT_SHARES[split] if stated is None and not table else stated})
+                    stated = _with_keys(stated, samples, files)
+            settled = settled.replace(**{split: DEFAULT_SHARES[split] if stated is None and not samples else stated})
     except InputError as error:
         raise InputError(str(error), at) from None
-    return tables, settled
+    return by_split, settled
 
 
-def _with_keys(stated: Source | None, table: Table, main: Files) -> Source | None:
+def _with_keys(stated: Source | None, samples: Samples, main: Files) -> Source | None:
     """Once the main keys are spelt out a split would inherit them, so it needs its own spelt out too."""
-    is_in_arrays = table.keys.x != str(table.x)
+    is_in_arrays = samples.keys.x != str(samples.x)
     if stated is None:
-        return (
-            Source(x=table.keys.x, y=table.keys.y) if all(table.keys.x in file.shapes for file in main.arrays) else None
-        )
-    return stated.replace(x=table.keys.x, y=table.keys.y) if is_in_arrays and not stated.x else stated
+        is_everywhere = all(samples.keys.x in file.shapes for file in main.arrays)
+        return Source(x=samples.keys.x, y=samples.keys.y) if is_everywhere else None
+    return stated.replace(x=samples.keys.x, y=samples.keys.y) if is_in_arrays and not stated.x else stated
 
 
-def _check_against(table: Table, earlier: dict[SplitName, Table]) -> None:
+def _check_against(samples: Samples, earlier: dict[SplitName, Samples]) -> None:
     for name, other in earlier.items():
-        if table.parts.keys() & other.parts.keys():
+        if samples.parts.keys() & other.parts.keys():
             raise InputError(f"these are the same rows as the {name} split, {other.x}; name other keys or another file")

@@ -4,28 +4,27 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.labels import Label, encode_labels
+from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, SplitName
-from nnctl.data.table import Table
 
 BLOCK_ROWS = 1 << 20  # bounds the memory of the draw
 
 
-def draw_shares(table: Table, data: Data, classes: list[Label] | None) -> dict[SplitName, Array | None]:
-    """Marks on the training table's rows. The test rows are drawn first, so that no other setting moves them."""
+def draw_shares(samples: Samples, data: Data, classes: list[Label] | None) -> dict[SplitName, Array | None]:
+    """Marks on the training samples. The test rows are drawn first, so that no other setting moves them."""
     order: tuple[SplitName, ...] = ("test", "validation")
     shares = {name: share for name in order if isinstance(share := getattr(data, name), float) and share}
     if not shares:
-        return {"train": table.keep}
-    strata = encode_labels(table.y, classes, table.keep) if classes and table.y else None
-    left, left_share = np.ones(table.x.shape[0], bool) if table.keep is None else table.keep, 1.0
+        return {"train": samples.keep}
+    strata = encode_labels(samples.y, classes, samples.keep) if classes and samples.y else None
+    left, left_share = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep, 1.0
 
     def draw(available: Array, share: float, stream: int) -> Array:
-        if table.groups is not None:
-            return _whole_groups(available, table.groups, share, [data.split_seed, stream])
+        if samples.groups is not None:
+            return _whole_groups(available, samples.groups, share, [data.split_seed, stream])
         if data.split == "tail":
-            return np.asarray(
-                available & (np.cumsum(available) > max(1, round(np.count_nonzero(available) * (1 - share))))
-            )
+            kept = max(1, round(np.count_nonzero(available) * (1 - share)))
+            return np.asarray(available & (np.cumsum(available) > kept))
         return hold_out(available, strata, share, [data.split_seed, stream])
 
     drawn: dict[SplitName, Array | None] = {}

@@ -11,7 +11,7 @@ from nnctl.core.layers import export_through
 from nnctl.data.tables.encoding import Code, Encoding
 from nnctl.data.tables.schema import MISSING, Field
 from nnctl.export.builder import Builder, onnx_type
-from nnctl.training.model import Model
+from nnctl.model.trained import Model
 
 SAFE_OFFSET = 1000  # in deviations; float32 keeps too little of a column that lies further from zero
 
@@ -22,7 +22,7 @@ def _column(graph: Builder, field: Field, code: Code, precision: type) -> list[s
         cells = graph("Unsqueeze", graph.input(field.name, precision, ()), [1])
         missing = graph("IsNaN", cells)
         filled = graph("Where", missing, np.array(code.fill, precision), cells)
-        return [filled, *[graph("Cast", missing, to=onnx_type(precision)) for _ in range(bool(code.missing))]]
+        return [filled, graph("Cast", missing, to=onnx_type(precision))] if code.missing else [filled]
     width, known = code.width(field), len(field.categories)
     places = {form(text): place for text, place in field.categories.items() for form in (str.upper, str.title, str)}
     places |= {text: field.categories[category] for text, category in field.spellings.items()}
@@ -58,11 +58,8 @@ def _scaled_inputs(graph: Builder, model: Model) -> str:
     else:
         x = graph.input("x", precision, preprocessing.stored_shape)
     if data.layout == "channels_first":
-        x = graph(
-            "Transpose",
-            graph("Reshape", x, [-1, preprocessing.input_shape[-1], size // preprocessing.input_shape[-1]]),
-            perm=[0, 2, 1],
-        )
+        channels = preprocessing.input_shape[-1]
+        x = graph("Transpose", graph("Reshape", x, [-1, channels, size // channels]), perm=[0, 2, 1])
     x = graph("Sub", graph("Reshape", x, [-1, size]), offset.astype(precision))
     return graph("Cast", graph("Mul", x, factor.astype(precision)), to=onnx_type(np.float32))
 
@@ -89,16 +86,10 @@ def as_onnx(model: Model, threshold: float | None) -> onnx.ModelProto:
         graph.output("prediction", graph("Greater", y, 0.5), bool, [outputs])
         graph.output("probabilities", y, np.float32, [outputs])
     else:
-        targets = preprocessing.targets
-        values = graph(
-            "Add",
-            graph("Div", graph("Cast", y, to=onnx_type(np.float64)), np.array(targets.factor)),
-            np.array(targets.offset),
-        )
-        graph.output(
-            "prediction",
-            graph("Squeeze", values, [1]) if outputs == 1 else values,
-            np.float64,
-            [outputs] * (outputs > 1),
-        )
+        values = graph("Div", graph("Cast", y, to=onnx_type(np.float64)), np.array(preprocessing.targets.factor))
+        values = graph("Add", values, np.array(preprocessing.targets.offset))
+        if outputs == 1:
+            graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
+        else:
+            graph.output("prediction", values, np.float64, [outputs])
     return graph.finish({"task": preprocessing.task} | ({"classes": json.dumps(classes)} if classes else {}))

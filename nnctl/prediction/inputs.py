@@ -14,14 +14,14 @@ from nnctl.data.keys import Keys, split_of
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.formats import Files
 from nnctl.data.rows import ranges
+from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
-from nnctl.data.table import Table
 from nnctl.data.tables.encoding import Encoder
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Working, ignore
+from nnctl.model.trained import Model
 from nnctl.origins import Source, listed
-from nnctl.training.model import Model
 
 if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile
@@ -103,8 +103,8 @@ def _kept(cells: "Cells", name: str) -> Any:
     return cells.table[name] if is_plain or not cells.rows else Verbatim(row.get(name) for row in cells.rows)
 
 
-def _arranged(model: Model, x: Array) -> Table:
-    return model.prepared(Table(Named(x, "the input"), None, Keys("", None), {}), ignore)
+def _arranged(model: Model, x: Array) -> Samples:
+    return model.prepared(Samples(Named(x, "the input"), None, Keys("", None), {}), ignore)
 
 
 def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:

@@ -12,10 +12,10 @@ from nnctl.core.planning.workers import Team
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference
 from nnctl.errors import InputError
-from nnctl.machine import usable_cores
+from nnctl.model.metrics import class_of, reconstruction_errors
+from nnctl.model.trained import Model
 from nnctl.prediction.inputs import Inputs
-from nnctl.training.metrics import class_of, reconstruction_errors
-from nnctl.training.model import Model
+from nnctl.system.machine import usable_cores
 
 Columns = dict[str, Any]  # NumPy or Arrow arrays of one length; a matrix stands for its numbered columns
 

@@ -30,25 +30,22 @@ class Chart:
         return self.title != "learning rate" and max(values) > 8 * min(values) > 0
 
 
-def _curve(history: History, key: str, label: str, colour: int, dashed: bool = False) -> list[Curve]:
+def _curve(history: History, key: str, label: str, colour: int, *, dashed: bool = False) -> list[Curve]:
     lines = [line for line in history.log if line.get(key) is not None]
-    return (
-        [Curve(label, [line["epoch"] for line in lines], [line[key] for line in lines], colour, dashed)]
-        if lines
-        else []
-    )
+    epochs, values = [line["epoch"] for line in lines], [line[key] for line in lines]
+    return [Curve(label, epochs, values, colour, dashed)] if lines else []
 
 
 def _across(histories: Sequence[History], *keys: str) -> list[Curve]:
     """One run's curves differ in colour; several runs have a colour each, and dash their training loss."""
     if len(histories) == 1:
         return [curve for key in keys for curve in _curve(histories[0], key, key, int(key.startswith("val_")))]
-    return [
-        curve
-        for colour, history in enumerate(histories)
-        for key in keys
-        for curve in _curve(history, key, f"{history.folder} {key * (len(keys) > 1)}".strip(), colour, key == "loss")
-    ]
+    curves = []
+    for colour, history in enumerate(histories):
+        for key in keys:
+            label = f"{history.folder} {key}" if len(keys) > 1 else str(history.folder)
+            curves += _curve(history, key, label, colour, dashed=key == "loss")
+    return curves
 
 
 def charts_of(histories: Sequence[History]) -> list[Chart]:
@@ -60,6 +57,7 @@ def charts_of(histories: Sequence[History]) -> list[Chart]:
         terms = [key for key in TERMS if any(line.get(key) for line in history.log)]
         if len(terms) > 2:
             curves = [curve for key in terms for curve in _curve(history, key, key, (2, 0, 3, 4)[TERMS.index(key)])]
-            charts.append(Chart("terms of the objective" + f" of {history.folder}" * (len(histories) > 1), curves))
+            whose = f" of {history.folder}" if len(histories) > 1 else ""
+            charts.append(Chart(f"terms of the objective{whose}", curves))
     charts += [Chart(key, _across(histories, key)) for key in metrics if key != "val_loss"]
     return [chart for chart in (*charts, Chart("learning rate", _across(histories, "lr"))) if chart.curves]

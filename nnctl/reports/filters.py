@@ -9,7 +9,7 @@ from nnctl.core.layers import Node
 from nnctl.core.layers.convolution import Convolution
 from nnctl.core.layers.dense import Dense
 from nnctl.errors import InputError
-from nnctl.training.model import Model
+from nnctl.model.trained import Model
 
 MOST_TILES = 400
 

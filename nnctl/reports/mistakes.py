@@ -7,9 +7,9 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.rows import Rows
-from nnctl.training.evaluation import evaluator
-from nnctl.training.metrics import class_of, reconstruction_errors
-from nnctl.training.model import Model
+from nnctl.model.evaluation import evaluator
+from nnctl.model.metrics import class_of, reconstruction_errors
+from nnctl.model.trained import Model
 
 WORST, SAMPLED = 16, 1500
 

@@ -20,14 +20,15 @@ from nnctl.core.arrays import Array, describe_shape
 from nnctl.core.layers import Learning
 from nnctl.core.layers.convolution import Convolution
 from nnctl.data.rows import Rows
+from nnctl.inspection.diagnosis import diagnose, layer_outputs, sample_of
+from nnctl.model.evaluation import score
+from nnctl.model.trained import Model
 from nnctl.reports import pictures
 from nnctl.reports.charts import charts_of
 from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
 from nnctl.reports.mistakes import Review, review
 from nnctl.runs.history import History
-from nnctl.training.diagnosis import diagnose, layer_outputs, sample_of
-from nnctl.training.evaluation import score
-from nnctl.training.model import Model
+from nnctl.wording import rounded
 
 # Drawn in this colour, and then handed over to the page's own, which follows light and dark.
 INK = "#010203"
@@ -132,7 +133,7 @@ def _differences(histories: Sequence[History]) -> dict[str, list[Any]]:
 
 def _number(value: object) -> object:
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+        return rounded(value)
     return "–" if value is None or isinstance(value, jinja2.Undefined) else value
 
 

@@ -17,13 +17,13 @@ from nnctl.core.arrays import Array
 from nnctl.core.layers import Learning
 from nnctl.data.rows import Rows
 from nnctl.errors import InputError
-from nnctl.files import atomically
+from nnctl.inspection.diagnosis import layer_outputs, sample_of
+from nnctl.model.evaluation import surveyed
+from nnctl.model.trained import Model
 from nnctl.reports.charts import Chart
 from nnctl.reports.filters import as_images, filter_images, layer_with_filters, mosaic
 from nnctl.reports.mistakes import Review
-from nnctl.training.diagnosis import layer_outputs, sample_of
-from nnctl.training.evaluation import surveyed
-from nnctl.training.model import Model
+from nnctl.system.files import atomically
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,

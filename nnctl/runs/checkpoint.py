@@ -17,7 +17,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
-from nnctl.files import atomically
+from nnctl.system.files import atomically
 
 FORMAT = 1
 MOST_HEADER_BYTES = 64_000_000

@@ -18,8 +18,8 @@ from nnctl.config.experiment import Experiment
 from nnctl.config.loading import portable
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError, StoppedError, WorkError
-from nnctl.files import remove_partials, write_text, writing
-from nnctl.ranks import world
+from nnctl.system.files import remove_partials, write_text, writing
+from nnctl.system.ranks import world
 
 RUNS = Path("runs")
 CONFIG, LOG, LAST, BEST = "config.yaml", "metrics.jsonl", "last.safetensors", "best.safetensors"
@@ -72,8 +72,8 @@ def create_run(name: str, out: Path | None) -> Path:
 
 def find_run(config: Path, name: str, out: Path | None) -> Path:
     """The run to resume: the one given, the one whose own config this is, or this config's latest."""
-    candidates = [out] if out else [config.parent] * (config.name == CONFIG) + numbered(RUNS / name)
-    for folder in candidates:
+    own = [config.parent] if config.name == CONFIG else []
+    for folder in [out] if out else own + numbered(RUNS / name):
         if {LOG, LAST} & set(_holdings(folder)):
             return folder
     raise InputError(f"there is no run to resume in {out or RUNS / name}; leave out --resume to start one")

@@ -8,9 +8,9 @@ from typing import Protocol, Self
 from urllib.parse import quote
 
 from nnctl.events import CheckpointDue, EpochEnded, Event, Finished, Started
-from nnctl.files import LineFile, flush_to_disk, writing
 from nnctl.runs.checkpoint import Checkpoint, save_checkpoint
 from nnctl.runs.folder import BEST, LAST, LOG, STAGES
+from nnctl.system.files import LineFile, flush_to_disk, writing
 
 SAVING_SHARE = 0.03  # of a run's time
 SHORTEST_PAUSE = 1.0  # seconds between saves

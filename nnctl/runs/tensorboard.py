@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.events import EpochEnded, Event, Listener
-from nnctl.files import writing
 from nnctl.runs.history import History
+from nnctl.system.files import writing
 
 
 @contextmanager

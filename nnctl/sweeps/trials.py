@@ -10,7 +10,7 @@ from nnctl.data.settings import Fold
 from nnctl.errors import DivergedError, NnctlError
 from nnctl.events import Advanced, EpochEnded, Event, ignore
 from nnctl.training.pretraining.stages import plan_stages
-from nnctl.training.setup import set_up
+from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
 
 MILESTONES = 4  # times in a run at which it may be pruned

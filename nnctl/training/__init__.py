@@ -1,1 +1,1 @@
-"""Training, evaluating and checking a model."""
+"""Training a model: setting it up, pretraining its layers, and the loop."""

@@ -11,9 +11,9 @@ from nnctl.core.step.rounds import Batch
 from nnctl.data.augmentation import augmented
 from nnctl.data.dataset import Dataset
 from nnctl.events import Advanced, CheckpointDue, Listener
-from nnctl.interruption import interruption
+from nnctl.model.trained import Model
+from nnctl.system.interruption import interruption
 from nnctl.training.loop import Trainer
-from nnctl.training.model import Model
 from nnctl.training.progress import PartEpoch
 
 REPORT_EVERY = 0.1  # seconds

@@ -12,9 +12,9 @@ from nnctl.core.optimizers import Lbfgs
 from nnctl.core.planning.plan import Term
 from nnctl.data.dataset import Dataset
 from nnctl.events import Advanced, Listener, Notice
-from nnctl.interruption import interruption
+from nnctl.model.trained import Model
+from nnctl.system.interruption import interruption
 from nnctl.training.loop import Trainer
-from nnctl.training.model import Model
 
 
 class LbfgsTrainer(Trainer):

@@ -18,9 +18,9 @@ from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Notice, Started
-from nnctl.ranks import world
-from nnctl.training.evaluation import Evaluator
-from nnctl.training.model import Model
+from nnctl.model.evaluation import Evaluator
+from nnctl.model.trained import Model
+from nnctl.system.ranks import world
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from nnctl.config.experiment import is_minimised
 from nnctl.core.planning.plan import Term
-from nnctl.ranks import world
+from nnctl.system.ranks import world
 
 
 @dataclass

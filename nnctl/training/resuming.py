@@ -10,13 +10,13 @@ from nnctl.config.loading import load_config
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
 from nnctl.origins import moved
-from nnctl.ranks import world
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
 from nnctl.runs.history import History
+from nnctl.system.ranks import world
 from nnctl.training.loop import Trainer
 from nnctl.training.progress import Progress
-from nnctl.training.setup import set_up
+from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
 
 MAY_CHANGE = {"epochs", "checkpoint_every", "early_stopping", "threads", "memory", "tensorboard"}  # under `train`

@@ -7,9 +7,9 @@ from typing import Self
 
 from nnctl.core.arrays import Array
 from nnctl.data.dataset import Dataset
+from nnctl.model.evaluation import surveyed
+from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
-from nnctl.training.evaluation import surveyed
-from nnctl.training.model import Model
 from nnctl.training.progress import Progress
 
 CALIBRATION_ROWS = 2048  # for an autoencoder's threshold, where no validation has just given one

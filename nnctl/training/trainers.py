@@ -1,8 +1,8 @@
 from nnctl.core.optimizers import Descent, Lbfgs
 from nnctl.data.dataset import Dataset
+from nnctl.model.trained import Model
 from nnctl.training.descent import DescentTrainer
 from nnctl.training.loop import Trainer
-from nnctl.training.model import Model
 
 
 def trainer_for(model: Model, dataset: Dataset) -> Trainer:

@@ -19,7 +19,7 @@ from nnctl.core.planning.rescaling import Rescaling
 from nnctl.core.planning.workers import Program, Team, accumulate, share_sum, sum_parts
 from nnctl.core.step.rounds import Batch, Round
 from nnctl.core.step.update import Update
-from nnctl.ranks import ALONE, World
+from nnctl.system.ranks import ALONE, World
 
 MOST_PIECES = 512  # each has tallies of its own
 

@@ -40,7 +40,7 @@ def is_idx(start: bytes) -> bool:
     return len(start) > 7 and start[:2] == b"\0\0" and start[2] in IDX_TYPES and 1 <= start[3] <= 5
 
 
-def _read_header(stream: IO[bytes]) -> Header:
+def read_header(stream: IO[bytes]) -> Header:
     start = stream.read(8)
     if is_idx(start):
         shape = np.frombuffer(start[4:] + stream.read(4 * start[3] - 4), ">u4", start[3])
@@ -53,7 +53,7 @@ def _read_header(stream: IO[bytes]) -> Header:
 
 def _blocks(name: str, opener: Callable[[], IO[bytes]], reading: Reading) -> Iterator[Array]:
     with opener() as stream:
-        (rows, *row_shape), by_column, dtype = _read_header(stream)
+        (rows, *row_shape), by_column, dtype = read_header(stream)
         row_bytes = math.prod(row_shape) * dtype.itemsize
         step = rows if by_column else max(1, BLOCK_BYTES // row_bytes)
         for start in range(0, rows, step):
@@ -81,7 +81,7 @@ class Bundle(ArrayFile):
         self._reading, self._headers = reading, dict[Path, Header]()
         for path in paths:
             with reporting(path, ValueError), unpacked(path) as stream:
-                self._headers[path] = _read_header(stream)
+                self._headers[path] = read_header(stream)
         names = {path: re.sub(r"([-.]idx\d-\w+|\.npy|\.idx)?(\.gz)?$", "", path.name) for path in paths}
         # Files that name no split and no targets, and whose rows are alike, can only be inputs.
         plain = [path for path, name in names.items() if not names_split_or_target(name)]
@@ -121,7 +121,7 @@ class NpzFile(ArrayFile):
         with reporting(path, ValueError, zipfile.BadZipFile, RuntimeError), zipfile.ZipFile(path) as archive:
             for member in archive.namelist():
                 with archive.open(member) as stream:
-                    self._headers[member.removesuffix(".npy")] = _read_header(stream)
+                    self._headers[member.removesuffix(".npy")] = read_header(stream)
         super().__init__(path, {key: (header.shape, header.dtype) for key, header in self._headers.items()})
 
     def column(self, key: str) -> Stored:
@@ -131,6 +131,10 @@ class NpzFile(ArrayFile):
 
         header = self._headers[key]
         return Loaded(f"{key} in {self._path}", (file_identity(self._path), key), header.shape, header.dtype, load)
+
+
+def _is_one_text(cell: Any) -> bool:
+    return np.size(cell) == 1 and np.asarray(cell).dtype.kind == "U"
 
 
 class MatFile(ArrayFile):
@@ -149,9 +153,7 @@ class MatFile(ArrayFile):
         with reporting(self._path, Exception):
             values = loadmat(self._path, variable_names=[key])[key]
         values = values.toarray() if hasattr(values, "toarray") else values
-        if values.dtype == object and all(
-            np.size(cell) == 1 and np.asarray(cell).dtype.kind == "U" for cell in values.flat
-        ):
+        if values.dtype == object and all(map(_is_one_text, values.flat)):
             values = np.array([cell.item() for cell in values.flat]).reshape(values.shape)  # a cell array of labels
         if values.dtype.kind == "U":  # a matrix of characters, padded with spaces
             values = np.strings.strip(values)

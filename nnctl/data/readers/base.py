@@ -18,6 +18,7 @@ from nnctl.data.settings import Csv, Data
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
 from nnctl.events import Listener
+from nnctl.wording import some_of
 
 GZIP = b"\x1f\x8b"
 
@@ -122,10 +123,10 @@ class ArrayFile(ABC):
 
     def contents(self) -> str:
         """For a message: what there is to choose from."""
-        lines = [f"  {key}  {shape}  {self.types[key]}" for key, shape in self.shapes.items()]
-        lines = lines[:30] + [f"  and {len(lines) - 30} more"] * (len(lines) > 30)
-        lines += [f"  {key}  a broken link to {target}, which is missing" for key, target in self.broken_links.items()]
-        return f"{self.name} holds:\n" + "\n".join(lines) if lines else f"{self.name} holds no arrays"
+        arrays = [f"{key}  {shape}  {self.types[key]}" for key, shape in self.shapes.items()]
+        links = [f"{key}  a broken link to {target}, which is missing" for key, target in self.broken_links.items()]
+        listing = "".join("\n  " + some_of(lines, 30, "\n  ") for lines in (arrays, links) if lines)
+        return f"{self.name} holds:{listing}" if listing else f"{self.name} holds no arrays"
 
 
 def without_row_axis(shape: Shape) -> Shape:

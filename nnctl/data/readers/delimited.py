@@ -34,12 +34,8 @@ class DelimitedFile(TableFile):
                 f"{name} is not a kind of file that nnctl reads, nor text in UTF-8; see `nnctl data --help`"
             )
         dialect = sniff(start, name, reading, known)
-        self.names, self.headed, self.decimal, self._delimiter = (
-            dialect.names,
-            dialect.headed,
-            dialect.decimal,
-            dialect.delimiter,
-        )
+        self.names, self.headed, self.decimal = dialect.names, dialect.headed, dialect.decimal
+        self._delimiter = dialect.delimiter
         above = re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n|$)){%d}" % (dialect.first_line - 1), start)
         self._first = dialect.first_line, start[above.end() if above else 0 :]
         self._empty_rows, self._is_for_training = 0, not (reading.schema or reading.as_array)
@@ -50,17 +46,16 @@ class DelimitedFile(TableFile):
         return self._parse(*self._first, self.names, ())
 
     def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
-        self._empty_rows, last = 0, self._first
+        self._empty_rows, last = 0, self._first[1]
         for line, chunk in chain([self._first], self._chunks):
             cells = self._parse(line, chunk, wanted, numbers)
             if b'"' in chunk and len(cells.table) < chunk.count(b"\n"):
                 self._check_quotes(line, chunk)
             if len(cells.table):
-                last = line, chunk
+                last = chunk
                 yield cells
-        *_, (line, row) = (0, [""]), *rows_of(last[1][-4096:].partition(b"\n")[2], self._delimiter)
-        if self._is_for_training and TOTALS.match(row[0]) and last[1].lower().count(row[0].lower().encode()) == 1:
-            raise InputError(f"the last line of {self.name} begins with {row[0]!r}, so it is no row of data; remove it")
+        if self._is_for_training:
+            self._check_last_row(last)
         if self._empty_rows:
             self._emit(Notice(f"{self.name}: skipped {self._empty_rows:,} empty rows"))
 
@@ -82,17 +77,21 @@ class DelimitedFile(TableFile):
             raise self._why_unreadable(line, chunk)
         return Cells(table, place)
 
+    def _check_last_row(self, chunk: bytes) -> None:
+        """A spreadsheet's line of totals would pass for a row."""
+        rows = list(rows_of(chunk[-4096:].partition(b"\n")[2], self._delimiter))
+        first = rows[-1][1][0] if rows else ""
+        if TOTALS.match(first) and chunk.lower().count(first.lower().encode()) == 1:
+            raise InputError(f"the last line of {self.name} begins with {first!r}, so it is no row of data; remove it")
+
     def _check_quotes(self, first: int, chunk: bytes) -> None:
         """A quote that was never meant to open a cell swallows whole rows, up to the next one."""
         between_cells = re.compile(re.escape(self._delimiter) + "(?! )")
         for line, cells in rows_of(chunk, self._delimiter, first):
             for cell in (cell for cell in cells if "\n" in cell):
                 counts = [len(between_cells.findall(each)) for each in cell.split("\n")[1:]]
-                if (
-                    self._delimiter != SPACES
-                    and len(self.names) > 2
-                    and set(counts[:-1] or counts) == {len(self.names) - 1}
-                ):
+                holds_rows = set(counts[:-1] or counts) == {len(self.names) - 1}
+                if holds_rows and len(self.names) > 2 and self._delimiter != SPACES:
                     raise InputError(
                         f"line {line - len(counts)} of {self.name} opens a quote that takes in the rows below it; "
                         "close it, or write it twice inside a quoted cell"

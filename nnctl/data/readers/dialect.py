@@ -12,6 +12,7 @@ from itertools import islice
 from nnctl.data.readers.base import Reading
 from nnctl.data.settings import Csv
 from nnctl.data.tables.cells import MISSING_NUMBERS, number_pattern
+from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
 
 SPACES = " "  # any run of spaces and tabs
@@ -73,19 +74,19 @@ def _delimiter(text: bytes) -> str:
     return max(DELIMITERS, key=fitness) if any(fitness(each)[0] for each in DELIMITERS) else ","
 
 
+def _are_years(cells: list[str]) -> bool:
+    start = int(cells[0]) if cells[0].isdecimal() else 0
+    return 1900 < start < 2100 and cells == [str(start + n) for n in range(len(cells))]
+
+
 def _is_header(first: list[str], below: list[list[str]], known: Collection[str]) -> bool:
     if set(map(str.casefold, first)) & set(map(str.casefold, known)) or (not any(map(_is_number, first)) and not below):
         return True
     counts_up = first[1:-1] in ([str(n + start) for n in range(len(first) - 2)] for start in (0, 1))
     if len(first) > 3 and first[0] in ("", "0") and counts_up:  # the column numbers that pandas writes
         return True
-    if (
-        len(first) > 2
-        and first[0].isdecimal()
-        and 1900 < int(first[0]) < 2100
-        and first == [str(int(first[0]) + n) for n in range(len(first))]
-    ):
-        return True  # years
+    if len(first) > 2 and _are_years(first):
+        return True
     columns = [[cell for cell in column if cell not in MISSING_NUMBERS] for column in zip(*below, strict=True)]
     numeric = [
         cell
@@ -146,6 +147,20 @@ def _top(rows: list[Row], width: int, known: Collection[str]) -> int:
     return next((index for index, (_, cells) in enumerate(rows) if not is_title(cells)), 0)
 
 
+def _check_widths(above: list[Row], width: int, name: str) -> None:
+    """A row of data of another width is no title, and must not vanish."""
+    for line, cells in above:
+        if len(cells) != width and not cells[0].startswith("#") and sum(map(bool, cells)) > 1:
+            raise InputError(f"line {line} of {name} has {len(cells)} cells, but most lines have {width}")
+
+
+def _may_hold_numbers(names: list[str], schema: Schema | None) -> list[int]:
+    if not schema:
+        return list(range(len(names)))
+    numbers = {field.name.casefold() for field in schema.inputs + schema.targets if field.kind == "number"}
+    return [index for index, name in enumerate(names) if name.casefold() in numbers]
+
+
 def sniff(text: bytes, name: str, reading: Reading, known: Collection[str]) -> Dialect:
     """`known` are names that the header is expected to hold."""
     stated = reading.data.csv or Csv()
@@ -167,19 +182,12 @@ def sniff(text: bytes, name: str, reading: Reading, known: Collection[str]) -> D
     if len(first) == width - 1 > 1:  # rows that end with a delimiter, or that begin with R's row names
         first = ["", *first] if any(cells[-1] for cells in below) else [*first, ""]
     headed = _is_header(first, below, known) if stated.header is None else stated.header
-    for odd_line, cells in rows[: top + 1] if not headed else ():
-        # A row of data of another width is no title, and must not vanish.
-        if len(cells) != width and not cells[0].startswith("#") and sum(map(bool, cells)) > 1:
-            raise InputError(f"line {odd_line} of {name} has {len(cells)} cells, but most lines have {width}")
-    names = (
-        _names(first, line, name, known if reading.schema else None) if headed else [f"c{n + 1}" for n in range(width)]
-    )
-    numbers = (
-        {field.name.casefold() for field in reading.schema.inputs + reading.schema.targets if field.kind == "number"}
-        if reading.schema and headed
-        else None
-    )
-    columns = [index for index, each in enumerate(names) if numbers is None or each.casefold() in numbers]
-    body = [row for row in rows[top + headed :] if len(row[1]) == len(names)]
+    if headed:
+        names, start = _names(first, line, name, known if reading.schema else None), top + 1
+    else:
+        _check_widths(rows[: top + 1], width, name)
+        names, start = [f"c{n + 1}" for n in range(width)], top
+    body = [row for row in rows[start:] if len(row[1]) == len(names)]
+    columns = _may_hold_numbers(names, reading.schema if headed else None)
     decimal = stated.decimal or _decimal(body, columns, delimiter, reading.habits.decimal, name)
-    return Dialect(delimiter, names, headed, top, line + 1 if headed else rows[top - 1][0] + 1 if top else 1, decimal)
+    return Dialect(delimiter, names, headed, top, rows[start - 1][0] + 1 if start else 1, decimal)

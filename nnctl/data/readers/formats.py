@@ -16,8 +16,8 @@ from typing import IO, TYPE_CHECKING
 from nnctl.data.readers.arrays import NPY, Bundle, MatFile, NpzFile, is_idx
 from nnctl.data.readers.base import GZIP, ArrayFile, Reading, file_identity, reporting, unpacked
 from nnctl.errors import InputError
-from nnctl.files import writing
 from nnctl.origins import STANDARD_INPUT
+from nnctl.system.files import writing
 
 if TYPE_CHECKING:
     from nnctl.data.readers.records import TableFile

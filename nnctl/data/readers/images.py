@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from nnctl.data.readers.base import ArrayFile, Loaded, Reading, Stored, file_ide
 from nnctl.data.settings import ImageSettings
 from nnctl.errors import InputError
 from nnctl.events import Notice, Working
-from nnctl.machine import usable_cores
+from nnctl.system.machine import usable_cores
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm", ".pbm"}
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
@@ -54,9 +55,8 @@ def _pixels(path: Path, settings: ImageSettings) -> Array:
             image = Image.fromarray((np.asarray(image).clip(0, 65535) / 257).round().astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.asarray(image.convert(mode).resize((width, height), Image.Resampling.BILINEAR)).reshape(
-            height, width, -1
-        )
+        resized = image.convert(mode).resize((width, height), Image.Resampling.BILINEAR)
+        return np.asarray(resized).reshape(height, width, -1)
 
 
 def _settle(paths: Sequence[Path], settings: ImageSettings) -> ImageSettings:
@@ -74,7 +74,7 @@ def _settle(paths: Sequence[Path], settings: ImageSettings) -> ImageSettings:
     return settings.replace(size=settings.size or size.tolist(), mode=settings.mode or ("grey" if is_grey else "rgb"))
 
 
-def visible_files(folder: Path) -> list[Path]:
+def _visible_files(folder: Path) -> list[Path]:
     found, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         is_new = file_identity(parent) not in seen
@@ -91,7 +91,10 @@ class Images(ArrayFile):
         self._reading, self._with_splits = reading, with_splits
         self._groups: dict[str, list[tuple[Path, str | None]]] = {}
         for path in paths:
-            self._add_folder(path) if path.is_dir() else self._groups.setdefault("", []).append((path, None))
+            if path.is_dir():
+                self._add_folder(path)
+            else:
+                self._groups.setdefault("", []).append((path, None))
         if not self._groups:
             raise InputError(f"{paths[0]} holds no images, and no other data files")
         with warnings.catch_warnings(action="ignore"):
@@ -106,7 +109,7 @@ class Images(ArrayFile):
         super().__init__(paths[0], arrays)
 
     def _add_folder(self, folder: Path) -> None:
-        files = visible_files(folder)
+        files = _visible_files(folder)
         images = [path for path in files if path.suffix.lower() in SUFFIXES]
         if images and (others := sorted(set(files) - set(images))):
             self._reading.emit(Notice(f"skipped {len(others):,} files that are not images, such as {others[0]}"))
@@ -118,31 +121,23 @@ class Images(ArrayFile):
             split = SPLIT_WORDS.get(place[0].lower()) if place and has_splits else None
             if has_splits and not split:
                 raise InputError(f"{path} is in none of the train, validation and test folders beside it; move it")
-            label = next(iter(place[has_splits:]), None)
+            label = next(iter(place[1:] if has_splits else place), None)
             self._groups.setdefault(f"{split}/" if split else "", []).append((path, label))
 
     def _decoded(self, paths: Sequence[Path]) -> Iterator[Array]:
         with ThreadPoolExecutor(usable_cores()) as pool, warnings.catch_warnings(action="ignore"):
             for start in range(0, len(paths), DECODED_AT_ONCE):
                 self._reading.emit(Working("reading images", start, len(paths)))
-                yield np.array(
-                    list(pool.map(lambda path: _pixels(path, self.settings), paths[start : start + DECODED_AT_ONCE]))
-                )
+                images = pool.map(partial(_pixels, settings=self.settings), paths[start : start + DECODED_AT_ONCE])
+                yield np.array(list(images))
 
     def column(self, key: str) -> Stored:
         paths, labels = zip(*self._groups[key[:-1]], strict=True)
-        name, identity = (
-            f"the {key[:-2] or 'set of'} images in {self.name}",
-            tuple(map(file_identity, paths[:1] + paths[-1:])),
-        )
+        name = f"the {key[:-2] or 'set of'} images in {self.name}"
+        identity = tuple(map(file_identity, paths[:1] + paths[-1:]))
         if key.endswith("x"):
-            return Loaded(
-                name,
-                identity,
-                self.shapes[key],
-                np.dtype("u1"),
-                lambda: collected(self._decoded(paths), self._reading.memory),
-            )
+            load = partial(collected, self._decoded(paths), self._reading.memory)
+            return Loaded(name, identity, self.shapes[key], np.dtype(np.uint8), load)
         if None in labels:
             raise InputError(f"{paths[labels.index(None)]} is in no class's folder; move it into one")
         names = np.array([os.fsencode(label) for label in labels])

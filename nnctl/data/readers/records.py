@@ -87,15 +87,11 @@ class Records(TableFile):
         stored = dict(zip(self.names, self._first.table.column_names, strict=True))
         for cells in chain([self._first], self._blocks):
             table = cells.table
-            present = {key.strip().casefold(): key for key in table.column_names} | {
-                key: key for key in table.column_names
-            }
+            present = {key.strip().casefold(): key for key in table.column_names}
+            present |= {key: key for key in table.column_names}
             keys = {name: present.get(stored.get(name, name), present.get(name.casefold())) for name in wanted}
-            yield cells._replace(
-                table=pa.table(
-                    {name: pa.nulls(len(table)) if key is None else table[key] for name, key in keys.items()}
-                )
-            )
+            columns = {name: pa.nulls(len(table)) if key is None else table[key] for name, key in keys.items()}
+            yield cells._replace(table=pa.table(columns))
 
 
 def _counted_from(name: object, first: int) -> Callable[[int], str]:

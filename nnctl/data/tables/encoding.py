@@ -11,6 +11,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.columns import Column
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
+from nnctl.wording import some_of
 
 PIECE = 1 << 18  # values that are encoded at a time
 
@@ -48,17 +49,15 @@ class Encoding:
         fields, codes = [], []
         for index, field in enumerate(schema.inputs):
             missing, seen = rows - int(present[index]), counts.get(index, Counter())
-            ranked = sorted((-seen[code], text) for text, code in field.categories.items() if seen[code])[
-                :most_categories
-            ]
-            categories = {text: place for place, text in enumerate(sorted(text for _, text in ranked))}
+            by_text = {text: seen[code] for text, code in sorted(field.categories.items()) if seen[code]}
+            usual = dict(Counter(by_text).most_common(most_categories))
+            categories = {text: place for place, text in enumerate(sorted(usual))}
             spellings = {cell: text for cell, text in field.spellings.items() if text in categories}
             fields.append(replace(field, categories=categories, spellings=spellings, may_be_absent=missing > 0))
             fill = float(sums[index] / max(1, present[index])) if field.kind == "number" else 0.0
-            codes.append(Code(fill, missing, seen.total() + sum(count for count, _ in ranked)))
-        return cls(
-            replace(schema, inputs=fields, targets=[Field(each.name, each.kind) for each in schema.targets]), codes
-        )
+            codes.append(Code(fill, missing, seen.total() - sum(usual.values())))
+        targets = [Field(each.name, each.kind) for each in schema.targets]
+        return cls(replace(schema, inputs=fields, targets=targets), codes)
 
     @property
     def starts(self) -> list[int]:
@@ -70,9 +69,7 @@ class Encoding:
     def is_number(self) -> Array:
         """Marks the inputs that are numbers, not flags."""
         marks = np.zeros(self.starts[-1], bool)
-        marks[
-            [start for start, field in zip(self.starts, self.schema.inputs, strict=False) if field.kind == "number"]
-        ] = True
+        marks[self.starts[:-1]] = [field.kind == "number" for field in self.schema.inputs]
         return marks
 
 
@@ -83,13 +80,13 @@ class Encoder:
         self.encoding, self.missing, self.unseen = encoding, Counter[str](), Counter[str]()
         wanted = encoding.schema.inputs
         if found is None and (width != len(wanted) or any(field.kind == "category" for field in wanted)):
-            names = ", ".join(field.name for field in wanted[:30])
+            names = some_of([field.name for field in wanted], 30)
             raise InputError(f"the model takes a table with the columns {names}, which {name} cannot stand for")
         self._found = found.inputs if found else wanted
         places = {field.name: index for index, field in enumerate(self._found)}
         for field in wanted:
             if field.name not in places or self._found[places[field.name]].kind != field.kind:
-                raise InputError(f"{name} has no column {field.name!r} of {field.kind}s".replace("ys", "ies"))
+                raise InputError(f"{name} has no {field.kind} column {field.name!r}")
         self._places, self._starts = [places[field.name] for field in wanted], encoding.starts
         self._is_plain = encoding.is_number.all() and self._places == list(range(width))
 

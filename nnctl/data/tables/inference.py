@@ -1,7 +1,7 @@
 """Which of a table's columns are numbers, which categories, and which of no use, going by its first block."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,14 @@ from nnctl.data.readers.records import Cells, TableFile
 from nnctl.data.tables.cells import as_categories, as_numbers, as_text, holds_numbers
 from nnctl.data.tables.schema import Field, Kind, Schema
 from nnctl.errors import InputError
-from nnctl.settings import suggest
+from nnctl.wording import suggest
 
 FEW = 20  # distinct values, up to which text is never taken for free text
 SAMPLE_CELLS = 200_000
 IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|index|idx|row(id|_?n[a-z]*|\.names)?|no\.?|#|unnamed: \d+|__index.*)$|.*[a-z](Id|ID)$"
 )
+CODE = r"^\s*(0\d|\d{16})"  # digits that would not survive as a number
 DECORATED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d+([.,]\d+)*( ?[%$€£]|\)| [^\d\s]{1,4})?$")
 
 
@@ -46,20 +47,13 @@ def _kind(file: TableFile, head: Cells, whole: Cells, name: str, *, is_target: b
     if not odd.any() and np.isnan(values).all() and len(whole.table) > len(head.table):  # a sparse column
         return _kind(file, whole, whole, name, is_target=is_target)
     if not odd.any():
-        padded = (
-            is_target
-            and not holds_numbers(cells)
-            and pc.any(pc.match_substring_regex(cells, r"^\s*(0\d|\d{16})")).as_py()
-        )
-        return "category" if padded else "number"
+        is_code = is_target and not holds_numbers(cells) and pc.any(pc.match_substring_regex(cells, CODE)).as_py()
+        return "category" if is_code else "number"
     numbers, words = values[~np.isnan(values)], pc.unique(as_text(cells).filter(pa.array(odd))).to_pylist()
     # A few words among many numbers, or numbers with units, are a mistake rather than categories.
     strays = len(np.unique(numbers)) > max(5, 2 * len(words)) and len(numbers) > 4 * odd.sum()
-    if (
-        strays
-        or holds_numbers(cells)
-        or (len(words) > 5 and all(DECORATED_NUMBER.match(word.strip()) for word in words))
-    ):
+    have_units = len(words) > 5 and all(DECORATED_NUMBER.match(word.strip()) for word in words)
+    if strays or have_units or holds_numbers(cells):
         raise not_a_number(head, name, int(odd.argmax()))
     return "category"
 
@@ -83,22 +77,21 @@ def _why_useless(file: TableFile, head: Cells, field: Field) -> str | None:
     cells, indices = as_categories(head.table[field.name])
     texts = list(cells.values())
     distinct, present = len(set(texts) - {None}), np.array([text is not None for text in texts])[indices].sum()
-    return (
-        "free text or an identifier"
-        if distinct > present / 2 and (distinct > FEW or distinct == present >= 10)
-        else None
-    )
+    is_free = distinct > present / 2 and (distinct > FEW or distinct == present >= 10)
+    return "free text or an identifier" if is_free else None
+
+
+def _with_lists_spread(wanted: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+    """The name of a column of lists stands for all their values."""
+    present = set(names)
+    for name in wanted:
+        spread = [] if name in present else [other for other in names if other.startswith(f"{name}[")]
+        yield from spread or [name]
 
 
 def infer_schema(file: TableFile, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Schema:
     stated, group = reading.data.columns or {}, reading.data.group
-    # The name of a column of lists stands for all their values.
-    present = set(file.names)
-    x = x and [
-        each
-        for name in x
-        for each in (name not in present and [other for other in file.names if other.startswith(f"{name}[")]) or [name]
-    ]
+    x = x and list(_with_lists_spread(x, file.names))
     require(file, [*(x or ()), *y, *stated, *filter(None, [group])])
     if both := set(x or ()) & set(y):
         raise InputError(f"column {both.pop()!r} is both an input and a target")

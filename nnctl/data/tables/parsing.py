@@ -12,8 +12,8 @@ from nnctl.data.keys import Keys
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.formats import Files
 from nnctl.data.readers.records import Cells, TableFile
+from nnctl.data.samples import Samples
 from nnctl.data.streaming import prefetched
-from nnctl.data.table import Table
 from nnctl.data.tables.cells import as_categories, as_numbers, folded
 from nnctl.data.tables.inference import infer_schema, not_a_number, require
 from nnctl.data.tables.schema import UNLISTED, Field, Schema
@@ -40,9 +40,8 @@ def parse(cells: Cells, fields: Sequence[Field], decimal: str | None, *, labels:
                 known.setdefault(text, len(known))
                 if cell != text and len(field.spellings) < MOST_CATEGORIES:
                     field.spellings[cell] = text
-        column[:] = np.array([np.nan if text is None else known.get(text, UNLISTED) for text in texts.values()])[
-            indices
-        ]
+        codes = [np.nan if text is None else known.get(text, UNLISTED) for text in texts.values()]
+        column[:] = np.array(codes)[indices]
     return columns.T
 
 
@@ -74,9 +73,8 @@ class _Gathering:
         if reading.schema:
             self.schema = reading.schema.copy()
             targets = [replace(old, name=new) for old, new in zip(self.schema.targets, y, strict=False)]
-            self.schema = (
-                replace(self.schema, targets=targets or [Field(name, "category") for name in y]) if y else self.schema
-            )
+            if y:
+                self.schema = replace(self.schema, targets=targets or [Field(name, "category") for name in y])
         else:
             self.schema = infer_schema(self._file, x, y, reading)
         self._targets = self.schema.targets if y else []
@@ -85,21 +83,16 @@ class _Gathering:
         self.others: list[Array] = []
 
     def inputs(self) -> Iterator[Array]:
+        fields, groups = self.schema.inputs + self._targets, [each.name for each in self._groups]
         while file := self._file:
             self.parts[file.identity] = 0
-            for cells in cells_of(
-                file, self.schema, self.schema.inputs + self._targets, [each.name for each in self._groups]
-            ):
+            for cells in cells_of(file, self.schema, fields, groups):
                 self.parts[file.identity] += len(cells.table)
                 self.others.append(parse(cells, self._targets + self._groups, file.decimal, labels=True))
                 yield np.ascontiguousarray(parse(cells, self.schema.inputs, file.decimal))
             self._file = next(self._files, None)
-        fields = self.schema.inputs + self._targets
-        if (
-            len(fields) > 1
-            and not self._reading.schema
-            and all({each.name, folded(each.name)} & each.categories.keys() for each in fields)
-        ):
+        hold_their_names = all({each.name, folded(each.name)} & each.categories.keys() for each in fields)
+        if hold_their_names and len(fields) > 1 and not self._reading.schema:
             raise InputError(
                 f"{self.name} repeats its header among its rows; remove that line, or list the files apart"
             )
@@ -117,12 +110,13 @@ def _check_spellings(labels: Field, name: str) -> None:
             )
 
 
-def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Table:
+def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Samples:
     """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
     gathering = _Gathering(files, x, y, reading)
     name, schema = gathering.name, gathering.schema
-    for column, reason in schema.left_out.items() if not reading.schema else ():
-        reading.emit(Notice(f"column {column!r} is left out: {reason}"))
+    if not reading.schema:
+        for column, reason in schema.left_out.items():
+            reading.emit(Notice(f"column {column!r} is left out: {reason}"))
     store = reading.store or partial(collected, memory=min(reading.memory // 2, HELD_BYTES))
     inputs = Named(store(gathering.inputs()), name)
     targets, groups = np.split(np.concatenate(gathering.others), [len(y)], axis=1)
@@ -136,7 +130,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading
     if y and schema.targets[0].kind == "category":
         _check_spellings(schema.targets[0], name)
         stored = Coded(targets[:, 0].astype(np.int32), list(schema.targets[0].categories))
-    return Table(
+    return Samples(
         inputs,
         Named(stored, f"column {', '.join(y)} in {name}") if y else None,
         Keys(name, ", ".join(y) or None),

@@ -14,14 +14,14 @@ from nnctl.core.planning.workers import Team
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference
 from nnctl.data.batches import Batches
-from nnctl.data.dataset import Dataset, load_table
+from nnctl.data.dataset import Dataset, load_rows
 from nnctl.data.rows import Rows
 from nnctl.data.sources import TRAINING_FIRST, open_files, read_source
 from nnctl.errors import InputError
 from nnctl.events import Listener, Working
-from nnctl.interruption import interruption
+from nnctl.model.trained import Model
 from nnctl.origins import Selection
-from nnctl.training.model import Model
+from nnctl.system.interruption import interruption
 
 
 def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: Listener) -> Rows:
@@ -32,13 +32,13 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
     reading = replace(model, csv=main.csv).reading(emit)
     files = open_files(selection, reading)
     selection = selection if selection.classes else selection.replace(y=None)
-    table = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))
-    table = dataset.without_held_out(
-        model.prepared(table.only(selection.classes, with_targets=False, all_present=True), emit)
+    samples = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))
+    samples = dataset.without_held_out(
+        model.prepared(samples.only(selection.classes, with_targets=False, all_present=True), emit)
     )
-    rows, _ = load_table(table, "autoencoder", None, memory, hold=table.nbytes <= memory // 2)
+    rows, _ = load_rows(samples, "autoencoder", None, memory, hold=samples.nbytes <= memory // 2)
     if not rows.count:
-        raise InputError(f"every row of {table.x} is a validation or test row, which pretraining may not see")
+        raise InputError(f"every row of {samples.x} is a validation or test row, which pretraining may not see")
     return rows
 
 

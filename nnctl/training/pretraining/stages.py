@@ -24,8 +24,8 @@ from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, is_within
 from nnctl.errors import DivergedError, InputError
 from nnctl.events import EpochEnded, Listener, Started
-from nnctl.ranks import world
-from nnctl.training.model import Model, build_network
+from nnctl.model.trained import Model, build_network
+from nnctl.system.ranks import world
 from nnctl.training.pretraining.inputs import contrast_normalised, layer_inputs, random_patches, unlabelled_rows
 from nnctl.training.pretraining.whitening import Whitening
 from nnctl.training.trainers import trainer_for

@@ -19,7 +19,7 @@ from nnctl.events import Listener, Notice
 
 
 @dataclass(frozen=True)
-class Table:
+class Samples:
     x: Column
     y: Column | None
     keys: Keys
@@ -39,8 +39,10 @@ class Table:
         """With just the rows of these classes, if any are listed."""
         if classes and self.y is None:
             raise InputError(f"`classes` picks rows by their labels, but {self.x} has none; name them with y")
-        table = self.keeping(rows_of_classes(self.y, classes, all_present=all_present)) if classes and self.y else self
-        return table if with_targets else replace(table, y=None)
+        samples = (
+            self.keeping(rows_of_classes(self.y, classes, all_present=all_present)) if classes and self.y else self
+        )
+        return samples if with_targets else replace(samples, y=None)
 
     def prepared(self, data: Data, encoding: Encoding | None, emit: Listener) -> Self:
         """With named columns encoded, and rows in height, width, channel order."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 from nnctl.errors import WorkError
 
@@ -52,6 +53,13 @@ def flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
+def write_all(file: IO[bytes], content: bytes | memoryview) -> None:
+    """To a file without a buffer, which may take only a part at a time."""
+    rest = memoryview(content).cast("B")
+    while rest:
+        rest = rest[os.write(file.fileno(), rest) :]
+
+
 def remove_partials(folder: Path) -> None:
     """What killed writers left behind. Only for a folder that nobody else is writing to."""
     for leftover in folder.glob(f".nnctl-*{PARTIAL}"):
@@ -71,11 +79,10 @@ class LineFile:
                 self._size = self._file.truncate(sum(map(len, islice(lines, lines_kept))))
 
     def append(self, line: str) -> None:
-        rest = content = f"{line}\n".encode()
+        content = f"{line}\n".encode()
         with writing(self._path):
             try:
-                while rest:
-                    rest = rest[self._file.write(rest) :]
+                write_all(self._file, content)
             except OSError:
                 self._file.truncate(self._size)
                 raise

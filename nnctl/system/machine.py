@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from nnctl.ranks import world
+from nnctl.system.ranks import world
 
 CGROUP = Path("/sys/fs/cgroup")
 

@@ -14,10 +14,10 @@ from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference, Outcome
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
-from nnctl.machine import usable_cores
-from nnctl.ranks import ALONE, World
-from nnctl.training.metrics import new_metrics, reconstruction_errors
-from nnctl.training.model import Model
+from nnctl.model.metrics import new_metrics, reconstruction_errors
+from nnctl.model.trained import Model
+from nnctl.system.machine import usable_cores
+from nnctl.system.ranks import ALONE, World
 
 
 class Evaluator:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from nnctl.errors import StoppedError
-from nnctl.ranks import world
+from nnctl.system.ranks import world
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

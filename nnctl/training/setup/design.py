@@ -10,18 +10,20 @@ from nnctl.core.layers.convolution import Conv1d, Conv2d
 from nnctl.core.losses import BinaryCrossEntropy, CrossEntropy, Loss, SquaredError
 from nnctl.core.network import Network, reads_maps
 from nnctl.core.optimizers import Lbfgs
+from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.labels import Label, find_classes, infer_task
 from nnctl.data.readers.base import Reading
 from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, SplitName, Task
 from nnctl.data.sources import open_splits
 from nnctl.data.splits import draw_shares
-from nnctl.data.table import Table
 from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
-from nnctl.training.checks import check_batches, check_learning, check_loss, check_memory, check_outputs
-from nnctl.training.model import build_network, last_activation, output_index
+from nnctl.model.trained import build_network, last_activation, output_index
+from nnctl.training.setup.checks import check_batches, check_learning, check_loss, check_memory, check_outputs
+from nnctl.wording import some_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Design:
     """All that is known before the inputs are read."""
 
     experiment: Experiment
-    tables: dict[SplitName, Table]
+    by_split: dict[SplitName, Samples]
     task: Task
     classes: list[Label] | None
     encoding: Encoding | None
@@ -52,8 +54,8 @@ def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = N
     """`encoding` is that of an earlier run, for a table to be read as it was there."""
     settings = experiment.train.on_this_machine()
     reading = Reading(experiment.data, settings.memory_bytes, emit)
-    tables, data = open_splits(reading, with_targets=experiment.task != "autoencoder")
-    train = tables["train"]
+    by_split, data = open_splits(reading, with_targets=experiment.task != "autoencoder")
+    train = by_split["train"]
     if not (experiment.data.x or train.schema or train.keys.x in ("x", "train/x")):
         emit(Notice(f"inputs: {train.keys.x}" + (f", targets: {train.keys.y}" if train.keys.y else "")))
     task = _task(experiment, train, emit)
@@ -62,8 +64,8 @@ def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = N
     if train.schema and not encoding:
         rows = Rows(train.x, None, draw_shares(train, data, classes)["train"], 1 << 26)
         encoding = Encoding.fit(train.schema, (x for x, _ in rows.blocks()), data.max_categories)
-    tables = {name: table.prepared(data, encoding, emit) for name, table in tables.items()}
-    train = tables["train"]
+    by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
+    train = by_split["train"]
     loss = experiment.loss or _default_loss(task, last_activation(experiment.layers))
     input_shape = _input_shape(train.x.shape[1:], experiment)
     if classes:
@@ -82,7 +84,7 @@ def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = N
         train=settings.replace(batch_size="full") if isinstance(experiment.optimizer, Lbfgs) else settings,
     )
     designed = Design(
-        experiment, tables, task, classes, encoding, stored_shape, input_shape, build_network(experiment, input_shape)
+        experiment, by_split, task, classes, encoding, stored_shape, input_shape, build_network(experiment, input_shape)
     )
     check_loss(designed, loss)
     check_outputs(designed, loss, outputs)
@@ -97,10 +99,10 @@ def _reads_signals(experiment: Experiment) -> bool:
     return reads_maps(experiment.layers) and isinstance(next(convolutions, None), Conv1d)
 
 
-def _with_layout(data: Data, train: Table, experiment: Experiment) -> Data:
+def _with_layout(data: Data, train: Samples, experiment: Experiment) -> Data:
     stored = tuple(data.shape or train.x.shape[1:])
     has_channels = len(stored) == (2 if _reads_signals(experiment) else 3)
-    looks_first = has_channels and stored[0] <= 4 < stored[-1]
+    looks_first = has_channels and looks_channels_first(stored)
     if data.layout is None and looks_first and (reads_maps(experiment.layers) or data.augment):
         raise InputError(
             f"the rows of {train.x} are {describe_shape(stored)}, which looks as if channels come first; "
@@ -116,11 +118,11 @@ def _input_shape(stored: Shape, experiment: Experiment) -> Shape:
     return (*stored, 1) if lacks_channels or not stored else stored
 
 
-def _task(experiment: Experiment, train: Table, emit: Listener) -> Task:
+def _task(experiment: Experiment, train: Samples, emit: Listener) -> Task:
     if train.y is None:
         if experiment.task == "autoencoder":
             return "autoencoder"
-        columns = f" (its columns are {', '.join(train.schema.columns[:30])})" if train.schema else ""
+        columns = f" (its columns are {some_of(train.schema.columns, 30)})" if train.schema else ""
         raise InputError(
             f"found no targets for {train.x}{columns}; name them with data.y, "
             "or set `task: autoencoder` to learn without any",

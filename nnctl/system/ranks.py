@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -18,20 +19,46 @@ LAUNCHERS_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "
 FIRST_SPEAKS_WITHIN = 2.0  # seconds
 
 
-class World:
-    """One process alone. Every rank must make the same calls in the same order."""
+class World(ABC):
+    """Every rank must make the same calls in the same order."""
 
-    rank, size = 0, 1
+    rank: int
+    size: int
 
     def share(self, count: int) -> slice:
         """This rank's part of so many rows; perhaps empty, but never for the first."""
         return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
 
+    @abstractmethod
     def add_up(self, array: "NDArray[Any]") -> None:
         """Replace a contiguous array by its sum over the ranks."""
 
+    @abstractmethod
     def take_firsts(self, array: "NDArray[Any]") -> None:
         """Replace a contiguous array by the first rank's."""
+
+    @abstractmethod
+    def gather(self, value: T) -> list[T]: ...
+
+    @abstractmethod
+    def on_this_host(self, value: T) -> list[T]: ...
+
+    @abstractmethod
+    def from_first(self, make: Callable[[], T]) -> T:
+        """Only the first rank does the work, and all get its result."""
+
+    @abstractmethod
+    def end(self, code: int, complain: Callable[[], None]) -> NoReturn: ...
+
+
+class Alone(World):
+    rank, size = 0, 1
+
+    def add_up(self, array: "NDArray[Any]") -> None:
+        pass
+
+    def take_firsts(self, array: "NDArray[Any]") -> None:
+        pass
 
     def gather(self, value: T) -> list[T]:
         return [value]
@@ -40,7 +67,6 @@ class World:
         return [value]
 
     def from_first(self, make: Callable[[], T]) -> T:
-        """Only the first rank does the work, and all get its result."""
         return make()
 
     def end(self, code: int, complain: Callable[[], None]) -> NoReturn:
@@ -82,7 +108,7 @@ class MpiWorld(World):
         self._all.Abort(code)
 
 
-ALONE = World()
+ALONE = Alone()
 _joined: list[World] = [ALONE]
 
 

@@ -13,7 +13,7 @@ from nnctl.core.step.inference import Inference
 from nnctl.core.step.objective import Objective
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
-from nnctl.training.model import Model
+from nnctl.model.trained import Model
 
 SAMPLE_ROWS = 1024
 STILL = 1e-3  # a unit whose output varies less than this tells no rows apart

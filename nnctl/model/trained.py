@@ -12,8 +12,8 @@ from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import Reading
+from nnctl.data.samples import Samples
 from nnctl.data.settings import Csv, ImageSettings
-from nnctl.data.table import Table
 from nnctl.events import Listener
 from nnctl.runs.checkpoint import Checkpoint
 
@@ -65,10 +65,10 @@ class Model:
             self.experiment.data.csv or Csv(),
         )
 
-    def prepared(self, table: Table, emit: Listener) -> Table:
-        table = table.prepared(self.experiment.data, self.preprocessing.encoding, emit)
-        self.preprocessing.check_fits(table.x, table.y)
-        return table
+    def prepared(self, samples: Samples, emit: Listener) -> Samples:
+        samples = samples.prepared(self.experiment.data, self.preprocessing.encoding, emit)
+        self.preprocessing.check_fits(samples.x, samples.y)
+        return samples
 
     @property
     def loss(self) -> Loss:

@@ -13,13 +13,13 @@ from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
 from nnctl.data.rows import Rows
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
-from nnctl.ranks import world
+from nnctl.model.metrics import metric_names
+from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
-from nnctl.settings import suggest
-from nnctl.training.borrowing import find_loans, load_lenders, with_lenders_pinned
-from nnctl.training.design import Design, design
-from nnctl.training.metrics import metric_names
-from nnctl.training.model import Model
+from nnctl.system.ranks import world
+from nnctl.training.setup.borrowing import find_loans, load_lenders, with_lenders_pinned
+from nnctl.training.setup.design import Design, design
+from nnctl.wording import suggest
 
 
 def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None) -> tuple[Model, Dataset]:
@@ -30,7 +30,7 @@ def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None 
     designed = design(experiment, emit, earlier.encoding if earlier else None)
     experiment = designed.experiment
     dataset = load_dataset(
-        designed.tables,
+        designed.by_split,
         experiment.data,
         designed.task,
         designed.classes,
@@ -80,8 +80,8 @@ def _start_afresh(designed: Design, dataset: Dataset, lenders: dict[str, Checkpo
         )
     except UnreachableTargetsError as error:
         raise designed.blame_output(str(error)) from None
-    for table in designed.tables.values():
-        preprocessing.check_fits(table.x, table.y)
+    for samples in designed.by_split.values():
+        preprocessing.check_fits(samples.x, samples.y)
     network.initialize(designed.experiment.seed)
     for loan in loans:
         loan.check_inputs(preprocessing)

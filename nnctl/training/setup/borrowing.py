@@ -16,10 +16,10 @@ from nnctl.data.scaling import Scaling
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
+from nnctl.model.trained import Model
 from nnctl.origins import moved
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint
-from nnctl.training.model import Model
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ class Loan:
         for name in HELD_OUT:
             share = getattr(data, name)
             moved_rows = isinstance(share, float) and share > 0 and not (alike and share == getattr(theirs, name))
-            seen += [name] * (name in same or ("train" in same and moved_rows))
+            if name in same or ("train" in same and moved_rows):
+                seen.append(name)
         return seen
 
     def check_held_out(self, data: Data, dataset: Dataset, emit: Listener) -> None:

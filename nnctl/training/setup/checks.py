@@ -9,11 +9,11 @@ from nnctl.core.layers import Learning, Node
 from nnctl.core.losses import CrossEntropy, Loss
 from nnctl.core.step.dividing import divide
 from nnctl.errors import InputError
-from nnctl.machine import usable_memory
-from nnctl.training.model import last_activation, output_index
+from nnctl.model.trained import last_activation, output_index
+from nnctl.system.machine import usable_memory
 
 if TYPE_CHECKING:
-    from nnctl.training.design import Design
+    from nnctl.training.setup.design import Design
 
 
 def check_loss(designed: "Design", loss: Loss) -> None:
@@ -91,7 +91,7 @@ def check_batches(designed: "Design") -> None:
 def check_memory(designed: "Design") -> None:
     """Against a low estimate, so that only what certainly cannot fit is refused."""
     network, settings = designed.network, designed.experiment.train
-    rows = settings.rows_in_a_batch(designed.tables["train"].x.shape[0])
+    rows = settings.rows_in_a_batch(designed.by_split["train"].x.shape[0])
     at_once = rows if network.measures_batches else min(rows, divide(network, rows, settings.thread_count).round_rows)
     copies = 1 + designed.experiment.optimizer.footprint
 

@@ -1,0 +1,1 @@
+"""What this process runs on: files, signals, cores, memory and MPI ranks."""
