@@ -1,6 +1,6 @@
-"""Settings that point at files, and the one walk that moves their paths."""
+"""Settings that point at files, and the one walk that changes them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import Field, model_validator
@@ -19,6 +19,10 @@ STANDARD_INPUT = "-"
 
 def listed(names: str | list[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else names or []
+
+
+def one_or_list(names: Sequence[str]) -> str | list[str]:
+    return names[0] if len(names) == 1 else list(names)
 
 
 class Source(Settings):
@@ -55,16 +59,31 @@ class Borrowed(Settings):
 
     checkpoint: Text = Field(description="A checkpoint or a run folder, relative to the config.")
     layer: Text | None = Field(default=None, description="Its name there, if that differs.")
+    checksum: Text | None = Field(
+        default=None, description="Of its weights. A run's own config has it, so that changed ones are refused."
+    )
 
 
-def moved(settings: T, move: Callable[[str, KeyPath], str], at: KeyPath = ()) -> T:
-    """With `move` applied to every path at any depth. It is also given the path's key."""
+def changed(settings: T, change: Callable[[Any, KeyPath], Any], at: KeyPath = ()) -> T:
+    """With `change` applied to every value at any depth, the innermost first. It is also given the value's key."""
     value: Any = settings
     if isinstance(value, Settings):
-        value = value.replace(**{key: moved(item, move, (*at, key)) for key, item in value})
+        value = value.replace(**{key: changed(item, change, (*at, key)) for key, item in value})
     elif isinstance(value, list):
-        value = [moved(item, move, (*at, index)) for index, item in enumerate(value)]
-    elif isinstance(value, str) and value != STANDARD_INPUT and any(key in PATH_KEYS for key in at[-2:]):
-        value = move(value, at)
-    result: T = value
+        value = [changed(item, change, (*at, index)) for index, item in enumerate(value)]
+    result: T = change(value, at)
     return result
+
+
+def moved(settings: T, move: Callable[[str, KeyPath], str]) -> T:
+    """With `move` applied to every path."""
+
+    def change(value: object, at: KeyPath) -> object:
+        is_named_so = any(key in PATH_KEYS for key in at[-2:])
+        return move(value, at) if is_named_so and isinstance(value, str) and value != STANDARD_INPUT else value
+
+    return changed(settings, change)
+
+
+def reborrowed(settings: T, change: Callable[[Borrowed, KeyPath], Borrowed]) -> T:
+    return changed(settings, lambda value, at: change(value, at) if isinstance(value, Borrowed) else value)

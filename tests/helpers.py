@@ -16,7 +16,7 @@ from nnctl.core.losses import LOSSES
 from nnctl.core.network import Network
 from nnctl.core.optimizers import OPTIMIZERS
 from nnctl.core.planning.division import Division
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Threads
 from nnctl.core.step.inference import Inference
 from nnctl.core.step.objective import Objective
 
@@ -109,7 +109,7 @@ def network_of(layers, shape, dtype="float64"):
 
 def objective_of(network, loss, x, y, division=ALONE, step=0):
     """The batch's loss, weight penalty and sparsity penalty, and its gradient by tensor."""
-    with Team(division) as team:
+    with Threads(division) as team:
         objective = Objective(network, LOSSES.read(loss), team, reconstructs=y is None)
         objective.position.step[...] = step
         objective.batch(x.reshape(len(x), -1), None if y is None else y.reshape(len(y), -1))
@@ -117,14 +117,14 @@ def objective_of(network, loss, x, y, division=ALONE, step=0):
 
 
 def outputs_of(network, x):
-    with Team() as team:
+    with Threads() as team:
         outputs = Inference(network, team).run(x.reshape(len(x), -1)).predictions
     return outputs.reshape(len(x), *network.output_shape)
 
 
 def descend(network, loss, optimizer, batches, division=ALONE):
     optimizer = OPTIMIZERS.read(optimizer)
-    with Team(division) as team:
+    with Threads(division) as team:
         objective = Objective(network, LOSSES.read(loss), team, optimizer=optimizer)
         for step, (x, y) in enumerate(batches, 1):
             objective.position.step[...] = step

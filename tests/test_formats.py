@@ -135,3 +135,5 @@ def test_a_folder_of_images_from_init_to_predict():
         ["p/test/blue/1.jpg", "blue"],
     ]
     assert load(run).predict("p/test/blue").tolist() == ["blue"] * 3
+    with pytest.raises(InputError, match="give the folder that holds"):
+        evaluate(Path(run), ["p/test/blue"])

@@ -4,7 +4,7 @@ from helpers import blobs, dense, network_of, write_config, write_h5
 
 from nnctl.api.gradcheck import gradcheck
 from nnctl.core.activations import ACTIVATIONS
-from nnctl.core.layers import LAYERS
+from nnctl.core.layers import LAYERS, convolution
 from nnctl.core.layers.dense import Dense
 from nnctl.core.losses import LOSSES
 from nnctl.inspection.gradcheck import check_gradients
@@ -49,3 +49,18 @@ def test_kinks_are_skipped_and_a_tensor_with_nothing_checked_fails():
     network.values[:4] = 1, 2, -1, -2  # both units sit exactly on the kink
     checks = check_gradients(network, LOSSES.read("squared_error"), (np.ones((1, 1)), np.ones((1, 2))), 0)
     assert [(check.status, check.checked, check.skipped) for check in checks] == [("failed", 0, 2)] * 2
+
+
+def test_a_config_is_checked_by_the_convolution_that_trains_it(monkeypatch):
+    x = np.zeros((40, 14, 14), "uint8")  # mostly blank, so that the pool has ties
+    x[:, :5, :5] = np.random.default_rng(0).integers(256, size=(40, 5, 5))
+    write_h5(x=x, y=np.arange(40) % 2)
+    layers = [{"type": "conv2d", "filters": 16, "kernel": kernel} for kernel in (3, 5)]
+    config = write_config(layers=[*layers, "max_pool", dense()], train={"batch_size": 32})
+    assert gradcheck(config)["passed"]
+    right = convolution.correlate_at_points
+    monkeypatch.setattr(
+        convolution, "correlate_at_points", lambda plan, x, w, moves, dw, **keys: right(plan, x, w, moves, None, **keys)
+    )
+    assert not gradcheck(config)["passed"]
+    assert gradcheck(config, ["train.dtype=float64"])["passed"]

@@ -17,7 +17,7 @@ from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling
 from nnctl.runs.checkpoint import load_checkpoint
-from nnctl.system.ranks import World
+from nnctl.system.ranks import Alone
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 IMAGES, LABELS = np.random.default_rng(0).random((60, 6, 6, 2)), np.arange(60) % 3
@@ -73,7 +73,7 @@ def test_each_rank_streams_only_its_own_stretch():
 
     raw, seen, read = Preprocessing("autoencoder", (1,), (1,), Scaling.by(1), Scaling.by(1), None), [], []
     for rank in range(3):
-        world, column = World(), Watched()
+        world, column = Alone(), Watched()
         world.rank, world.size = rank, 3
         batches = Batches(Rows(column, None, np.arange(1000) % 10 > 0, 2000), raw, 31, "float64", 0, world=world)
         seen.append([x[:, 0].tolist() for x, _ in batches.epoch(1)])

@@ -169,3 +169,9 @@ def test_every_file_named_is_scored_and_kept_values_are_exact():
     )
     answers = nnctl("predict", run, "--keep", "id", "--format", "jsonl", input=lines).stdout.splitlines()
     assert [json.loads(line)["id"] for line in answers] == values
+
+
+def test_a_table_without_rows_gives_a_header_alone():
+    run, header = fit_table()["run"], table_text().splitlines(keepends=True)[0]
+    assert nnctl("predict", run, "--keep", "id", input=header).stdout == "id,prediction,p_ant,p_bee,p_cow\n"
+    assert nnctl("predict", run, "--format", "jsonl", input=header).stdout == ""

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, blobs, dense, fit, network_of, outputs_of, same_weights, weights_of, write_h5
+from helpers import ROOT, blobs, dense, fit, network_of, outputs_of, same_weights, weights_of, write_config, write_h5
 from matplotlib.image import imread
 
 from nnctl.api.evaluate import evaluate
@@ -190,6 +190,16 @@ def test_borrowed_weights_bring_their_preprocessing():
     ]:
         with pytest.raises(InputError, match=message):
             borrow(**keys)
+
+
+def test_a_run_is_not_repeated_from_a_lender_that_has_moved_on():
+    lender = fit(data={"validation": 0})
+    layers = [dense(8, "tanh", init={"checkpoint": "runs/config"}), dense()]
+    borrower = train(write_config("borrower.yaml", {"validation": 0}, layers=layers))
+    train("config.yaml", ["train.epochs=4"], lender["run"], resume=True)
+    train("borrower.yaml", ["train.epochs=4"], resume=True)
+    with pytest.raises(InputError, match=r"init.checksum: the weights in runs/config/1/best.* have changed"):
+        train(Path(borrower["run"], "config.yaml"))
 
 
 def test_filters_are_laid_out_as_images():

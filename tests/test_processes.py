@@ -14,11 +14,12 @@ from helpers import dense, fit, same_weights, write_config, write_h5
 
 from nnctl.core.planning import processes
 from nnctl.core.planning.division import Division
-from nnctl.core.planning.processes import ProcessTeam
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.processes import Processes
+from nnctl.core.planning.workers import Threads
 from nnctl.core.step.objective import Objective
 from nnctl.errors import WorkError
 from nnctl.inspection.specimens import specimens
+from nnctl.system.machine import usable_cores
 from nnctl.training import loop
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="workers are threads on this system")
@@ -33,7 +34,7 @@ LAYERS = [
 ]
 
 
-class Ready(ProcessTeam):
+class Ready(Processes):
     """Does no work on threads."""
 
     def __enter__(self):
@@ -63,7 +64,7 @@ def has_a_job(helper):
 )
 def test_training_is_the_same_bit_for_bit(monkeypatch, layers, batch_size):
     results = []
-    for team in (Team, Ready):
+    for team in (Threads, Ready):
         monkeypatch.setattr(loop, "lasting_team", lambda division, team=team: team(Division(3, 1, 8)))
         results.append(fit(layers=layers, optimizer={"clip_norm": 0.1}, train={"batch_size": batch_size}))
     assert same_weights(*results)
@@ -72,7 +73,7 @@ def test_training_is_the_same_bit_for_bit(monkeypatch, layers, batch_size):
 
 def test_every_part_can_be_replayed_by_a_process():
     division = Division(2, usual_rows=64)
-    with Team(division) as threads, Ready(division) as others:
+    with Threads(division) as threads, Ready(division) as others:
         for name, specimen in specimens():
             one, other = (Objective(specimen.network, specimen.loss, team) for team in (threads, others))
             for objective in (one, other):
@@ -92,13 +93,14 @@ def test_a_dead_worker_is_an_error_not_a_hang():
 
 @pytest.mark.parametrize("python", ["missing", "/bin/false"])
 def test_threads_go_on_where_no_process_starts(monkeypatch, python):
-    monkeypatch.setattr(loop, "lasting_team", lambda division: ProcessTeam(Division(2)))
+    monkeypatch.setattr(loop, "lasting_team", lambda division: Processes(Division(2)))
     usual = fit(layers=LAYERS)
     monkeypatch.setattr(processes, "LAUNCH_AFTER", 0)
     monkeypatch.setattr(sys, "executable", python)
     assert same_weights(usual, fit(layers=LAYERS))
 
 
+@pytest.mark.skipif(usable_cores() < 2, reason="workers are threads on one core")
 @pytest.mark.parametrize(("send", "number", "code"), [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)])
 def test_workers_end_with_their_trainer(send, number, code):
     config = write_config(

@@ -15,7 +15,7 @@ from nnctl.core.planning import tiling
 from nnctl.core.planning.division import Division
 from nnctl.core.planning.plan import Plan, Position, Share
 from nnctl.core.planning.randomness import drop_mask
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Threads
 from nnctl.core.step.objective import Objective
 from nnctl.inspection.specimens import specimens
 
@@ -48,7 +48,7 @@ def test_threads_and_slices_do_not_change_training(layers, division):
 def test_a_sliced_batch_takes_kl_means_over_all_its_rows(workers):
     network, (x, y), division = network_of(EVERYTHING, (6,)), rows(25), Division(workers, 1, 6 // workers)
     terms, gradients = objective_of(network, "cross_entropy", x, y)
-    with Team(division) as team:
+    with Threads(division) as team:
         objective = Objective(network, LOSSES.read("cross_entropy"), team)
         for _ in range(2):
             objective.sliced(lambda: ((x[i : i + 6], y[i : i + 6]) for i in range(0, 25, 6)), 25)
@@ -60,7 +60,7 @@ def test_a_sliced_batch_takes_kl_means_over_all_its_rows(workers):
 def test_a_step_allocates_no_arrays():
     network = network_of([dense(2000, "relu"), *EVERYTHING[:-1], dense(2000, "gelu"), dense(3)], (500,), "float32")
     x, y = rows(200, 500)
-    with Team() as team:
+    with Threads() as team:
         objective = Objective(network, LOSSES.read("cross_entropy"), team, optimizer=OPTIMIZERS.read("adam"))
         objective.batch(x, y)
         tracemalloc.start()
@@ -74,7 +74,7 @@ def test_float32_is_never_promoted():
     for _, specimen in specimens():
         network = network_of([node.layer for node in specimen.network.stack], specimen.network.input_shape, "float32")
         for name in set(OPTIMIZERS) - {"lbfgs"}:
-            for plan in Objective(network, specimen.loss, Team(), optimizer=OPTIMIZERS.read(name)).plans(4):
+            for plan in Objective(network, specimen.loss, Threads(), optimizer=OPTIMIZERS.read(name)).plans(4):
                 arguments = [argument for phase in plan.phases for call in phase for argument in call.args]
                 assert not [each for each in arguments if getattr(each, "dtype", None) == np.float64]
 
@@ -82,7 +82,7 @@ def test_float32_is_never_promoted():
 def test_masks_have_their_rate_and_no_pattern():
     drawn = []
     for seed, step in [(0, 1), (0, 2), (1, 1)]:
-        plan = Plan(np.zeros(1), None, Share(400, 400), Position(seed, np.array(step)), Team())
+        plan = Plan(np.zeros(1), None, Share(400, 400), Position(seed, np.array(step)), Threads())
         masks = [drop_mask(plan, stream, np.zeros((500, 400)), 0.3) for stream in "ab"]
         for operation in plan.phases[0]:
             operation()
@@ -126,7 +126,7 @@ def test_a_product_in_tiles_is_the_product(sizes, forms):
         patch.setattr(tiling, "blas_skips_packing", lambda: True)
         patch.setattr(tiling, "UNPACKED", 40_000)
         patch.setattr(plan_module, "SMALL_PRODUCT", 0)
-        plan = Plan(np.zeros(1), None, Share(1, 1), Position(), Team())
+        plan = Plan(np.zeros(1), None, Share(1, 1), Position(), Threads())
         product = plan.matmul(a, b)
     for operation in plan.phases[0]:
         operation()

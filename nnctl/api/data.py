@@ -8,38 +8,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from nnctl.config.document import Document
-from nnctl.config.loading import problems_in
+from nnctl.config.validation import validated
 from nnctl.data.description import describe_arrays, describe_table
 from nnctl.data.readers.base import Reading
-from nnctl.data.readers.formats import check_output
+from nnctl.data.readers.paths import check_output
 from nnctl.data.settings import Csv, Data
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.origins import listed
+from nnctl.origins import listed, one_or_list
 
 MEMORY = 256_000_000  # what is read beyond this passes through a temporary file
 
 
 def reading_of(paths: Sequence[str], overrides: Sequence[str], listener: Listener, **keys: object) -> Reading:
     """For commands that take data without a config. `--set` reaches the keys under `data`."""
-    stated = {"path": paths[0] if len(paths) == 1 else list(paths)} | {
-        key: value for key, value in keys.items() if value
-    }
     document = Document(b"{}", "the command")
-    document.values["data"] = stated
+    stated = {"path": one_or_list(paths)} | keys
+    document.values["data"] = {key: value for key, value in stated.items() if value}
     for assignment in overrides:
         if not assignment.startswith("data."):
             raise InputError(f"--set {assignment}: this command takes only keys under data, such as data.csv.decimal")
         document.override(assignment)
-    try:
-        return Reading(Data.model_validate(stated), MEMORY, listener)
-    except ValidationError as invalid:
-        raise InputError("\n".join(problems_in(invalid, document, ("data",)))) from None
+    return Reading(validated(Data, document, "data"), MEMORY, listener)
 
 
 def csv_settings(overrides: Sequence[str]) -> Csv | None:

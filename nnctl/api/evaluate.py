@@ -14,15 +14,7 @@ from nnctl.inspection.diagnosis import diagnose
 from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
 from nnctl.origins import STANDARD_INPUT, Source
-from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
-from nnctl.runs.folder import find_checkpoint
-
-
-def open_checkpoint(path: Path, listener: Listener) -> tuple[Path, Checkpoint]:
-    found = find_checkpoint(path)
-    if found != path:
-        listener(Notice(f"using {found}"))
-    return found, load_checkpoint(found)
+from nnctl.runs.checkpoint import Checkpoint, open_checkpoint
 
 
 def evaluate(
@@ -94,7 +86,9 @@ def _given_rows(model: Model, source: Source, split: SplitName | None, listener:
     if split and name != split:
         raise InputError(f"--split {split} contradicts the key {samples.keys.x}; give only one of them")
     if samples.y is None and not model.reconstructs:
-        raise InputError(f"found no targets for {samples.x}; name them with --y")
+        in_folders = "their folders' names are their classes, so give the folder that holds those folders"
+        cure = in_folders if files.are_images else "name them with --y"
+        raise InputError(f"found no targets for {samples.x}; {cure}")
     samples = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
     samples = model.prepared(samples, listener)
     rows, _ = load_rows(

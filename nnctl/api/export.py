@@ -1,10 +1,10 @@
 from pathlib import Path
 from typing import Any
 
-from nnctl.api.evaluate import open_checkpoint
 from nnctl.errors import require_extra
 from nnctl.events import Listener, ignore
 from nnctl.model.trained import Model
+from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix
 

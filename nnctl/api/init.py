@@ -18,7 +18,7 @@ from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
-from nnctl.origins import STANDARD_INPUT, moved
+from nnctl.origins import STANDARD_INPUT, moved, one_or_list
 from nnctl.system.files import cache_folder, write_text, writing
 from nnctl.wording import some_of
 
@@ -33,7 +33,7 @@ def init(
     """The text of a config that trains on this data."""
     if STANDARD_INPUT in paths:
         raise InputError("a config must name its data, so save standard input to a file first")
-    reading = reading_of(paths, overrides, listener, y=targets[0] if len(targets) == 1 else list(targets))
+    reading = reading_of(paths, overrides, listener, y=one_or_list(targets))
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     if not reading.data.y and task != "autoencoder" and (target := _likely_target(reading)):
         remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")

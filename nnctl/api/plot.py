@@ -3,19 +3,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nnctl.api.evaluate import open_checkpoint, own_rows
+from nnctl.api.evaluate import own_rows
 from nnctl.events import Listener, ignore
 from nnctl.model.trained import Model
-from nnctl.reports.charts import Chart
-from nnctl.reports.pictures import (
-    Panel,
-    draw_activations,
-    draw_chart,
-    draw_filters,
-    draw_reconstructions,
-    save_figure,
-    side_by_side,
-)
+from nnctl.reports.figures import Panel, save_figure, side_by_side
+from nnctl.reports.pictures import draw_activations, draw_filters, draw_reconstructions
+from nnctl.runs.checkpoint import open_checkpoint
 
 
 def plot_models(
@@ -36,12 +29,9 @@ def plot_models(
             panels.append((str(run), partial(draw_filters, model, filters)))
         if reconstructions or activations is not None:
             rows = own_rows(model, checkpoint, None, listener)[1]
-            panels += [(str(run), partial(draw_reconstructions, model, rows))] * reconstructions
-            panels += [(str(run), partial(draw_activations, model, rows, activations))] * (activations is not None)
-    save_figure(partial(side_by_side, panels), output)
-    return {"output": str(output)}
-
-
-def plot_charts(charts: Sequence[Chart], output: Path) -> dict[str, Any]:
-    save_figure(partial(side_by_side, [("", partial(draw_chart, chart)) for chart in charts], 0.75), output)
+            if reconstructions:
+                panels.append((str(run), partial(draw_reconstructions, model, rows)))
+            if activations is not None:
+                panels.append((str(run), partial(draw_activations, model, rows, activations)))
+    save_figure(partial(side_by_side, panels), output, cropped=True)
     return {"output": str(output)}

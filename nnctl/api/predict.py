@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.api.evaluate import open_checkpoint
 from nnctl.core.arrays import Array
 from nnctl.data.labels import Label
-from nnctl.data.readers.formats import check_output
+from nnctl.data.readers.paths import check_output
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.model.trained import Model
 from nnctl.prediction.inputs import Inputs, from_files, from_python
-from nnctl.prediction.predictor import Columns, Predictor
+from nnctl.prediction.predictor import Columns, Predictor, with_rows
+from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix
 
@@ -38,7 +38,7 @@ class TrainedModel:
 
     def columns(self, x: Any, layer: str | None = None) -> dict[str, Array]:
         """All that `nnctl predict` gives, by column."""
-        blocks = list(self._run(from_python(self._model, x, self._listener), layer))
+        blocks = list(with_rows(self._run(from_python(self._model, x, self._listener), layer)))
         if not blocks:
             raise InputError("the input has no rows")
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

@@ -2,11 +2,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnctl.api.evaluate import open_checkpoint, own_rows
+from nnctl.api.evaluate import own_rows
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.model.trained import Model
 from nnctl.reports.page import render, run_section
+from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.runs.history import History
 from nnctl.system.files import write_text
 from nnctl.wording import require_suffix

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from nnctl.config.experiment import is_minimised
+from nnctl.config.scores import is_minimised
 from nnctl.errors import InputError
 from nnctl.runs.history import History, find_runs
 from nnctl.wording import suggest

@@ -2,12 +2,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnctl.api.evaluate import open_checkpoint
 from nnctl.config.loading import load_config
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.inspection.summary import summarise
 from nnctl.model.trained import Model
+from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.training.setup.design import design
 
 

@@ -15,7 +15,7 @@ from nnctl.model.metrics import metric_names
 from nnctl.origins import STANDARD_INPUT, moved
 from nnctl.runs.folder import RUNS
 from nnctl.sweeps.pool import Pool, warm_up
-from nnctl.sweeps.trials import for_fold
+from nnctl.sweeps.trials import Rules, for_fold
 from nnctl.system.files import write_text, writing
 from nnctl.system.machine import usable_cores
 from nnctl.training.setup.assembly import set_up
@@ -50,12 +50,10 @@ def sweep(
 
     def for_a_worker(values: dict[str, Any]) -> Experiment:
         experiment = with_values(values)
-        memory = (
-            f"{max(1, experiment.train.memory_bytes // workers)}B"
-            if experiment.train.memory == "auto"
-            else experiment.train.memory
-        )
-        return experiment.replace(train=experiment.train.replace(threads=1, memory=memory))
+        train = experiment.train.replace(threads=1)
+        if train.memory == "auto":
+            train = train.replace(memory=f"{max(1, train.memory_bytes // workers)}B")
+        return experiment.replace(train=train)
 
     # A mistake that every trial would meet shows now.
     firsts = {
@@ -76,7 +74,7 @@ def sweep(
             folder.name if storage else "sweep",
             signature,
         )
-        Pool(study, for_a_worker, settings.folds, metric, listener).run(workers)
+        Pool(study, for_a_worker, Rules(settings.folds, metric, study.prunes), listener).run(workers)
     trials = study.ranking()
     if not trials or trials[0]["status"] != "complete":
         raise WorkError(f"no trial is complete{': ' + trials[0]['reason'] if trials else ' yet'}")

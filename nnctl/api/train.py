@@ -10,17 +10,8 @@ from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Notice, broadcast, ignore
 from nnctl.model.trained import Model
-from nnctl.runs.folder import (
-    BEST,
-    CONFIG,
-    LAST,
-    check_unused,
-    create_run,
-    describe_run,
-    find_run,
-    noting_the_end,
-    sole_writer,
-)
+from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
+from nnctl.runs.provenance import describe_run
 from nnctl.runs.recording import Checkpoints, MetricLog
 from nnctl.runs.tensorboard import tensorboard_log
 from nnctl.system.interruption import interruption

@@ -98,12 +98,11 @@ def import_(
       nnctl data import photos/ --set data.image.size=64 --classes cat,dog -o photos.h5
     """
     from nnctl.api.data import import_data, reading_of
+    from nnctl.origins import one_or_list
 
-    keys = {key: names[0] if len(names) == 1 else list(names) for key, names in (("x", x), ("y", y))}
+    labels = classes and [name.strip() for name in classes.split(",")]
     with progress_display() as display:
-        reading = reading_of(
-            sources, overrides, display, **keys, classes=classes and [name.strip() for name in classes.split(",")]
-        )
+        reading = reading_of(sources, overrides, display, x=one_or_list(x), y=one_or_list(y), classes=labels)
         result = import_data(reading, output, rows, force=force)
     print_result(result, form)
 

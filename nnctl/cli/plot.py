@@ -5,7 +5,6 @@ import click
 
 from nnctl.cli.options import format_option
 from nnctl.cli.output import print_result, say_notices
-from nnctl.errors import InputError
 
 
 @click.command("plot")
@@ -49,18 +48,12 @@ def command(
 
 
 def _plot_curves(runs: tuple[Path, ...], output: Path | None, form: str | None) -> None:
-    from nnctl.reports.charts import charts_of
-    from nnctl.runs.history import History
+    from nnctl.api.curves import curves, plot_curves
 
-    if not (charts := charts_of([History.read(run) for run in runs])):
-        raise InputError(f"{runs[0]} has not finished an epoch, so it has no curves")
     if output:
-        from nnctl.api.plot import plot_charts
-
-        print_result(plot_charts(charts, output), form)
+        print_result(plot_curves(runs, output), form)
     else:
         from nnctl.cli.braille import Drawn
 
-        print_result(
-            {"charts": [asdict(chart) for chart in charts]}, form or "table", lambda result: map(Drawn, charts)
-        )
+        charts = curves(runs)
+        print_result({"charts": list(map(asdict, charts))}, form or "table", lambda result: map(Drawn, charts))

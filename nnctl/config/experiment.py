@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
 
-from nnctl.config.sweep import SCORES, Sweep
+from nnctl.config.scores import MONITORS
+from nnctl.config.sweep import Sweep
 from nnctl.core.layers import AnyLayer, Weighted, flattened
 from nnctl.core.losses import AnyLoss
 from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
@@ -16,11 +17,6 @@ from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Swi
 from nnctl.system.machine import fair_share, usable_cores, usable_memory
 
 MOST_LAYERS, MOST_THREADS = 1000, 1024
-MONITORS = ("loss", "objective", *SCORES)
-
-
-def is_minimised(score: str) -> bool:
-    return score.removeprefix("val_") in ("loss", "objective", "rmse", "mae")
 
 
 def _bytes(size: str) -> int:

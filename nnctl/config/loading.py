@@ -3,17 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from nnctl.config.document import MOST_BYTES, Document
 from nnctl.config.experiment import Experiment
+from nnctl.config.validation import validated
 from nnctl.errors import InputError, KeyPath
 from nnctl.origins import STANDARD_INPUT, moved
-from nnctl.settings import MAPPING, PLAIN
 
 Config = str | Path | Mapping[str, Any]
 
@@ -42,28 +40,14 @@ def read_document(path: Config, overrides: Sequence[str] = ()) -> Document:
     return document
 
 
-def problems_in(invalid: ValidationError, document: Document, under: KeyPath = ()) -> Iterator[str]:
-    for error in invalid.errors():
-        yield document.describe(
-            (*under, *(key for key in error["loc"] if key not in (MAPPING, PLAIN, "[key]"))), error["msg"]
-        )
-
-
 def validate(document: Document, folder: Path) -> Experiment:
-    """The document's experiment, or all of its errors at once. The file's paths start from `folder`."""
-    problems = list(document.problems)
-    try:
-        experiment = Experiment.model_validate(document.values)
-    except ValidationError as invalid:
-        problems += problems_in(invalid, document)
-    if problems:
-        raise InputError("\n".join(problems))
+    """The file's paths start from `folder`."""
 
     def anchor(path: str, at: KeyPath) -> str:
         from_command_line = any(at[: len(key)] == key for key in document.overridden)
         return _shortened((Path() if from_command_line else folder) / Path(path).expanduser())
 
-    return moved(experiment, anchor)
+    return moved(validated(Experiment, document), anchor)
 
 
 def _shortened(path: Path) -> str:

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, Tag, model_validator
 
+from nnctl.config.scores import SCORES
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, Count, Positive, Settings, Switch, Text, named
 
-SCORES = tuple(f"val_{name}" for name in ("loss", "accuracy", "f1", "auc", "rmse", "mae", "r2"))
 # Changing these would move rows between the splits, so that trials saw test rows or were scored on different ones.
 FIXED_KEYS = (
     "sweep",

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import CACHE_LINE, Array, Shape, aligned, describe_shape
-from nnctl.core.layers import Layer, Learning, Node, Weighted, flattened, forward_through
+from nnctl.core.layers import Layer, Learning, Node, Weighted, flattened
+from nnctl.core.layers.sequence import forward_through
 from nnctl.core.parameters import Tensor
 from nnctl.core.penalties import Regularization
 from nnctl.core.planning.plan import Backward, Plan

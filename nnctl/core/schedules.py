@@ -111,7 +111,7 @@ class InversePower(Schedule):
         return lr * math.pow(1 + self.gamma * (clock.t - 1), -self.power)
 
 
-class _Spanning(Schedule):
+class Spanning(Schedule):
     length: Duration | None = Field(default=None, description="The whole run, unless given.")
     min_lr: NonNegative = 0.0
 
@@ -131,7 +131,7 @@ def _half_cosine(done: float) -> float:
     return (1 + math.cos(math.pi * done)) / 2
 
 
-class Polynomial(_Spanning):
+class Polynomial(Spanning):
     """From lr down to min_lr, as (1 − (t − 1) / length)^power."""
 
     type: Literal["polynomial"] = "polynomial"
@@ -141,7 +141,7 @@ class Polynomial(_Spanning):
         return math.pow(1 - done, self.power)
 
 
-class Cosine(_Spanning):
+class Cosine(Spanning):
     """From lr down to min_lr along half a cosine."""
 
     type: Literal["cosine"] = "cosine"
@@ -150,7 +150,7 @@ class Cosine(_Spanning):
         return _half_cosine(done)
 
 
-class OneCycle(_Spanning):
+class OneCycle(Spanning):
     """From start · lr up to lr in the share `rise` of the length, then down to min_lr, along cosines."""
 
     type: Literal["one_cycle"] = "one_cycle"

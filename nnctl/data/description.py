@@ -11,7 +11,7 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.labels import count_labels
 from nnctl.data.readers.base import ArrayFile, Reading, Stored
-from nnctl.data.readers.formats import Files
+from nnctl.data.readers.files import Files
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.tables.schema import Field
 from nnctl.errors import InputError

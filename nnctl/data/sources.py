@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from nnctl.data.columns import joined
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.readers.base import ArrayFile, Reading
-from nnctl.data.readers.formats import Files
+from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
@@ -18,6 +19,12 @@ from nnctl.wording import suggest
 TRAINING_FIRST: tuple[SplitName | None, ...] = ("train", None, *HELD_OUT)
 TEST_FIRST: tuple[SplitName | None, ...] = ("test", "validation", "train", None)
 DEFAULT_SHARES: dict[SplitName, float] = {"validation": 0.1, "test": 0.0}
+
+
+class Opener(Protocol):
+    """`open_splits`, or one that remembers what it has read."""
+
+    def __call__(self, reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]: ...
 
 
 def open_files(source: Source, reading: Reading) -> Files:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from nnctl.core.graph import reshaped
-from nnctl.core.layers import export_through
+from nnctl.core.layers.sequence import export_through
 from nnctl.data.tables.encoding import Code, Encoding
 from nnctl.data.tables.schema import MISSING, Field
 from nnctl.export.builder import Builder, onnx_type

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.core.layers import Node
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Threads
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference
 from nnctl.core.step.objective import Objective
@@ -28,7 +28,7 @@ def sample_of(model: Model, rows: Rows, count: int = SAMPLE_ROWS) -> tuple[Array
 
 def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dict[str, Array]]:
     """The predictions, and the (rows, ..., channels) outputs of some layers."""
-    with Team(divide(model.network, len(x), 1)) as team:
+    with Threads(divide(model.network, len(x), 1)) as team:
         outcome = Inference(model.network, team, model.loss, watched=[node.name for node in nodes]).run(x)
     return outcome.predictions, {node.name: outcome.layers[node.name].reshape(-1, *node.output_shape) for node in nodes}
 
@@ -37,7 +37,7 @@ def diagnose(model: Model, rows: Rows) -> dict[str, dict[str, Any]]:
     network, (x, y) = model.network, sample_of(model, rows)
     nodes = [node for node in network.nodes if node.tensors]
     outputs, values = layer_outputs(model, x, nodes)[1], network.values.copy()
-    with Team(divide(network, len(x), 1)) as team:
+    with Threads(divide(network, len(x), 1)) as team:
         objective = Objective(network, model.loss, team, reconstructs=model.reconstructs)
         objective.batch(x, y)
     network.values[...] = values  # batch norm has moved its averages

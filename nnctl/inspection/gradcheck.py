@@ -12,7 +12,7 @@ from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.core.parameters import Tensor
 from nnctl.core.planning.division import Division
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Team, Threads
 from nnctl.core.step.objective import Objective
 from nnctl.core.step.rounds import Batch
 
@@ -122,7 +122,7 @@ def check_gradients(network: Network, loss: Loss, batch: Batch, seed: int, usual
         values = tensor.of(network.values)
         if not values.std():
             values += random.normal(0, JITTER, tensor.shape)
-    with Team(division) as team:
+    with Threads(division) as team:
         probe = _Probe(network, loss, batch, team)
         return [
             _check_tensor(probe, tensor, random) if tensor.trainable else TensorCheck(tensor.name, "unchecked")

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.core.layers import Learning
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Team, Threads
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference, Outcome
 from nnctl.data.batches import Batches
@@ -61,7 +61,7 @@ class Evaluator:
 
 @contextmanager
 def evaluator(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Iterator[Evaluator]:
-    with Team(divide(model.network, rows.count, usable_cores())) as team:
+    with Threads(divide(model.network, rows.count, usable_cores())) as team:
         yield Evaluator(model, rows, team, watched=watched)
 
 

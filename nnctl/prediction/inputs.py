@@ -12,7 +12,7 @@ from nnctl.data.columns import Column, Named
 from nnctl.data.dataset import check_finite
 from nnctl.data.keys import Keys, split_of
 from nnctl.data.readers.base import Reading
-from nnctl.data.readers.formats import Files
+from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
@@ -81,14 +81,17 @@ def _from_tables(
     for file in files:
         schema = encoding.schema.copy() if encoding else _in_order(model, file, key, keep)
         encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
+        has_rows = False
         for cells in cells_of(file, schema, schema.inputs, keep):
-            x = parse(cells, schema.inputs, file.decimal)
+            has_rows, x = True, parse(cells, schema.inputs, file.decimal)
             if not encoder and (gaps := np.isnan(x).any(axis=1)).any():
                 raise InputError(
                     f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in"
                 )
             x = encoder(x) if encoder else _arranged(model, x).x[:]
             yield Inputs(x, {name: _kept(cells, name) for name in keep})
+        if not has_rows:  # the output still has its header
+            yield Inputs(np.empty((0, math.prod(model.preprocessing.input_shape))), dict.fromkeys(keep, np.empty(0)))
         for notice in encoder.notices() if encoder else ():
             emit(Notice(f"{file.name}: {notice}"))
 
@@ -111,24 +114,21 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     """A path, an array with rows first, or any table that `python_records` takes."""
     if isinstance(rows, str | Path):
         return from_files(model, [str(rows)], None, (), emit)
-    if (
-        isinstance(rows, list | tuple)
-        and rows
-        and all(isinstance(row, str | Path) and Path(row).is_file() for row in rows)
-    ):
+    if isinstance(rows, list | tuple) and rows and all(map(_is_file, rows)):
         return from_files(model, list(map(str, rows)), None, (), emit)
-    if (
-        not hasattr(rows, "columns")
-        and not (hasattr(rows, "iloc") and model.preprocessing.encoding)
-        and (array := _numbers(rows)) is not None
-        and (not model.preprocessing.encoding or array.ndim != 2)
-    ):
+    takes_a_table = model.preprocessing.encoding is not None
+    has_names = hasattr(rows, "columns") or (hasattr(rows, "iloc") and takes_a_table)
+    if not has_names and (array := _numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
         if array.ndim == 1 and math.prod(model.preprocessing.input_shape) > 1:
             raise InputError("the input's first axis must count its rows; for one row, pass [row]")
         return _from_column(_arranged(model, array).x, {}, model.reading(emit))
     from nnctl.data.readers.records import python_records
 
     return _from_tables(model, [python_records(rows)], None, (), emit)
+
+
+def _is_file(row: object) -> bool:
+    return isinstance(row, str | Path) and Path(row).is_file()
 
 
 def _numbers(rows: Any) -> Array | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Threads
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference
 from nnctl.errors import InputError
@@ -20,6 +20,10 @@ from nnctl.system.machine import usable_cores
 Columns = dict[str, Any]  # NumPy or Arrow arrays of one length; a matrix stands for its numbered columns
 
 
+def with_rows(blocks: Iterable[Columns]) -> Iterator[Columns]:
+    return (columns for columns in blocks if any(map(len, columns.values())))
+
+
 class Predictor:
     """With a `layer`, gives its outputs in place of predictions."""
 
@@ -28,7 +32,7 @@ class Predictor:
         network, size = model.network, math.prod(model.preprocessing.input_shape)
         # Reading takes cores too, so only a heavy network is worth more than one.
         self._division = divide(network, 1 << 30, usable_cores() if network.flops > 100_000 else 1)
-        self._team = Team(self._division)
+        self._team = Threads(self._division)
         self._inference = Inference(network, self._team, model.loss, watched=[self._layer] if self._layer else [])
         self._ready = np.zeros((self._division.round_rows, size), network.dtype)
         self._rescaling = cache(partial(model.preprocessing.inputs.rescaling, size, dtype=network.dtype))
@@ -51,7 +55,7 @@ class Predictor:
 
     def _outputs(self, x: Array) -> Array:
         parts, rescale = [], self._rescaling(x.dtype)
-        for start in range(0, len(x), len(self._ready)):
+        for start in range(0, len(x) or 1, len(self._ready)):
             count = min(len(self._ready), len(x) - start)
             rescale(x[start : start + count], self._ready[:count])
             # Each number of rows needs a plan of its own, so they are rounded up to a few.

@@ -15,7 +15,7 @@ from nnctl.data.columns import Spooled
 from nnctl.data.tables.cells import as_text, holds_numbers
 from nnctl.errors import InputError
 from nnctl.prediction.inputs import Verbatim
-from nnctl.prediction.predictor import Columns
+from nnctl.prediction.predictor import Columns, with_rows
 
 # What a spreadsheet would run, and the numbers among that, which it would not.
 FORMULA, NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*$"
@@ -26,7 +26,7 @@ def _arrow(column: Any) -> pa.ChunkedArray:
         return pa.chunked_array(
             [[cell if isinstance(cell, str | None) else json.dumps(cell) for cell in column]], pa.string()
         )
-    if isinstance(column, np.ndarray) and isinstance(column[0], bytes):
+    if isinstance(column, np.ndarray) and any(isinstance(cell, bytes) for cell in column[:1]):
         column = [cell.decode(errors="backslashreplace") for cell in column.tolist()]
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
 
@@ -79,11 +79,12 @@ def csv_text(blocks: Iterable[Columns]) -> Iterator[bytes]:
         names, cells = zip(*_flat(columns), strict=True)
         if index == 0:
             yield ",".join(_csv_cells(pa.chunked_array([names])).to_pylist()).encode() + b"\n"
-        yield _lines(pc.binary_join_element_wise(*map(_csv_cells, cells), ","))
+        if len(cells[0]):
+            yield _lines(pc.binary_join_element_wise(*map(_csv_cells, cells), ","))
 
 
 def jsonl_text(blocks: Iterable[Columns]) -> Iterator[bytes]:
-    for columns in blocks:
+    for columns in with_rows(blocks):
         parts = [part for name, cells in _flat(columns) for part in (f", {json.dumps(name)}: ", _json_cells(cells))]
         yield _lines("{" + parts[0][2:], *parts[1:], "}")
 
@@ -94,7 +95,7 @@ def write_hdf5(blocks: Iterable[Columns], path: Path, matrix_key: str | None) ->
 
     numbers: dict[str, Spooled] = defaultdict(Spooled)
     kept: dict[str, list[Array]] = defaultdict(list)  # whose type may differ from block to block
-    for columns in blocks:
+    for columns in with_rows(blocks):
         for name, column in columns.items():
             if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
                 numbers[name].append(column)

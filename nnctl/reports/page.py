@@ -25,6 +25,7 @@ from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
 from nnctl.reports import pictures
 from nnctl.reports.charts import charts_of
+from nnctl.reports.figures import STYLE, draw_chart, without_font_warnings
 from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
 from nnctl.reports.mistakes import Review, review
 from nnctl.runs.history import History
@@ -32,13 +33,13 @@ from nnctl.wording import rounded
 
 # Drawn in this colour, and then handed over to the page's own, which follows light and dark.
 INK = "#010203"
-PAGE_STYLE: dict[Any, Any] = pictures.STYLE | {"svg.fonttype": "none", "svg.hashsalt": "nnctl"}
+PAGE_STYLE: dict[Any, Any] = STYLE | {"svg.fonttype": "none", "svg.hashsalt": "nnctl"}
 PAGE_STYLE |= dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK)
 MOST_CLASSES, MOST_MAPS, MOST_MAP_LAYERS = 40, 32, 4
 
 
 def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
-    with rc_context(PAGE_STYLE), pictures.without_font_warnings():
+    with rc_context(PAGE_STYLE), without_font_warnings():
         figure, text = Figure((3.7, 2.7), layout="constrained"), io.StringIO()
         caption = draw(figure.add_subplot())
         figure.savefig(
@@ -102,11 +103,8 @@ def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
     sparse = [
         node.name for node in model.network.nodes if isinstance(node.layer, Learning) and node.layer.sparsity_target
     ]
-    inside = (
-        [_svg(partial(pictures.draw_gradients, layers))]
-        if any(each["gradient_norm"] for each in layers.values())
-        else []
-    )
+    learns = any(each["gradient_norm"] for each in layers.values())
+    inside = [_svg(partial(pictures.draw_gradients, layers))] if learns else []
     inside += [_svg(partial(pictures.draw_activations, model, rows, name)) for name in sparse]
     return {
         "split": split,
@@ -151,5 +149,5 @@ def render(histories: Sequence[History], sections: Sequence[dict[str, Any]]) -> 
         runs=list(zip(summaries, sections, strict=True)),
         columns=list(dict.fromkeys(key for summary in summaries for key in summary if key != "seconds")),
         differences=_differences(histories),
-        curves=[_svg(partial(pictures.draw_chart, chart)) for chart in charts_of(histories)],
+        curves=[_svg(partial(draw_chart, chart)) for chart in charts_of(histories)],
     )

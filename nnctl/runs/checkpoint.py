@@ -17,9 +17,12 @@ from nnctl.core.arrays import Array
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
+from nnctl.events import Listener, Notice
+from nnctl.runs.folder import find_checkpoint
 from nnctl.system.files import atomically
 
 FORMAT = 1
+STATE = "optimizer/"  # what the names of its tensors begin with
 MOST_HEADER_BYTES = 64_000_000
 
 
@@ -30,6 +33,10 @@ class Checkpoint:
     fingerprints: dict[SplitName, str]
     progress: dict[str, Any]
     tensors: dict[str, Array]
+
+    @property
+    def weights_checksum(self) -> str:
+        return _checksum({}, {name: each for name, each in self.tensors.items() if not name.startswith(STATE)})
 
 
 def _checksum(metadata: dict[str, str], tensors: dict[str, Array]) -> str:
@@ -83,6 +90,14 @@ def load_checkpoint(path: Path) -> Checkpoint:
     except (KeyError, ValueError, RecursionError) as error:
         writer = metadata.get("nnctl_version")
         raise InputError(f"{path}, from nnctl {writer}, holds metadata that this one cannot use: {error}") from None
+
+
+def open_checkpoint(path: Path, listener: Listener) -> tuple[Path, Checkpoint]:
+    """The one that a file, a run or a config's folder of runs stands for."""
+    found = find_checkpoint(path)
+    if found != path:
+        listener(Notice(f"using {found}"))
+    return found, load_checkpoint(found)
 
 
 def _check_header_size(path: Path) -> None:

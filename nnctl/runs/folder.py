@@ -1,25 +1,15 @@
 """Run folders: making one, being its only writer, and finding the checkpoint that a path stands for."""
 
 import fcntl
-import json
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-from threadpoolctl import threadpool_info
-
-from nnctl import __version__
-from nnctl.config.document import to_yaml
-from nnctl.config.experiment import Experiment
-from nnctl.config.loading import portable
-from nnctl.data.settings import SplitName
 from nnctl.errors import InputError, StoppedError, WorkError
 from nnctl.system.files import remove_partials, write_text, writing
-from nnctl.system.ranks import world
 
 RUNS = Path("runs")
 CONFIG, LOG, LAST, BEST = "config.yaml", "metrics.jsonl", "last.safetensors", "best.safetensors"
@@ -117,25 +107,6 @@ def noting_the_end(folder: Path) -> Iterator[None]:
             write_text(folder / STATUS, "stopped\n" if isinstance(error, StoppedError) else "failed\n")
         raise
     write_text(folder / STATUS, "finished\n")
-
-
-def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[SplitName, str]) -> None:
-    """Write what is needed to repeat the run: its config, and what it ran on."""
-    text = to_yaml(portable(experiment, folder))
-    if not (folder / CONFIG).exists() or (folder / CONFIG).read_bytes() != text.encode():
-        write_text(folder / CONFIG, text)
-    blas = [{key: pool.get(key) for key in ("internal_api", "version", "architecture")} for pool in threadpool_info()]
-    environment = {
-        "nnctl": __version__,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-        "blas": next(iter(blas), None),
-        "platform": f"{platform.system()} {platform.machine()}",
-        "threads": experiment.train.threads,
-        "ranks": world().size,
-        "data": fingerprints,
-    }
-    write_text(folder / ENVIRONMENT, json.dumps(environment, indent=2) + "\n")
 
 
 def find_checkpoint(path: Path) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nnctl.config.document import Document
-from nnctl.config.experiment import is_minimised
+from nnctl.config.scores import is_minimised
 from nnctl.errors import InputError, KeyPath
 from nnctl.runs.folder import CONFIG, LOG, STATUS, is_running, numbered
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nnctl.config.experiment import Experiment
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Working
-from nnctl.sweeps.trials import Milestone, Outcome, serve
+from nnctl.sweeps.trials import Milestone, Outcome, Rules, serve
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -26,14 +26,9 @@ def warm_up() -> None:
 
 class Pool:
     def __init__(
-        self,
-        study: "Study",
-        configure: Callable[[dict[str, Any]], Experiment],
-        folds: int | None,
-        metric: str,
-        emit: Listener,
+        self, study: "Study", configure: Callable[[dict[str, Any]], Experiment], rules: Rules, emit: Listener
     ) -> None:
-        self._study, self._configure, self._folds, self._metric, self._emit = study, configure, folds, metric, emit
+        self._study, self._configure, self._rules, self._emit = study, configure, rules, emit
         self._processes: list[BaseProcess] = []
         self._busy: dict[Any, tuple[Trial, dict[str, Any]]] = {}  # by each worker's connection
         self._done = len(study.ranking())
@@ -55,9 +50,7 @@ class Pool:
         context = multiprocessing.get_context("forkserver")
         ours, theirs = context.Pipe()
         with theirs:
-            self._processes.append(
-                context.Process(target=serve, args=(theirs, self._folds, self._metric, self._study.prunes))
-            )
+            self._processes.append(context.Process(target=serve, args=(theirs, self._rules)))
             self._processes[-1].start()
         return ours
 
@@ -98,5 +91,5 @@ class Pool:
         values = "  ".join(
             f"{key}={f'{value:.4g}' if isinstance(value, float) else value}" for key, value in task[1].items()
         )
-        score = row["reason"] or f"{self._metric} {row['score']:.4g}"
+        score = row["reason"] or f"{self._rules.metric} {row['score']:.4g}"
         self._emit(Notice(f"trial {row['trial']}/{self._study.size}  {values}  {row['status']}: {score}"))

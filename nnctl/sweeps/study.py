@@ -15,7 +15,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from nnctl.config.experiment import is_minimised
+from nnctl.config.scores import is_minimised
 from nnctl.config.sweep import Range, Sweep
 from nnctl.errors import InputError
 from nnctl.sweeps.trials import Outcome

@@ -6,7 +6,10 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from nnctl.config.experiment import Experiment
-from nnctl.data.settings import Fold
+from nnctl.data.readers.base import Reading
+from nnctl.data.samples import Samples
+from nnctl.data.settings import Data, Fold, SplitName
+from nnctl.data.sources import Opener, open_splits
 from nnctl.errors import DivergedError, NnctlError
 from nnctl.events import Advanced, EpochEnded, Event, ignore
 from nnctl.training.pretraining.stages import plan_stages
@@ -39,17 +42,31 @@ def for_fold(experiment: Experiment, index: int, folds: int | None) -> Experimen
     return experiment.replace(data=experiment.data.replace(validation=1 / folds, fold=Fold(index=index, of=folds)))
 
 
+class Rules(NamedTuple):
+    folds: int | None
+    metric: str
+    prunes: bool
+
+
+class _LatestData:
+    """Trials mostly read the same data, and parsing a table can take longer than training on it."""
+
+    def __init__(self) -> None:
+        self._opened: dict[str, tuple[dict[SplitName, Samples], Data]] = {}
+
+    def __call__(self, reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
+        key = repr((reading.data.replace(fold=None), reading.memory, with_targets))
+        if key not in self._opened:
+            self._opened.clear()
+            self._opened[key] = open_splits(reading, with_targets=with_targets)
+        by_split, settled = self._opened[key]
+        return by_split, settled.replace(fold=reading.data.fold)
+
+
 class _Trial:
-    def __init__(
-        self, parent: Connection, experiment: Experiment, folds: int | None, metric: str, prunes: bool
-    ) -> None:
-        self._parent, self._experiment, self._folds, self._metric, self._prunes = (
-            parent,
-            experiment,
-            folds,
-            metric,
-            prunes,
-        )
+    def __init__(self, parent: Connection, experiment: Experiment, rules: Rules, opener: Opener) -> None:
+        self._parent, self._experiment, self._opener = parent, experiment, opener
+        self._folds, self._metric, self._prunes = rules
         self._records: list[dict[str, Any]] = []
         self._passed = 0
 
@@ -66,7 +83,7 @@ class _Trial:
         return Outcome("complete", self._records)
 
     def _train(self, experiment: Experiment) -> None:
-        model, dataset = set_up(experiment, ignore)
+        model, dataset = set_up(experiment, ignore, opener=self._opener)
         trainer = trainer_for(model, dataset)
         for stage in plan_stages(model, dataset, ignore, 0):
             stage.run(self._check_parent)
@@ -95,8 +112,9 @@ class _Trial:
                 raise _PrunedError
 
 
-def serve(parent: Connection, folds: int | None, metric: str, prunes: bool) -> None:
+def serve(parent: Connection, rules: Rules) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    opener = _LatestData()
     with suppress(EOFError, ConnectionError):
         while True:
-            parent.send(_Trial(parent, parent.recv(), folds, metric, prunes).run())
+            parent.send(_Trial(parent, parent.recv(), rules, opener).run())

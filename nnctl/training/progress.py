@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from nnctl.config.experiment import is_minimised
+from nnctl.config.scores import is_minimised
 from nnctl.core.planning.plan import Term
 from nnctl.system.ranks import world
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import load_config
+from nnctl.core.schedules import Spanning
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
-from nnctl.origins import moved
+from nnctl.origins import Borrowed, moved, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
 from nnctl.runs.history import History
@@ -22,21 +23,31 @@ from nnctl.training.trainers import trainer_for
 MAY_CHANGE = {"epochs", "checkpoint_every", "early_stopping", "threads", "memory", "tensorboard"}  # under `train`
 
 
-def _with_earlier_choices(experiment: Experiment, earlier: Experiment, *, same_ranks: bool) -> Experiment:
+def _with_earlier_choices(experiment: Experiment, earlier: Experiment, last: Checkpoint | None) -> Experiment:
     """What the config leaves open means what it meant at the first start."""
-    choices = (
-        {}
-        if not same_ranks
-        else {
-            key: getattr(earlier.train, key)
-            for key in ("threads", "memory")
-            if getattr(experiment.train, key) == "auto"
-        }
-    )
-    schedule = experiment.schedule
-    if getattr(schedule, "length", True) is None:
-        schedule = schedule.replace(length=getattr(earlier.schedule, "length", None))
-    return experiment.replace(train=experiment.train.replace(**choices), schedule=schedule)
+    train, schedule = experiment.train, experiment.schedule
+    if not last or last.progress["ranks"] == world().size:
+        left_open = [key for key in ("threads", "memory") if getattr(train, key) == "auto"]
+        train = train.replace(**{key: getattr(earlier.train, key) for key in left_open})
+    if isinstance(schedule, Spanning) and isinstance(earlier.schedule, Spanning):
+        schedule = schedule.replace(length=schedule.length or earlier.schedule.length)
+    if last:  # the weights that were borrowed then
+        pinned: dict[KeyPath, Borrowed] = {}
+        reborrowed(earlier, lambda then, at: pinned.setdefault(at, then))
+        experiment = reborrowed(experiment, lambda now, at: pinned.get(at, now).replace(layer=now.layer))
+    return experiment.replace(train=train, schedule=schedule)
+
+
+def _essence(experiment: Experiment) -> dict[str, Any]:
+    """Files may have moved; their fingerprints tell whether they are the same."""
+    experiment = reborrowed(moved(experiment, lambda path, at: "a file"), lambda each, at: each.replace(checksum=None))
+    if isinstance(experiment.schedule, Spanning):
+        experiment = experiment.replace(schedule=experiment.schedule.replace(length=None))
+    return experiment.model_dump(exclude={"train": MAY_CHANGE, "data": {"path", "name"}})
+
+
+def _described(value: object) -> object:
+    return f"{len(value)} entries" if isinstance(value, list) else "not set" if value is None else value
 
 
 def _differences(was: Any, now: Any, at: KeyPath = ()) -> Iterator[str]:
@@ -46,19 +57,7 @@ def _differences(was: Any, now: Any, at: KeyPath = ()) -> Iterator[str]:
         for key in was | now:
             yield from _differences(was.get(key), now.get(key), (*at, key))
     elif was != now:
-        was, now = (
-            f"{len(value)} entries" if isinstance(value, list) else "not set" if value is None else value
-            for value in (was, now)
-        )
-        yield f"  {'.'.join(map(str, at))} was {was}, and is now {now}"
-
-
-def _essence(experiment: Experiment) -> dict[str, Any]:
-    """Files may have moved; their fingerprints tell whether they are the same."""
-    without_paths = moved(experiment, lambda path, at: "a file")
-    if hasattr(experiment.schedule, "length"):
-        without_paths = without_paths.replace(schedule=experiment.schedule.replace(length=None))
-    return without_paths.model_dump(exclude={"train": MAY_CHANGE, "data": {"path", "name"}})
+        yield f"  {'.'.join(map(str, at))} was {_described(was)}, and is now {_described(now)}"
 
 
 def _what_is_stored(folder: Path) -> tuple[Experiment | None, Checkpoint | None]:
@@ -83,9 +82,7 @@ def _what_is_stored(folder: Path) -> tuple[Experiment | None, Checkpoint | None]
 def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Trainer:
     earlier, last = world().from_first(partial(_what_is_stored, folder))
     if earlier:
-        experiment = _with_earlier_choices(
-            experiment, earlier, same_ranks=not last or last.progress["ranks"] == world().size
-        )
+        experiment = _with_earlier_choices(experiment, earlier, last)
     model, dataset = set_up(experiment, emit, last.preprocessing if last else None)
     if earlier and (differences := list(_differences(_essence(earlier), _essence(model.experiment)))):
         lines = [f"cannot resume {folder}, because the config differs:", *differences]
@@ -94,25 +91,23 @@ def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Tra
     if not last:
         emit(Notice("no checkpoint had been saved yet, so the run starts again"))
         return trainer
-    if changed := [
-        name
-        for name in last.fingerprints | dataset.fingerprints
-        if last.fingerprints.get(name) != dataset.fingerprints.get(name)
-    ]:
+    then, now = last.fingerprints, dataset.fingerprints
+    if changed := [name for name in then | now if then.get(name) != now.get(name)]:
         raise InputError(f"cannot resume {folder}: the {' and '.join(changed)} data has changed since it began")
     trainer.restore(Progress.of(last.progress), last.tensors)
-    progress, settings = trainer.progress, model.experiment.train
-    if (begun := -(-progress.step // trainer.steps_per_epoch)) > settings.epochs:
+    if (begun := -(-trainer.progress.step // trainer.steps_per_epoch)) > trainer.settings.epochs:
         raise InputError(f"{folder} has already reached epoch {begun}; set at least that many", ("train", "epochs"))
-    before, progress.ranks = (last.experiment.train.threads, last.experiment.train.memory, progress.ranks), world().size
-    if (settings.threads, settings.memory, progress.ranks) != before:
-        emit(Notice("with other threads, memory or ranks, this run will not match an uninterrupted one bit for bit"))
-    length = getattr(model.experiment.schedule, "length", None)
-    if length and length.in_steps(trainer.steps_per_epoch) < settings.epochs * trainer.steps_per_epoch:
-        emit(
-            Notice(
-                "the schedule keeps its length, so past that the rate is its min_lr; set schedule.length to extend it"
-            )
-        )
-    emit(Notice(f"resuming after step {progress.step}"))
+    for remark in _remarks(trainer, last):
+        emit(Notice(remark))
+    trainer.progress.ranks = world().size
     return trainer
+
+
+def _remarks(trainer: Trainer, last: Checkpoint) -> Iterator[str]:
+    then, now, schedule = last.experiment.train, trainer.settings, trainer.model.experiment.schedule
+    if (now.threads, now.memory, world().size) != (then.threads, then.memory, last.progress["ranks"]):
+        yield "with other threads, memory or ranks, this run will not match an uninterrupted one bit for bit"
+    length = schedule.length if isinstance(schedule, Spanning) else None
+    if length and length.in_steps(trainer.steps_per_epoch) < now.epochs * trainer.steps_per_epoch:
+        yield "the schedule keeps its length, so past that the rate is its min_lr; set schedule.length to extend it"
+    yield f"resuming after step {trainer.progress.step}"

@@ -9,7 +9,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.dataset import Dataset
 from nnctl.model.evaluation import surveyed
 from nnctl.model.trained import Model
-from nnctl.runs.checkpoint import Checkpoint
+from nnctl.runs.checkpoint import STATE, Checkpoint
 from nnctl.training.progress import Progress
 
 CALIBRATION_ROWS = 2048  # for an autoencoder's threshold, where no validation has just given one
@@ -31,10 +31,10 @@ class Snapshot:
     def tensors(self, *, with_state: bool) -> dict[str, Array]:
         network = self.model.network
         tensors = network.named(self.values)
-        for kind, flat in self.state.items() if with_state else ():
-            tensors |= {
-                f"optimizer/{kind}/{name}": array for name, array in network.named(flat, network.trainable).items()
-            }
+        if with_state:
+            for kind, flat in self.state.items():
+                named = network.named(flat, network.trainable)
+                tensors |= {f"{STATE}{kind}/{name}": array for name, array in named.items()}
         return tensors
 
     def checkpoint(self, *, with_state: bool) -> Checkpoint:

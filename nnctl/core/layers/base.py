@@ -48,41 +48,6 @@ class Stage:
     takes_maximum: bool = False
 
 
-def _watch(plan: Plan, a: Array, node: Node) -> tuple[Array, Backward]:
-    plan.outputs[node.name] = a
-    return a, lambda da: da
-
-
-def _stages(plan: Plan, node: Node) -> list[Stage]:
-    return node.layer.stages(node) + [Stage(node, _watch)] * (node.name in plan.watched)
-
-
-def forward_through(plan: Plan, x: Array, nodes: Sequence[Node]) -> tuple[Array, Backward]:
-    """Plan the pass through layers in a row."""
-    stages: list[Stage] = []
-    for stage in (stage for node in nodes for stage in _stages(plan, node)):
-        # max(f(x)) = f(max(x)) for such an f, which then has a fraction of the values to work on.
-        place = len(stages)
-        while stage.takes_maximum and place and stages[place - 1].keeps_order:
-            place -= 1
-        stages.insert(place, stage)
-    backwards = []
-    for stage in stages:
-        with plan.owned_by(stage.node.name):
-            x, backward = stage.forward(plan, x, stage.node)
-        if stage.node.propagates or stage.node.learns:
-            backwards.append(plan.owned_by(stage.node.name)(backward))
-    return x, in_reverse(backwards)
-
-
-def export_through(graph: Graph, x: str, nodes: Sequence[Node]) -> str:
-    for node in nodes:
-        x = node.layer.export(graph, x, node)
-        if isinstance(layer := node.layer, Learning):
-            x = layer.activation.export(graph, x, node.tensors[len(layer.own_tensors(node)) :], len(node.output_shape))
-    return x
-
-
 class Layer(Part):
     name: Text | None = None
 
@@ -159,16 +124,15 @@ class Learning(Layer):
     def tensors(self, node: Node) -> list[Tensor]:
         return self.own_tensors(node) + self.activation.tensors(node.output_shape[-1])
 
+    def activation_tensors(self, node: Node) -> list[Tensor]:
+        return node.tensors[len(self.own_tensors(node)) :]
+
     def stages(self, node: Node) -> list[Stage]:
-        activation = Stage(node, self._activate, keeps_order=self.activation.non_decreasing)
-        return [
-            *super().stages(node),
-            activation,
-            *[Stage(node, self._penalise)] * bool(self.sparsity or self.activity),
-        ]
+        stages = [*super().stages(node), Stage(node, self._activate, keeps_order=self.activation.non_decreasing)]
+        return [*stages, Stage(node, self._penalise)] if self.sparsity or self.activity else stages
 
     def _activate(self, plan: Plan, z: Array, node: Node) -> tuple[Array, Backward]:
-        return z, self.activation.forward(plan, z, node.tensors[len(self.own_tensors(node)) :])
+        return z, self.activation.forward(plan, z, self.activation_tensors(node))
 
     def _penalise(self, plan: Plan, a: Array, node: Node) -> tuple[Array, Backward]:
         penalties = [penalty for penalty in (self.sparsity, self.activity) if penalty and plan.training]

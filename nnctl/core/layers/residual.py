@@ -4,7 +4,8 @@ from pydantic import Field
 
 from nnctl.core.arrays import Array, Shape, describe_shape
 from nnctl.core.graph import Graph
-from nnctl.core.layers.base import AnyLayer, Layer, Learning, Node, export_through, forward_through
+from nnctl.core.layers.base import AnyLayer, Layer, Learning, Node
+from nnctl.core.layers.sequence import export_through, forward_through
 from nnctl.core.parameters import Tensor
 from nnctl.core.planning.plan import Backward, Plan
 

@@ -1,4 +1,4 @@
-"""Convolution as one batched matrix product.
+"""Convolution as one batched matrix product, for any window and stride.
 
 The input is unfolded along its width only, to (height, kernel width · channels, output width · rows).
 The window of an output row is then `kernel height` consecutive matrices, which is one contiguous matrix.
@@ -71,7 +71,8 @@ def correlate_normalised(
 
 def _matrices(plan: Plan, shape: Shape) -> Array:
     """With a gap after rows whose length would make them all compete for the same few places in the cache."""
-    return plan.array((*shape[:-1], shape[-1] + CACHE_LINE // 4 * (shape[-1] % 256 == 0)))[..., : shape[-1]]
+    gap = 0 if shape[-1] % 256 else CACHE_LINE // 4
+    return plan.array((*shape[:-1], shape[-1] + gap))[..., : shape[-1]]
 
 
 def _unfold(plan: Plan, x: Array, down: Slide, across: Slide) -> Array:
@@ -94,9 +95,8 @@ def _unfolded_gradient(plan: Plan, w: Array, dz: Array, down: Slide, out: Array)
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for h in range(down.length):
         top = h + down.before
-        groups[
-            tuple(r for r in range(top % down.stride, len(w), down.stride) if 0 <= top - r < len(dz) * down.stride)
-        ].append(h)
+        met = (r for r in range(top % down.stride, len(w), down.stride) if 0 <= top - r < len(dz) * down.stride)
+        groups[tuple(met)].append(h)
     for kernel_rows, rows in groups.items():
         if not kernel_rows:
             for h in rows:

@@ -6,6 +6,7 @@ import mmap
 import os
 import pickle
 import weakref
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
@@ -58,12 +59,17 @@ class SharedMemory:
         return content.getvalue()
 
 
+@cache
+def _mapped(descriptor: int, size: int) -> mmap.mmap:
+    return mmap.mmap(descriptor, size)
+
+
 class Unpickler(pickle.Unpickler):
     """Reads, in another process, what `SharedMemory.pickled` wrote."""
 
     def __init__(self, stream: IO[bytes], descriptor: int) -> None:
         super().__init__(stream)
-        self._memory = mmap.mmap(descriptor, 0)
+        self._memory = _mapped(descriptor, os.fstat(descriptor).st_size)
 
     def persistent_load(self, reference: tuple[Any, ...]) -> Array:
         shape, dtype, offset, layout = reference

@@ -14,14 +14,16 @@ import sys
 import time
 from contextlib import suppress
 from io import BufferedReader
+from typing import Self
 
 from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import Array, Shape
 from nnctl.core.planning.division import Division
 from nnctl.core.planning.memory import SharedMemory, Unpickler
-from nnctl.core.planning.workers import Job, Team, perform
+from nnctl.core.planning.workers import Job, Team, Threads, perform
 from nnctl.errors import WorkError
+from nnctl.system.machine import usable_cores
 
 LAUNCH_AFTER = 0.05  # seconds of work
 WATCH_FOR = 0.002  # seconds, before a wait becomes a sleep, from which waking takes as long as a small step
@@ -55,7 +57,7 @@ def _serve(line: _Line, memory: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the trainer still has a step to finish and to save
         signal.signal(number, signal.SIG_IGN)
     jobs: list[Job] = []
-    with Team(), suppress(ConnectionError):
+    with Threads(), suppress(ConnectionError):
         while True:
             line.send(0)
             if (index := line.receive()) == len(jobs):
@@ -93,10 +95,10 @@ class _Helper:
         self.line.end.close()
 
 
-class ProcessTeam(Team):
+class Processes(Team):
     def __init__(self, division: Division) -> None:
         super().__init__(division)
-        self._memory = SharedMemory()
+        self._memory, self._threads = SharedMemory(), Threads(division)
         self._helpers: list[_Helper] = []
         self._launch_at: float | None = time.perf_counter() + LAUNCH_AFTER
         self.has_processes = False
@@ -109,9 +111,13 @@ class ProcessTeam(Team):
         shared[...] = array
         return shared
 
+    def __enter__(self) -> Self:
+        self._threads.__enter__()
+        return self
+
     def __exit__(self, *exception: object) -> None:
         self._dismiss()
-        super().__exit__(*exception)
+        self._threads.__exit__(*exception)
 
     def _dismiss(self) -> None:
         self.has_processes = False
@@ -132,7 +138,7 @@ class ProcessTeam(Team):
 
     def run(self, own: Job, *others: Job) -> None:
         if not self.has_processes:
-            super().run(own, *others)
+            self._threads.run(own, *others)
             self._recruit()
             return
         try:
@@ -146,9 +152,10 @@ class ProcessTeam(Team):
 
 
 def lasting_team(division: Division) -> Team:
-    """For work that repeats many times. A limit on the size of files would also bound shared memory."""
+    """For work that repeats many times. Processes gain only while each has a core."""
+    # A limit on the size of files would also bound shared memory.
     may_share = hasattr(os, "memfd_create") and resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
-    return ProcessTeam(division) if division.workers > 1 and may_share else Team(division)
+    return Processes(division) if 1 < division.workers <= usable_cores() and may_share else Threads(division)
 
 
 if __name__ == "__main__":

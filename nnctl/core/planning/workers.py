@@ -1,6 +1,7 @@
 """Replaying plans side by side, one for each worker."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -31,22 +32,41 @@ def perform(job: Job) -> None:
         operation()
 
 
-class Team:
-    """The calling thread and a helper thread for each further worker. They are at work inside a `with` block."""
+class Team(ABC):
+    """The calling thread and a helper for each further worker. They are at work inside a `with` block."""
 
+    def __init__(self, division: Division) -> None:
+        self.division, self.size = division, division.workers
+
+    @abstractmethod
+    def array(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """Zeros that every worker can read and write."""
+
+    @abstractmethod
+    def adopt(self, array: Array) -> Array:
+        """The same values, where every worker can read and write them."""
+
+    @abstractmethod
+    def run(self, own: Job, *others: Job) -> None: ...
+
+    @abstractmethod
+    def __enter__(self) -> Self: ...
+
+    @abstractmethod
+    def __exit__(self, *exception: object) -> None: ...
+
+
+class Threads(Team):
     def __init__(self, division: Division | None = None) -> None:
-        self.division = division or Division()
-        self.size = self.division.workers
+        super().__init__(division or Division())
         # Bare queues: a step cannot afford the locks and conditions of futures.
         self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(self.size - 1)]
         self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
     def array(self, shape: Shape, dtype: DTypeLike) -> Array:
-        """Zeros that every worker can read and write."""
         return aligned(shape, dtype)
 
     def adopt(self, array: Array) -> Array:
-        """The same values, where every worker can read and write them."""
         return array
 
     def __enter__(self) -> Self:

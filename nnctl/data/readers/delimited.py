@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -42,6 +43,7 @@ class DelimitedFile(TableFile):
         if count := dialect.title_lines:
             self._emit(Notice(f"{name}: skipped {count} {'line' if count == 1 else 'lines'} above the table"))
 
+    @cached_property
     def head(self) -> Cells:
         return self._parse(*self._first, self.names, ())
 
@@ -71,7 +73,7 @@ class DelimitedFile(TableFile):
         # Clean chunks take the first way. The second leaves numbers as text, for the slower reading of cells.
         if numbers and (table := self._try(text, wanted, numbers)) and not _has_blank_row(table):
             return Cells(table, place)
-        text, count = re.subn(rb'(?m)^(?:[ \t%s]|"")+(?=\r?$)' % delimiter, b"", text)
+        text, count = re.subn(rb'(?m)\n(?:[ \t%s]|"")+(?=\r?$)' % delimiter, b"\n", b"\n" + text)
         self._empty_rows += count
         if (table := self._try(text, wanted, ())) is None:
             raise self._why_unreadable(line, chunk)

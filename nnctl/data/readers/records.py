@@ -35,6 +35,7 @@ class TableFile(ABC):
     is_pipe = False
     decimal: str | None = None  # the mark in numbers written as text, where the file shows it
 
+    @property
     @abstractmethod
     def head(self) -> Cells:
         """The first block, with text as it was written."""
@@ -80,6 +81,7 @@ class Records(TableFile):
         self._first, self.names = head, head.table.column_names
         self.headed = self.names != [f"c{index + 1}" for index in range(len(self.names))]
 
+    @property
     def head(self) -> Cells:
         return self._first._replace(table=self._first.table.rename_columns(self.names))
 

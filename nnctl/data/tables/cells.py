@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -41,19 +42,25 @@ def _floats(cells: pa.ChunkedArray) -> Array:
     return np.asarray(pc.cast(cells, pa.float64(), safe=False).to_numpy())
 
 
+def _parsed(text: pa.ChunkedArray, decimal: str | None) -> Array:
+    """NaN for what is no number."""
+    if decimal != ",":
+        with suppress(pa.ArrowInvalid):  # plain numbers need no more
+            return _floats(text)
+    text = pc.if_else(pc.match_substring_regex(text, number_pattern(decimal, grouped=True)), text, None)
+    text = pc.replace_substring_regex(text, f"[{SPACING}+{'.' if decimal == ',' else ','}]", "")
+    return _floats(pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-"))
+
+
 def as_numbers(cells: pa.ChunkedArray, decimal: str | None) -> tuple[Array, Array]:
     """The values, NaN where missing, and a mark on each cell that is neither a finite number nor missing."""
     if holds_numbers(cells):
         values = _floats(cells)
         return values, np.isinf(values)
     text = pc.utf8_trim_whitespace(as_text(cells))
-    is_number = pc.fill_null(pc.match_substring_regex(text, number_pattern(decimal, grouped=True)), False)
     is_missing = pc.or_(pc.is_null(text), pc.is_in(text, pa.array(MISSING_NUMBERS)))
-    text = pc.replace_substring_regex(
-        pc.if_else(is_number, text, None), f"[{SPACING}+{'.' if decimal == ',' else ','}]", ""
-    )
-    values = _floats(pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-"))
-    return values, ~pc.or_(is_number, is_missing).to_numpy() | np.isinf(values)
+    values = _parsed(pc.if_else(is_missing, None, text), decimal)
+    return values, ~(np.isfinite(values) | is_missing.to_numpy())
 
 
 def folded(text: str) -> str:

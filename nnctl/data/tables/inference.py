@@ -95,7 +95,7 @@ def infer_schema(file: TableFile, x: Sequence[str] | None, y: Sequence[str], rea
     require(file, [*(x or ()), *y, *stated, *filter(None, [group])])
     if both := set(x or ()) & set(y):
         raise InputError(f"column {both.pop()!r} is both an input and a target")
-    if not len((whole := file.head()).table):
+    if not len((whole := file.head).table):
         raise InputError(f"{file.name} has no rows")
     head = whole._replace(table=whole.table[: max(1000, SAMPLE_CELLS // len(file.names))])
 

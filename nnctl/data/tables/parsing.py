@@ -10,7 +10,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.columns import Coded, Column, Named, collected
 from nnctl.data.keys import Keys
 from nnctl.data.readers.base import Reading
-from nnctl.data.readers.formats import Files
+from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Cells, TableFile
 from nnctl.data.samples import Samples
 from nnctl.data.streaming import prefetched

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nnctl.core.arrays import Array, Shape
 from nnctl.core.layers import Node
 from nnctl.core.network import Network
-from nnctl.core.planning.workers import Team
+from nnctl.core.planning.workers import Threads
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference
 from nnctl.data.batches import Batches
@@ -48,7 +48,7 @@ def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterat
     prefix = Network(before, model.preprocessing.input_shape, network.dtype) if before else network
     prefix.load(network.named(network.values))
     division, done = divide(prefix, rows.count, model.experiment.train.thread_count), 0
-    with Team(division) as team:
+    with Threads(division) as team:
         inference = Inference(prefix, team)
         for x, _ in Batches(rows, model.preprocessing, division.round_rows, network.dtype).epoch():
             interruption.check()

@@ -6,28 +6,31 @@ from functools import partial
 import numpy as np
 
 from nnctl.config.experiment import Experiment, Train
+from nnctl.core.arrays import Array
 from nnctl.core.losses import Loss
 from nnctl.data.dataset import Dataset, load_dataset
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
 from nnctl.data.rows import Rows
+from nnctl.data.sources import Opener, open_splits
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.model.metrics import metric_names
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.system.ranks import world
-from nnctl.training.setup.borrowing import find_loans, load_lenders, with_lenders_pinned
+from nnctl.training.setup.borrowing import find_loans, open_lenders
 from nnctl.training.setup.design import Design, design
 from nnctl.wording import suggest
 
 
-def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None) -> tuple[Model, Dataset]:
+def set_up(
+    experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None, opener: Opener = open_splits
+) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
-    experiment = experiment if fitted else world().from_first(partial(with_lenders_pinned, experiment))
-    lenders = {} if fitted else world().from_first(partial(load_lenders, experiment))
+    experiment, lenders = (experiment, {}) if fitted else world().from_first(partial(open_lenders, experiment))
     earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
-    designed = design(experiment, emit, earlier.encoding if earlier else None)
+    designed = design(experiment, emit, earlier.encoding if earlier else None, opener)
     experiment = designed.experiment
     dataset = load_dataset(
         designed.by_split,
@@ -37,28 +40,34 @@ def set_up(experiment: Experiment, emit: Listener, fitted: Preprocessing | None 
         experiment.train.memory_bytes,
         wanted=("train", "validation"),
     )
-    if "train" not in dataset.splits:
-        raise InputError("no rows are left to train on", ("data",))
-    if experiment.data.validation and "validation" not in dataset.splits:
-        emit(
-            Notice(f"there are too few {'groups' if experiment.data.group else 'rows'} to hold any out for validation")
-        )
-    rows = dataset.splits["train"]
-    if designed.classes and rows.y is not None and rows.keep is not None:
-        counts = np.bincount(rows.y[:][rows.keep], minlength=len(designed.classes))
-        if not counts.all():
-            absent = designed.classes[int(counts.argmin())]
-            raise InputError(
-                f"this split leaves no training row of the class {absent!r}; draw it another way", ("data", "split")
-            )
+    _check_splits(designed, dataset, emit)
     assert experiment.loss
     experiment = experiment.replace(
-        loss=_with_class_weights(experiment.loss, designed.classes or [], rows),
+        loss=_with_class_weights(experiment.loss, designed.classes or [], dataset.splits["train"]),
         train=_with_monitor(designed, validates="validation" in dataset.splits),
     )
     preprocessing = fitted or world().from_first(partial(_start_afresh, designed, dataset, lenders, emit))
     world().take_firsts(designed.network.values)
     return Model(experiment, preprocessing, designed.network), dataset
+
+
+def _check_splits(designed: Design, dataset: Dataset, emit: Listener) -> None:
+    data, classes = designed.experiment.data, designed.classes
+    if "train" not in dataset.splits:
+        raise InputError("no rows are left to train on", ("data",))
+    if data.validation and "validation" not in dataset.splits:
+        emit(Notice(f"there are too few {'groups' if data.group else 'rows'} to hold any out for validation"))
+    rows = dataset.splits["train"]
+    if classes and rows.keep is not None and not (counts := _class_counts(rows, classes)).all():
+        absent = classes[int(counts.argmin())]
+        raise InputError(
+            f"this split leaves no training row of the class {absent!r}; draw it another way", ("data", "split")
+        )
+
+
+def _class_counts(rows: Rows, classes: list[Label]) -> Array:
+    assert rows.y is not None
+    return np.bincount(rows.y[:] if rows.keep is None else rows.y[:][rows.keep], minlength=len(classes))
 
 
 def _start_afresh(designed: Design, dataset: Dataset, lenders: dict[str, Checkpoint], emit: Listener) -> Preprocessing:
@@ -97,8 +106,7 @@ def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:
         return loss
     names = [str(label) for label in classes]
     if loss.class_weights == "balanced":
-        counts = np.bincount(rows.y[:] if rows.keep is None else rows.y[:][rows.keep], minlength=len(classes))
-        weights = rows.count / (len(classes) * np.maximum(counts, 1))
+        weights = rows.count / (len(classes) * np.maximum(_class_counts(rows, classes), 1))
         return loss.replace(class_weights=dict(zip(names, weights.tolist(), strict=True)))
     for name in loss.class_weights:
         if name not in names:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnctl.config.experiment import Experiment
 from nnctl.core.arrays import Shape, describe_shape
-from nnctl.core.layers import Node, flattened
+from nnctl.core.layers import Node
 from nnctl.core.network import Network
 from nnctl.data.dataset import Dataset, same_inputs
 from nnctl.data.preprocessing import Preprocessing
@@ -17,7 +17,7 @@ from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
 from nnctl.model.trained import Model
-from nnctl.origins import moved
+from nnctl.origins import Borrowed, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint
 
@@ -102,21 +102,22 @@ class Loan:
             tensor.of(network.values)[...] = source.of(self.lender.network.values)
 
 
-def with_lenders_pinned(experiment: Experiment) -> Experiment:
-    """With each lending run named by its checkpoint file, since the newest run of a config changes."""
+def open_lenders(experiment: Experiment) -> tuple[Experiment, dict[str, Checkpoint]]:
+    """Pins each lender by its file and its weights: a config's newest run changes, and so does a resumed one."""
+    lenders: dict[str, Checkpoint] = {}
 
-    def pin(path: str, at: KeyPath) -> str:
+    def pin(borrowed: Borrowed, at: KeyPath) -> Borrowed:
         try:
-            return str(find_checkpoint(Path(path))) if at[-1] == "checkpoint" else path
+            path = str(find_checkpoint(Path(borrowed.checkpoint)))
         except InputError as error:
-            raise InputError(str(error), at) from None
+            raise InputError(str(error), (*at, "checkpoint")) from None
+        lenders[path] = lenders.get(path) or load_checkpoint(Path(path))
+        if borrowed.checksum not in (None, checksum := lenders[path].weights_checksum):
+            problem = f"the weights in {path} have changed since this config borrowed them"
+            raise InputError(f"{problem}; remove this key to take them as they are now", (*at, "checksum"))
+        return borrowed.replace(checkpoint=path, checksum=checksum)
 
-    return moved(experiment, pin)
-
-
-def load_lenders(experiment: Experiment) -> dict[str, Checkpoint]:
-    paths = dict.fromkeys(layer.borrowed.checkpoint for layer in flattened(experiment.layers) if layer.borrowed)
-    return {path: load_checkpoint(Path(path)) for path in paths}
+    return reborrowed(experiment, pin), lenders
 
 
 def find_loans(network: Network, lenders: dict[str, Checkpoint]) -> list[Loan]:

@@ -16,7 +16,7 @@ from nnctl.data.readers.base import Reading
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, SplitName, Task
-from nnctl.data.sources import open_splits
+from nnctl.data.sources import Opener, open_splits
 from nnctl.data.splits import draw_shares
 from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
@@ -50,11 +50,13 @@ class Design:
         return InputError(f"layer {node.name}: {problem}", node.at)
 
 
-def design(experiment: Experiment, emit: Listener, encoding: Encoding | None = None) -> Design:
+def design(
+    experiment: Experiment, emit: Listener, encoding: Encoding | None = None, opener: Opener = open_splits
+) -> Design:
     """`encoding` is that of an earlier run, for a table to be read as it was there."""
     settings = experiment.train.on_this_machine()
     reading = Reading(experiment.data, settings.memory_bytes, emit)
-    by_split, data = open_splits(reading, with_targets=experiment.task != "autoencoder")
+    by_split, data = opener(reading, with_targets=experiment.task != "autoencoder")
     train = by_split["train"]
     if not (experiment.data.x or train.schema or train.keys.x in ("x", "train/x")):
         emit(Notice(f"inputs: {train.keys.x}" + (f", targets: {train.keys.y}" if train.keys.y else "")))
@@ -130,11 +132,8 @@ def _task(experiment: Experiment, train: Samples, emit: Listener) -> Task:
         )
     if experiment.task:
         return experiment.task
-    task = (
-        "classification"
-        if isinstance(experiment.loss, CrossEntropy) or experiment.data.classes
-        else infer_task(train.y)
-    )
+    has_classes = isinstance(experiment.loss, CrossEntropy) or experiment.data.classes
+    task = "classification" if has_classes else infer_task(train.y)
     emit(Notice(f"task: {task}, going by the targets"))
     return task
 
