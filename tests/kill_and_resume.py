@@ -31,14 +31,15 @@ CONFIGS = {
     "convolutional": {
         "data": DIGITS | {"augment": {"shift": 1}},
         "layers": [
-            {"type": "conv2d", "filters": 32, "kernel": 3},
+            {"type": "conv2d", "filters": 32, "kernel": 3, "padding": "same"},
+            {"type": "conv2d", "filters": 32, "kernel": 3, "padding": "same"},  # worth Winograd's method, and workers
             {"type": "batch_norm", "activation": "relu"},
             "max_pool",
             DROPOUT,
             OUTPUT,
         ],
         "schedule": "cosine",
-        "train": {"epochs": 40, "batch_size": 64, "checkpoint_every": 9},
+        "train": {"epochs": 20, "batch_size": 64, "checkpoint_every": 9},
     },
     "streamed": {
         "layers": [HIDDEN, DROPOUT, OUTPUT],

@@ -31,6 +31,10 @@ def test_results_pipe_from_one_command_to_the_next(config):
     assert scores.keys() >= {"split", "rows", "loss", "accuracy", "f1", "per_class", "confusion"}
 
 
+def test_a_result_that_is_no_number_is_null():
+    assert json.loads(nnctl("data", "info", "-", input="a,b\n1,\n2,\n").stdout)["columns"][1]["min"] is None
+
+
 def test_tables_keep_labels_as_text(config):
     nnctl("train", config)
     table = nnctl("eval", "runs/config", "--format", "table").stdout

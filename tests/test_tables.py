@@ -193,6 +193,7 @@ def test_info():
     assert (columns["weight"]["missing"], columns["size"]["max"]) == (12, max(TABLE["size"]))
     assert columns["kind"]["counts"] == {"ant": 40, "bee": 40, "cow": 40}
     assert columns["id"]["left_out"]
+    assert list(columns["town"]["counts"]) == ["Zürich", "Oslo", "no"]
 
 
 @pytest.mark.parametrize(("target", "metric"), [("kind", "val_accuracy"), ("size", "val_r2")])

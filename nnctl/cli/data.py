@@ -1,3 +1,4 @@
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,11 +49,9 @@ def _info_tables(result: Result) -> Iterator["Table"]:
             return str(remark)
         if counts := entry.get("counts"):
             return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
-        return (
-            f"{cell(entry['min'])} to {cell(entry['max'])}"
-            if "min" in entry
-            else f"{entry.get('distinct', 'many')} different"
-        )
+        if "min" not in entry:
+            return f"{entry.get('distinct', 'many')} different"
+        return "none" if math.isnan(entry["min"]) else f"{cell(entry['min'])} to {cell(entry['max'])}"
 
     keys = ["name", "type", "missing"] if "columns" in result else ["name", "shape", "type", "missing"]
     entries = result.get("columns") or result["arrays"]

@@ -39,7 +39,8 @@ class _Summary:
                     self.counts[index].update(dict(zip(map(int, values), times.tolist(), strict=True)))
 
     def of(self, index: int, field: Field) -> dict[str, Any]:
-        counts, names = self.counts.get(index), list(field.categories)
+        written = {category: cell.strip() for cell, category in reversed(field.spellings.items())}
+        counts, names = self.counts.get(index), [written.get(category, category) for category in field.categories]
         entry: dict[str, Any] = {"name": field.name, "type": field.kind, "missing": int(self.missing[index])}
         if field.kind == "number":
             entry |= {"min": float(self.low[index]), "max": float(self.high[index])}
