@@ -13,6 +13,7 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.summary import summary
 from nnctl.api.train import train
 from nnctl.core.layers import convolution
+from nnctl.core.maps.windows import Slide
 from nnctl.core.planning.division import Division
 from nnctl.core.step.dividing import divide
 from nnctl.data.augmentation import augmented
@@ -108,8 +109,8 @@ def test_winograds_rounding_is_slight_and_float64_has_none_of_it():
     x, y, gradients = RANDOM.normal(size=(32, 14, 14, 1)), RANDOM.normal(size=(32, 8, 8, 24)), {}
     for dtype in ("float32", "float64"):
         network = network_of(layers, x.shape[1:], dtype)
-        node, division = network.nodes[1], divide(network, 32, 1)
-        assert node.layer.uses_winograd(node, division) == (dtype == "float32")
+        division = divide(network, 32, 1)
+        assert convolution.is_quicker((Slide(12, 5),) * 2, 16, 24, division.usual_rows) == (dtype == "float32")
         gradients[dtype] = objective_of(network, "squared_error", x, y, division)[1]
     for name, exact in gradients["float64"].items():
         assert np.linalg.norm(gradients["float32"][name] - exact) < 1e-5 * np.linalg.norm(exact)

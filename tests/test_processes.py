@@ -1,5 +1,6 @@
 """Workers that are processes give the same bits as threads, and never outlive or hang their trainer."""
 
+import gc
 import os
 import select
 import signal
@@ -119,3 +120,29 @@ def test_workers_end_with_their_trainer(send, number, code):
             trainer.kill()
     assert select.select([helper], [], [], 60)[0]
     os.close(helper)
+
+
+def test_processes_start_from_an_untidy_interpreter():
+    script = """
+import functools, pathlib, sys
+from test_processes import Division, Ready
+sys.path.append(pathlib.Path("lib"))
+with Ready(Division(2)) as team:
+    values = team.array((3,), int)
+    team.run([], [functools.partial(values.fill, 7)])
+sys.exit(int(values.sum()))
+"""
+    closing = ["bash", "-c", '"$@" <&- >&- 2>&-', "-", sys.executable, "-c", script]
+    assert subprocess.run(closing, cwd=Path(__file__).parent, timeout=60).returncode == 21
+
+
+def test_a_run_lets_go_of_its_memory_at_once(monkeypatch):
+    monkeypatch.setattr(loop, "lasting_team", lambda division: Ready(Division(2)))
+    gc.collect()
+    gc.disable()
+    try:
+        before = Path("/proc/self/maps").read_text().count("memfd:nnctl")
+        fit(layers=LAYERS)
+        assert Path("/proc/self/maps").read_text().count("memfd:nnctl") == before
+    finally:
+        gc.enable()

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.core.layers.convolution import Convolution
 from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.core.parameters import Tensor
@@ -113,16 +112,13 @@ def check_gradients(network: Network, loss: Loss, batch: Batch, seed: int, usual
 
     `usual_rows` is that of its training, so that each convolution takes the way that it takes there.
     """
-    random, division = np.random.default_rng(seed), Division(usual_rows=usual_rows)
-    if any(isinstance(node.layer, Convolution) and node.layer.uses_winograd(node, division) for node in network.nodes):
-        # Its rounding would decide a max-pool's ties anew at every point, so blank parts of an image must not tie.
-        batch = batch[0] + random.normal(0, JITTER, batch[0].shape), batch[1]
+    random = np.random.default_rng(seed)
     for tensor in network.trainable:
         # Zero biases on blank inputs would put every unit exactly on ReLU's kink.
         values = tensor.of(network.values)
         if not values.std():
             values += random.normal(0, JITTER, tensor.shape)
-    with Threads(division) as team:
+    with Threads(Division(usual_rows=usual_rows, is_checked=True)) as team:
         probe = _Probe(network, loss, batch, team)
         return [
             _check_tensor(probe, tensor, random) if tensor.trainable else TensorCheck(tensor.name, "unchecked")

@@ -103,6 +103,8 @@ def write_hdf5(blocks: Iterable[Columns], path: Path, matrix_key: str | None) ->
                 kept[name].append(cells.to_numpy())
             else:
                 kept[name].append(np.strings.encode(np.array(pc.fill_null(as_text(cells), "").to_pylist())))
+    if not (numbers or kept):
+        raise InputError("the input has no rows")
     if matrix_key not in (None, "x") and "x" in numbers | kept:
         raise InputError("a layer's outputs are stored as x, so a kept column cannot have that name")
     with native_file(path) as file:

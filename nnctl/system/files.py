@@ -1,5 +1,6 @@
 """Writing files so that each appears whole or not at all."""
 
+import fcntl
 import os
 import shutil
 import weakref
@@ -58,6 +59,14 @@ def write_all(file: IO[bytes], content: bytes | memoryview) -> None:
     rest = memoryview(content).cast("B")
     while rest:
         rest = rest[os.write(file.fileno(), rest) :]
+
+
+def clear_of_standard_streams(descriptor: int) -> int:
+    """In its place, one above 2: where a standard stream is closed, what is meant for that would go here."""
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(descriptor)
 
 
 def remove_partials(folder: Path) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import load_config
+from nnctl.core.layers import flattened
 from nnctl.core.schedules import Spanning
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
-from nnctl.origins import Borrowed, moved, reborrowed
+from nnctl.origins import moved, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
 from nnctl.runs.history import History
@@ -32,9 +33,8 @@ def _with_earlier_choices(experiment: Experiment, earlier: Experiment, last: Che
     if isinstance(schedule, Spanning) and isinstance(earlier.schedule, Spanning):
         schedule = schedule.replace(length=schedule.length or earlier.schedule.length)
     if last:  # the weights that were borrowed then
-        pinned: dict[KeyPath, Borrowed] = {}
-        reborrowed(earlier, lambda then, at: pinned.setdefault(at, then))
-        experiment = reborrowed(experiment, lambda now, at: pinned.get(at, now).replace(layer=now.layer))
+        lenders = (layer.borrowed for layer in flattened(earlier.layers) if layer.borrowed)
+        experiment = reborrowed(experiment, lambda now, at: next(lenders, now).replace(layer=now.layer))
     return experiment.replace(train=train, schedule=schedule)
 
 

@@ -11,7 +11,6 @@ from nnctl.core.maps.unfolding import correlate, correlate_normalised
 from nnctl.core.maps.windows import Extent, Padding, Slide, map_axes, onnx_window, slid_shape, slides
 from nnctl.core.maps.winograd import correlate_at_points, is_quicker
 from nnctl.core.parameters import Tensor
-from nnctl.core.planning.division import Division
 from nnctl.core.planning.plan import Backward, Plan
 from nnctl.settings import Count, Positive
 
@@ -57,12 +56,9 @@ class Convolution(Weighted):
         dw = view(weight.of(plan.gradients), *shape) if plan.training and weight.trainable else None
         if self.contrast:
             return correlate_normalised(plan, x, w, moves, dw, self.contrast, propagates=node.propagates)
-        way = correlate_at_points if self.uses_winograd(node, plan.division) else correlate
+        is_worth_it = is_quicker(moves, node.input_shape[-1], node.output_shape[-1], plan.division.usual_rows)
+        way = correlate_at_points if is_worth_it else correlate
         return way(plan, x, w, moves, dw, propagates=node.propagates)
-
-    def uses_winograd(self, node: Node, division: Division) -> bool:
-        sizes = node.input_shape[-1], node.output_shape[-1], division.usual_rows
-        return not self.contrast and is_quicker(self._slides(node.input_shape), *sizes)
 
     def export(self, graph: Graph, x: str, node: Node) -> str:
         weight, bias = np.moveaxis(graph.value(node.tensors[0]), (-1, -2), (0, 1)), graph.value(node.tensors[1])

@@ -68,7 +68,7 @@ class MaxPool(_Pool):
         best = plan.copy(best, y) if in_short_runs(best) or not others else best
         for tap in map(plan.compact, others):
             if plan.training:
-                wins.append(plan.kink(plan.greater(tap, best)))
+                wins.append(plan.beats(tap, best))
             best = plan.maximum(best, tap, out=y)
 
         def backward(dy: Array) -> Array:

@@ -22,19 +22,22 @@ TILE = 4
 POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)  # and infinity; more of them would cost too much precision
 STRIP = 8  # tiles side by side that make one product
 LONGEST_SIDE = 1024  # B and A are planned as whole matrices
-WORTH, FEWEST_COLUMNS = 1100, 48  # where both ways were measured to be level
+# Both ways take as long at about so many multiplications for each value transformed, and columns in a product.
+WORTH, FEWEST_COLUMNS = 68, 48
+VECTOR = 16  # with fewer rows, a transform takes as long as with these
 
 
 def is_quicker(slides: tuple[Slide, Slide], channels: int, filters: int, rows: int) -> bool:
-    """Whether the multiplications saved repay the transforms, which need 16 rows to fill a vector."""
+    """Whether the multiplications saved repay the transforms."""
     if not all(
         each.stride == 1 and 3 <= each.window <= 5 and each.before < each.window and each.length <= LONGEST_SIDE
         for each in slides
     ):
         return False
     tiles = math.prod(-(-each.stops // TILE) for each in slides)
-    saved = math.prod(each.window * each.stops / TILE for each in slides) / tiles * channels * filters
-    return tiles * rows >= FEWEST_COLUMNS and saved / (channels + filters) * min(rows, 16) >= WORTH
+    multiplications = math.prod(each.window * each.stops for each in slides) * channels * filters  # in plain sums
+    transformed = tiles * TILE**2 * (channels + filters)  # values
+    return tiles * rows >= FEWEST_COLUMNS and multiplications / transformed * min(rows / VECTOR, 1) >= WORTH
 
 
 @dataclass(frozen=True)
@@ -136,12 +139,13 @@ def correlate_at_points(
         # A row of dx is complete once no later band reaches it.
         edges = [0, *(_reach(down.inputs[band]).start for band in bands.each[1:]), len(x)]
         for index, band in enumerate(bands.each):
+            # The room of z_points, and then of x_points and w_points, is free to hold their gradients.
             gradients = bands.to_points(dz, down.outputs[band], across.outputs, z_points)
             inputs, rows = bands.matrices(x_points[band]), slice(edges[index], edges[index + 1])
             if dw is not None:
                 plan.matmul(inputs, gradients.mT, out=shares[:, :, index])
             if propagates:
-                plan.matmul(w_points, gradients, out=inputs)  # they have done their work, and make way
+                plan.matmul(w_points, gradients, out=inputs)
                 if rows.start < rows.stop:
                     bands.from_points(x_points, down.inputs[:, rows], across.inputs, dx[rows])
         if dw is not None:

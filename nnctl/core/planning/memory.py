@@ -1,5 +1,6 @@
 """Arrays that several processes share, and pickles that refer to them instead of copying them."""
 
+import errno
 import io
 import math
 import mmap
@@ -7,23 +8,38 @@ import os
 import pickle
 import weakref
 from functools import cache
-from typing import IO, Any
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import CACHE_LINE, Array, Shape, is_rows_first
+from nnctl.errors import WorkError
+from nnctl.system.files import clear_of_standard_streams
+
+Order = Literal["C", "F"]
 
 SMALLEST_SEGMENT = 1 << 22
+
+
+class Segment(NamedTuple):
+    """A part of the file, which each process maps once."""
+
+    descriptor: int
+    start: int
+    size: int
+
+    def mapped(self) -> Array:
+        return np.frombuffer(mmap.mmap(self.descriptor, self.size, offset=self.start), np.uint8)
 
 
 class SharedMemory:
     """A file in memory that has no name, so that nothing is left behind however its users end."""
 
     def __init__(self) -> None:
-        self.descriptor, self._size = os.memfd_create("nnctl"), 0
+        self.descriptor, self._size = clear_of_standard_streams(os.memfd_create("nnctl")), 0
         weakref.finalize(self, os.close, self.descriptor)
-        self._segments: list[tuple[Array, int]] = []  # each with its place in the file
+        self._segments: dict[Segment, Array] = {}
         self._spare: Array = np.empty(0, np.uint8)
 
     def array(self, shape: Shape, dtype: DTypeLike) -> Array:
@@ -35,44 +51,46 @@ class SharedMemory:
         return array.view(dtype).reshape(shape)
 
     def _grow(self, size: int) -> None:
-        size += -size % mmap.ALLOCATIONGRANULARITY
+        segment = Segment(self.descriptor, self._size, size + -size % mmap.ALLOCATIONGRANULARITY)
+        self._size += segment.size
         try:
-            os.ftruncate(self.descriptor, self._size + size)
-            self._spare = np.frombuffer(mmap.mmap(self.descriptor, size, offset=self._size), np.uint8)
+            os.ftruncate(self.descriptor, self._size)
+            self._spare = self._segments[segment] = segment.mapped()
         except OSError as error:
-            raise MemoryError(error.strerror) from None
-        self._segments.append((self._spare, self._size))
-        self._size += size
-
-    def _reference(self, value: object) -> tuple[Any, ...] | None:
-        if not isinstance(value, np.ndarray):
-            return None
-        for segment, start in self._segments:
-            if 0 <= (offset := value.ctypes.data - segment.ctypes.data) < len(segment):
-                return value.shape, value.dtype, start + offset, value.strides
-        # Any other array is a constant. Zeros that are made anew take no memory.
-        return None if value.any() else (value.shape, value.dtype, None, "F" if is_rows_first(value) else "C")
+            if error.errno == errno.ENOMEM:
+                raise MemoryError(error.strerror) from None
+            raise WorkError(f"cannot share memory among workers: {error.strerror}; set train.threads to 1") from None
 
     def pickled(self, value: object) -> bytes:
-        pickler = type("Referring", (pickle.Pickler,), {"persistent_id": self._reference})
-        pickler(content := io.BytesIO()).dump(value)
+        """For a process that has inherited the descriptor. Arrays elsewhere in memory reach it read-only."""
+        _Referring(content := io.BytesIO(), self._segments).dump(value)
         return content.getvalue()
 
 
-@cache
-def _mapped(descriptor: int, size: int) -> mmap.mmap:
-    return mmap.mmap(descriptor, size)
-
-
-class Unpickler(pickle.Unpickler):
-    """Reads, in another process, what `SharedMemory.pickled` wrote."""
-
-    def __init__(self, stream: IO[bytes], descriptor: int) -> None:
+class _Referring(pickle.Pickler):
+    def __init__(self, stream: IO[bytes], segments: dict[Segment, Array]) -> None:
         super().__init__(stream)
-        self._memory = _mapped(descriptor, os.fstat(descriptor).st_size)
+        self._addresses = {segment: memory.ctypes.data for segment, memory in segments.items()}
 
-    def persistent_load(self, reference: tuple[Any, ...]) -> Array:
-        shape, dtype, offset, layout = reference
-        return (
-            np.zeros(shape, dtype, layout) if offset is None else np.ndarray(shape, dtype, self._memory, offset, layout)
-        )
+    def reducer_override(self, value: object) -> Any:
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        for segment, address in self._addresses.items():
+            if 0 <= (offset := value.ctypes.data - address) < segment.size:
+                return _shared, (segment, offset, value.shape, value.dtype, value.strides)
+        order: Order = "F" if is_rows_first(value) else "C"
+        return _constant, (value.tobytes(order) if value.any() else None, value.shape, value.dtype, order)
+
+
+_mapped_once = cache(Segment.mapped)
+
+
+def _shared(segment: Segment, offset: int, shape: Shape, dtype: np.dtype[Any], strides: Shape) -> Array:
+    return np.ndarray(shape, dtype, _mapped_once(segment), offset, strides)
+
+
+def _constant(content: bytes | None, shape: Shape, dtype: np.dtype[Any], order: Order) -> Array:
+    """Without `content` it is zeros, which take no memory."""
+    flat = np.frombuffer(content, dtype) if content else np.zeros(math.prod(shape), dtype)
+    flat.flags.writeable = not flat.size
+    return flat.reshape(shape, order=order)

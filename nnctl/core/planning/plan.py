@@ -24,6 +24,7 @@ Backward = Callable[[Array], Array]
 
 SMALL_PRODUCT = 1 << 20  # multiplications below which the call's overhead shows
 MOST_TALLIES = 4096
+ROUNDING = 1e-11  # in float64
 
 
 def in_reverse(backwards: Sequence[Backward]) -> Backward:
@@ -274,6 +275,12 @@ class Plan:
         """Mark an array that says which side of a kink each value is on, for the gradient check."""
         self.kinks.append(side)
         return side
+
+    def beats(self, a: Array, b: Array) -> Array:
+        """Where a > b, which is a kink. Values that differ only by rounding may swap places without crossing it."""
+        if self.division.is_checked:
+            self.kink(self.greater(self.subtract(a, b), ROUNDING))
+        return self.greater(a, b)
 
     def sum_over_workers(self, part: Array) -> Array:
         """The sum of `part` over the whole batch, however threads and slices divide it."""

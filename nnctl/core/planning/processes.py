@@ -5,6 +5,7 @@ bits as a thread. Threads therefore do the work until the processes are ready, a
 """
 
 import os
+import pickle
 import resource
 import select
 import signal
@@ -20,23 +21,28 @@ from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import Array, Shape
 from nnctl.core.planning.division import Division
-from nnctl.core.planning.memory import SharedMemory, Unpickler
+from nnctl.core.planning.memory import SharedMemory
 from nnctl.core.planning.workers import Job, Team, Threads, perform
 from nnctl.errors import WorkError
+from nnctl.system.files import clear_of_standard_streams
 from nnctl.system.machine import usable_cores
 
 LAUNCH_AFTER = 0.05  # seconds of work
 WATCH_FOR = 0.002  # seconds, before a wait becomes a sleep, from which waking takes as long as a small step
-NUMBER_BYTES = 4
+NUMBER_BYTES, IDLE = 4, 0
 
 
 class _Line:
-    """One end of a connection that carries the numbers of jobs."""
+    """One end of the connection to a helper.
 
-    def __init__(self, end: socket.socket) -> None:
-        self.end, self._poll = end, select.poll()
-        self.stream: BufferedReader = end.makefile("rb")
-        self._poll.register(end, select.POLLIN)
+    The helper sends IDLE when it has started, and after each job. The trainer answers with the number of the next
+    job, and adds its pickle the first time.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.end, self._poll = socket.socket(fileno=descriptor), select.poll()
+        self.stream: BufferedReader = self.end.makefile("rb")
+        self._poll.register(self.end, select.POLLIN)
 
     def has_news(self) -> bool:
         return bool(self._poll.poll(0))
@@ -46,39 +52,40 @@ class _Line:
 
     def receive(self) -> int:
         until = time.perf_counter() + WATCH_FOR
-        while not self._poll.poll(0) and time.perf_counter() < until:
+        while not self.has_news() and time.perf_counter() < until:
             os.sched_yield()
         if not (message := self.stream.read(NUMBER_BYTES)):
             raise ConnectionResetError
         return int.from_bytes(message)
 
 
-def _serve(line: _Line, memory: int) -> None:
+def _serve(line: _Line) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the trainer still has a step to finish and to save
         signal.signal(number, signal.SIG_IGN)
     jobs: list[Job] = []
     with Threads(), suppress(ConnectionError):
         while True:
-            line.send(0)
+            line.send(IDLE)
             if (index := line.receive()) == len(jobs):
-                jobs.append(Unpickler(line.stream, memory).load())
+                jobs.append(pickle.load(line.stream))
             perform(jobs[index])
 
 
 class _Helper:
     def __init__(self, memory: SharedMemory) -> None:
         ours, theirs = socket.socketpair()
+        # As the import system does, pass over entries that are not text.
+        path = os.pathsep.join(entry for entry in sys.path if isinstance(entry, str))
         with ours, theirs:
-            descriptors = theirs.fileno(), memory.descriptor
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
-                stdin=subprocess.DEVNULL,
+                [sys.executable, "-P", "-m", __name__],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                pass_fds=[memory.descriptor],
+                env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
             )
-            self.line, self._memory = _Line(ours.dup()), memory
+            self.line, self._memory = _Line(clear_of_standard_streams(ours.detach())), memory
         self._jobs: dict[int, tuple[int, Job]] = {}  # by identity, with the number that the process knows it by
 
     def start(self, job: Job) -> None:
@@ -159,4 +166,4 @@ def lasting_team(division: Division) -> Team:
 
 
 if __name__ == "__main__":
-    _serve(_Line(socket.socket(fileno=int(sys.argv[1]))), int(sys.argv[2]))
+    _serve(_Line(sys.stdin.fileno()))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from functools import cache
 from typing import NamedTuple
 
 from nnctl.core.arrays import Array, even_shares, rows_first, view
@@ -10,7 +9,7 @@ from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.core.planning.plan import Plan, Position, Share, Term
 from nnctl.core.planning.workers import Program, Team
-from nnctl.core.step.rounds import Round
+from nnctl.core.step.rounds import Round, on_demand
 
 
 class Outcome(NamedTuple):
@@ -35,7 +34,7 @@ class Inference:
         watched: Collection[str] = (),
     ) -> None:
         self._network, self._team, self._loss, self._scores, self._watched = network, team, loss, scores, watched
-        self._round = cache(self._plan_round)
+        self._round = on_demand(self._plan_round)
 
     def run(self, x: Array, y: Array | None = None) -> Outcome:
         planned, outcome = self._round(len(x), y is None)

@@ -6,7 +6,7 @@ penalties and updates it. Under MPI each rank does so for its share, and the gra
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nnctl.core.optimizers import Descent
 from nnctl.core.planning.plan import Exchange, Plan, Position, Share, Term
 from nnctl.core.planning.rescaling import Rescaling
 from nnctl.core.planning.workers import Program, Team, accumulate, share_sum, sum_parts
-from nnctl.core.step.rounds import Batch, Round
+from nnctl.core.step.rounds import Batch, Round, on_demand
 from nnctl.core.step.update import Update
 from nnctl.system.ranks import ALONE, World
 
@@ -52,11 +52,10 @@ class Objective:
         self._sums = [self.gradient, *(team.array(self.gradient.shape, network.dtype) for _ in range(team.size - 1))]
         self._latest = [team.array(self.gradient.shape, network.dtype) for _ in range(team.size)]
         self._batch_sums: dict[int, Array] = {}
-        self._exchanges = self._plan_share(Round(network), Share(1, 1), 0, alone=True).exchanges
-        # Each program is planned when a batch first needs it.
-        self._round = cache(self._plan_round)
-        self._survey = cache(self._plan_survey)
-        self._finish = cache(self._plan_finish)
+        self._exchanges = self._plan_share(Round(network), Share(1, 1), 0, whole=True).exchanges
+        self._round = on_demand(self._plan_round)
+        self._survey = on_demand(self._plan_survey)
+        self._finish = on_demand(self._plan_finish)
 
     def batch(self, x: Array, y: Array | None, batch_rows: int | None = None) -> None:
         """A batch that is in memory, or this rank's share of one of `batch_rows`."""
@@ -66,7 +65,7 @@ class Objective:
             self._sweep(((x[each], None if y is None else y[each]) for each in shares), batch_rows, surveying=False)
         elif self._world.size == 1:
             self.position.first_row[...] = 0
-            self._round(rows, rows, True).run(x, y, self.totals)
+            self._round(rows, rows, whole=True).run(x, y, self.totals)
             self._finish(rows, rows).run(self.totals)
         else:
             self._share_of_batch(x, y, batch_rows)
@@ -76,7 +75,7 @@ class Objective:
         if not rows:  # this rank must still take part in each sum, so it works on a blank row that counts for nothing
             x, y = np.zeros((1, x.shape[1])), None if y is None else np.zeros((1, y.shape[1]))
         self.position.first_row[...] = self._world.share(batch_rows).start
-        self._round(rows, batch_rows, True).run(x, y, terms)
+        self._round(rows, batch_rows, whole=True).run(x, y, terms)
         self._conclude(rows, batch_rows, terms)
 
     def sliced(self, slices: Callable[[], Iterable[Batch]], batch_rows: int) -> None:
@@ -95,7 +94,7 @@ class Objective:
 
     def programs(self, rows: int) -> tuple[Program, Program]:
         """What runs for a batch of one round: the pass through the network, then the work on the weights."""
-        return self._round(rows, rows, True).program, self._finish(rows, rows)
+        return self._round(rows, rows, whole=True).program, self._finish(rows, rows)
 
     def plans(self, rows: int) -> list[Plan]:
         return [plan for program in self.programs(rows) for plan in program.plans]
@@ -104,7 +103,8 @@ class Objective:
         first, done, terms = self._world.share(batch_rows).start, 0, [0.0] * len(Term)
         for x, y in slices:
             self.position.first_row[...], self._continues[...] = first + done, done > 0
-            (self._survey(len(x), batch_rows) if surveying else self._round(len(x), batch_rows, False)).run(x, y, terms)
+            planned = self._survey(len(x), batch_rows) if surveying else self._round(len(x), batch_rows, whole=False)
+            planned.run(x, y, terms)
             done += len(x)
         if not surveying:
             self._conclude(done, batch_rows, terms)
@@ -117,32 +117,32 @@ class Objective:
             if not rows:
                 self._message.fill(0)
             self._world.add_up(self._message)
-            terms, rows = self._terms.tolist(), 1
+            terms, rows = self._terms.tolist(), 1  # the first worker now holds the whole gradient
         for term in Term:
             self.totals[term] += terms[term]
         self._finish(rows, batch_rows).run(self.totals)
 
     # Planning
 
-    def _plan_share(self, planned: Round, share: Share, worker: int, *, alone: bool) -> Plan:
-        gradient = (self._sums if alone else self._latest)[worker]
+    def _plan_share(self, planned: Round, share: Share, worker: int, *, whole: bool) -> Plan:
+        gradient = (self._sums if whole else self._latest)[worker]
         plan = Plan(self._network.values, gradient, share, self.position, self._team)
         forward = planned.plan_forward(plan)
         with plan.owned_by("loss"):
             forward.backward(planned.plan_loss(plan, self._loss, forward, reconstructs=self._reconstructs))
-        if not alone:
+        if not whole:
             plan.call(accumulate, self._sums[worker], gradient, self._continues)
         return plan
 
-    def _plan_shares(self, rows: int, batch_rows: int, *, alone: bool) -> tuple[Round, list[Plan]]:
+    def _plan_shares(self, rows: int, batch_rows: int, *, whole: bool) -> tuple[Round, list[Plan]]:
         planned, spans = Round(self._network, self._rescaling), even_shares(rows, self._team.size)
         return planned, [
-            self._plan_share(planned, Share.of(span, batch_rows), worker, alone=alone)
+            self._plan_share(planned, Share.of(span, batch_rows), worker, whole=whole)
             for worker, span in enumerate(spans)
         ]
 
-    def _plan_round(self, rows: int, batch_rows: int, alone: bool) -> Round:
-        """A round that is `alone` in its batch finds the batch's sums as it goes; others recall the survey's."""
+    def _plan_round(self, rows: int, batch_rows: int, *, whole: bool) -> Round:
+        """A round that is the `whole` batch finds the batch's sums as it goes; others recall the survey's."""
 
         def recall(index: int, exchanges: Sequence[Exchange]) -> None:
             for exchange in exchanges:
@@ -153,8 +153,8 @@ class Objective:
                 total.fill(0)
             self._world.add_up(total)
 
-        planned, plans = self._plan_shares(rows or 1, batch_rows, alone=alone)
-        planned.program = Program(self._team, plans, partial(share_sum, across=across_ranks) if alone else recall)
+        planned, plans = self._plan_shares(rows or 1, batch_rows, whole=whole)
+        planned.program = Program(self._team, plans, partial(share_sum, across=across_ranks) if whole else recall)
         return planned
 
     def _plan_survey(self, rows: int, batch_rows: int) -> Round:
@@ -163,7 +163,7 @@ class Objective:
         def collect(index: int, exchanges: Sequence[Exchange]) -> None:
             self._batch_sums[index] += sum_parts(exchanges)
 
-        planned, plans = self._plan_shares(rows, batch_rows, alone=False)
+        planned, plans = self._plan_shares(rows, batch_rows, whole=False)
         for plan in plans:
             plan.phases[-1].clear()
         planned.program = Program(self._team, plans, collect)

@@ -1,7 +1,11 @@
 """A round: some rows, shared among the workers and sent through a network together."""
 
 import math
-from typing import NamedTuple
+import weakref
+from collections.abc import Callable
+from functools import cache, partial
+from types import MethodType
+from typing import NamedTuple, TypeVar
 
 from nnctl.core.arrays import Array, is_rows_first, rows_first, view
 from nnctl.core.losses import Loss
@@ -10,7 +14,15 @@ from nnctl.core.planning.plan import Backward, Plan
 from nnctl.core.planning.rescaling import Rescaling
 from nnctl.core.planning.workers import Program
 
+T = TypeVar("T")
+
 Batch = tuple[Array, Array | None]  # (rows, inputs), and (rows, outputs) unless the inputs are the targets
+
+
+def on_demand(method: Callable[..., T]) -> Callable[..., T]:
+    """Plans once for each set of arguments, without a reference cycle that would keep the buffers after their use."""
+    assert isinstance(method, MethodType)
+    return cache(partial(method.__func__, weakref.proxy(method.__self__)))
 
 
 class Pass(NamedTuple):

@@ -113,7 +113,7 @@ def open_lenders(experiment: Experiment) -> tuple[Experiment, dict[str, Checkpoi
             raise InputError(str(error), (*at, "checkpoint")) from None
         lenders[path] = lenders.get(path) or load_checkpoint(Path(path))
         if borrowed.checksum not in (None, checksum := lenders[path].weights_checksum):
-            problem = f"the weights in {path} have changed since this config borrowed them"
+            problem = f"the weights in {path} have changed, or are not those that this config borrowed"
             raise InputError(f"{problem}; remove this key to take them as they are now", (*at, "checksum"))
         return borrowed.replace(checkpoint=path, checksum=checksum)
 
