@@ -2,19 +2,22 @@
 
     python benchmarks/commands.py [--rows 1000 100000 1000000] [--only predict ...]
 
-Prints the seconds and peak memory of whole processes, as Markdown. 5,300,000 rows are a 1 GB file.
+Prints the median seconds and peak memory of whole processes, as Markdown. 5,300,000 rows are a 1 GB file.
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 from race import HERE, NNCTL, timed
 
+ROUNDS = 3
 CONFIG = """\
 data: {path: table.csv, y: label}
 layers: [{type: dense, units: 64, activation: relu}, dense]
@@ -58,12 +61,16 @@ def write_table(path: Path, rows: int) -> None:
 
 
 def compare(ours: list[str], job: str | None, folder: Path) -> str:
-    own = timed(ours, folder)[1]
-    cell = f"{own['command']:.2f} s, {own['peak_mb']:.0f} MB"
-    if job is None:
-        return cell
-    theirs = timed([sys.executable, str(HERE / "usual_way.py"), job], folder)[1]
-    return f"{cell}, **{theirs['command'] / own['command']:.1f}x**"
+    own, theirs = [], []
+    for _ in range(ROUNDS):
+        for sweep in folder.glob("runs/*-sweep"):  # or it would have nothing left to do
+            shutil.rmtree(sweep)
+        own.append(timed(ours, folder)[1])
+        if job:
+            theirs.append(timed([sys.executable, str(HERE / "usual_way.py"), job], folder)[1]["command"])
+    seconds, megabytes = (median(figures[key] for figures in own) for key in ("command", "peak_mb"))
+    cell = f"{seconds:.2f} s, {megabytes:.0f} MB"
+    return f"{cell}, **{median(theirs) / seconds:.1f}x**" if job else cell
 
 
 def main() -> None:

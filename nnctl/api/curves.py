@@ -15,8 +15,8 @@ def curves(runs: Sequence[Path]) -> list[Chart]:
 
 
 def plot_curves(runs: Sequence[Path], output: Path) -> dict[str, Any]:
-    from nnctl.reports.figures import draw_chart, save_figure, side_by_side  # Matplotlib is slow to import
+    from nnctl.reports.figures import draw_chart, save_figure  # Matplotlib is slow to import
 
     panels = [("", partial(draw_chart, chart)) for chart in curves(runs)]
-    save_figure(partial(side_by_side, panels, 0.75), output, cropped=False)
+    save_figure(panels, output, are_charts=True)
     return {"output": str(output)}

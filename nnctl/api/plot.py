@@ -6,7 +6,7 @@ from typing import Any
 from nnctl.api.evaluate import own_rows
 from nnctl.events import Listener, ignore
 from nnctl.model.trained import Model
-from nnctl.reports.figures import Panel, save_figure, side_by_side
+from nnctl.reports.figures import Panel, save_figure
 from nnctl.reports.pictures import draw_activations, draw_filters, draw_reconstructions
 from nnctl.runs.checkpoint import open_checkpoint
 
@@ -33,5 +33,5 @@ def plot_models(
                 panels.append((str(run), partial(draw_reconstructions, model, rows)))
             if activations is not None:
                 panels.append((str(run), partial(draw_activations, model, rows, activations)))
-    save_figure(partial(side_by_side, panels), output, cropped=True)
+    save_figure(panels, output, are_charts=False)
     return {"output": str(output)}

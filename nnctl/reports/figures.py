@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -62,18 +62,22 @@ def set_logarithmic(axes: Axes, which: str) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def side_by_side(panels: Sequence[tuple[str, Panel]], height: float = 1.1) -> Figure:
+def _side_by_side(panels: Sequence[tuple[str, Panel]], height: float, layout: Literal["constrained"] | None) -> Figure:
     """Up to three panels in a line, each under a name and its own caption. `height` is in widths of a panel."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     lines, side = math.ceil(len(panels) / columns), 6 if columns == 1 else 4
-    figure = Figure((side * columns, side * height * lines), layout="constrained")
+    figure = Figure((side * columns, side * height * lines), layout=layout)
+    margins = {"left": 0.2 / columns, "right": 1 - 0.04 / columns, "bottom": 0.17 / lines, "top": 1 - 0.11 / lines}
+    grid = figure.add_gridspec(lines, columns, **{} if layout else margins | {"wspace": 0.3, "hspace": 0.38})
     for index, (name, draw) in enumerate(panels):
-        axes = figure.add_subplot(lines, columns, index + 1)
+        axes = figure.add_subplot(grid[index])
         axes.set_title(f"{name}\n{draw(axes)}".strip())
     return figure
 
 
-def save_figure(make: Callable[[], Figure], path: Path, *, cropped: bool) -> None:
+def save_figure(panels: Sequence[tuple[str, Panel]], path: Path, *, are_charts: bool) -> None:
+    """Charts get fixed margins, which spares drawing them twice; pictures are fitted and cropped."""
     require_suffix(path, ".png", ".svg")
     with rc_context(STYLE), without_font_warnings(), atomically(path) as partial:
-        make().savefig(partial, format=path.suffix.lower()[1:], dpi=110, bbox_inches="tight" if cropped else None)
+        figure = _side_by_side(panels, 0.75, None) if are_charts else _side_by_side(panels, 1.1, "constrained")
+        figure.savefig(partial, format=path.suffix.lower()[1:], dpi=110, bbox_inches=None if are_charts else "tight")
