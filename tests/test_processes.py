@@ -2,11 +2,11 @@
 
 import gc
 import os
-import select
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from nnctl.inspection.specimens import specimens
 from nnctl.system.machine import usable_cores
 from nnctl.training import loop
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="workers are threads on this system")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are threads on this system")
 
 LAYERS = [
     {"type": "conv2d", "filters": 4, "kernel": 3},
@@ -113,13 +113,16 @@ def test_workers_end_with_their_trainer(send, number, code):
             while not (working := [each for each in helpers_of(trainer.pid) if has_a_job(each)]):
                 assert trainer.poll() is None
                 time.sleep(0.02)
-            helper = os.pidfd_open(int(working[0]))
             send(trainer.pid, number)
             assert trainer.wait(60) == code
         finally:
             trainer.kill()
-    assert select.select([helper], [], [], 60)[0]
-    os.close(helper)
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for _ in range(3000):
+            if not has_a_job(working[0]):
+                return
+            time.sleep(0.02)
+        pytest.fail("the worker outlived its trainer")
 
 
 def test_processes_start_from_an_untidy_interpreter():

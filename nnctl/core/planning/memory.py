@@ -1,5 +1,6 @@
 """Arrays that several processes share, and pickles that refer to them instead of copying them."""
 
+import ctypes
 import errno
 import io
 import math
@@ -37,7 +38,11 @@ class SharedMemory:
     """A file in memory that has no name, so that nothing is left behind however its users end."""
 
     def __init__(self) -> None:
-        self.descriptor, self._size = clear_of_standard_streams(os.memfd_create("nnctl")), 0
+        # Through the C library, since conda's Python is built without os.memfd_create.
+        create = getattr(ctypes.CDLL(None), "memfd_create", None)
+        if not create or (descriptor := create(b"nnctl", 0)) < 0:
+            raise OSError("this system has no files in memory")
+        self.descriptor, self._size = clear_of_standard_streams(descriptor), 0
         weakref.finalize(self, os.close, self.descriptor)
         self._segments: dict[Segment, Array] = {}
         self._spare: Array = np.empty(0, np.uint8)

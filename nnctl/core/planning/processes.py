@@ -161,8 +161,11 @@ class Processes(Team):
 def lasting_team(division: Division) -> Team:
     """For work that repeats many times. Processes gain only while each has a core."""
     # A limit on the size of files would also bound shared memory.
-    may_share = hasattr(os, "memfd_create") and resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
-    return Processes(division) if 1 < division.workers <= usable_cores() and may_share else Threads(division)
+    is_unbounded = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+    if is_unbounded and 1 < division.workers <= usable_cores():
+        with suppress(OSError):
+            return Processes(division)
+    return Threads(division)
 
 
 if __name__ == "__main__":
