@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import Array, Shape, by_channel, in_short_runs, is_rows_first, view
 from nnctl.core.planning.division import Division
-from nnctl.core.planning.tiling import tiles
+from nnctl.core.planning.tiling import is_worth_turning, tiles
 
 Operation = Callable[[], object]
 Backward = Callable[[Array], Array]
@@ -228,8 +228,12 @@ class Plan:
         plain = all(each.ndim <= 2 and each.flags.forc for each in (a, b)) and out.flags.c_contiguous
         if plain and out.size * a.shape[-1] < SMALL_PRODUCT:
             self.call(a.dot, b, out)  # quicker to call than matmul, but it clears `out` first
+        elif self.division.blas_threads > 1:
+            self.call(np.matmul, a, b, out)
         else:
-            for factors in tiles(a, b, out) if self.division.blas_threads == 1 else [(a, b, out)]:
+            if is_worth_turning(a, b):
+                b = self.copy(b, self.room(b.shape, "turned"))
+            for factors in tiles(a, b, out):
                 self.call(np.matmul, *factors)
         return out
 

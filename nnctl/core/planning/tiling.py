@@ -24,6 +24,13 @@ def blas_skips_packing() -> bool:
     return any(pool.get("architecture") in ("SkylakeX", "Cooperlake", "SapphireRapids") for pool in threadpool_info())
 
 
+def is_worth_turning(a: Array, b: Array) -> bool:
+    """Whether a copy of a transposed `b` pays: short sums are quick only along its rows, and `a` has many rows."""
+    if a.ndim != 2 or b.ndim != 2 or b.strides[1] == b.itemsize:
+        return False
+    return a.shape[1] <= THIN and len(a) >= 4 * THIN and b.shape[1] >= COLUMNS and blas_skips_packing()
+
+
 def _tile_shape(a: Array, b: Array) -> tuple[int, int]:
     """The rows and columns of the result that one call should make."""
     rows, inner, columns = *a.shape[-2:], b.shape[-1]
