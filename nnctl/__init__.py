@@ -7,10 +7,10 @@ labels = nnctl.load(result["checkpoint"]).predict(x)
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nnctl.errors import NnctlError
+from nnctl.errors import NnctlError, NnctlWarning
 
 __version__ = "0.1.0"
-__all__ = ["NnctlError", "load", "train"]
+__all__ = ["NnctlError", "NnctlWarning", "load", "train"]
 
 if TYPE_CHECKING:
     from nnctl.api.predict import TrainedModel as load  # noqa: N813

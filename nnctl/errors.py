@@ -37,6 +37,10 @@ class StoppedError(NnctlError):
         self.signal, self.exit_code = signal, 128 + signal
 
 
+class NnctlWarning(UserWarning):
+    """In Python, what the command line says as a notice."""
+
+
 def require_extra(module: str, extra: str) -> None:
     if not importlib.util.find_spec(module):
         raise InputError(

@@ -1,8 +1,11 @@
 """What the work tells its listeners: the display, the metric log and the checkpoints."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from nnctl.errors import NnctlWarning
 
 
 @dataclass(frozen=True)
@@ -10,6 +13,11 @@ class Notice:
     """Something that was decided or noticed on the user's behalf."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Status(Notice):
+    """A notice that every run may give, and that says nothing is amiss."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,12 @@ Listener = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The listener of those who want no news."""
+
+
+def warn(event: Event) -> None:
+    """The listener of the Python interface."""
+    if isinstance(event, Notice) and not isinstance(event, Status):
+        warnings.warn(event.text, NnctlWarning, stacklevel=2)
 
 
 def broadcast(*listeners: Listener) -> Listener:

@@ -12,8 +12,8 @@ import numpy as np
 from nnctl.config.document import Document
 from nnctl.config.validation import validated
 from nnctl.data.description import describe_arrays, describe_table
+from nnctl.data.overwriting import check_output
 from nnctl.data.readers.base import Reading
-from nnctl.data.readers.paths import check_output
 from nnctl.data.settings import Csv, Data
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE

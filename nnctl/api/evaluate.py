@@ -48,7 +48,8 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
     # What reading the data turns up was said when the run was trained.
     reading = model.reading(lambda event: None if isinstance(event, Notice) else listener(event))
     try:
-        reading = replace(reading, data=model.experiment.data, schema=None, as_array=False)
+        version = model.preprocessing.reader_version
+        reading = replace(reading, data=model.experiment.data, as_array=False, version=version)
         by_split, data = open_splits(reading, with_targets=not model.reconstructs)
         by_split = {name: model.prepared(samples, ignore) for name, samples in by_split.items()}
     except InputError as error:

@@ -6,10 +6,10 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.labels import Label
-from nnctl.data.readers.paths import check_output
+from nnctl.data.overwriting import check_output
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
-from nnctl.events import Listener, ignore
+from nnctl.events import Listener, warn
 from nnctl.model.trained import Model
 from nnctl.prediction.inputs import Inputs, from_files, from_python
 from nnctl.prediction.predictor import Columns, Predictor, with_rows
@@ -26,7 +26,7 @@ class TrainedModel:
     an array with rows first; a data frame, a mapping of columns or a list of mappings; or the path of a file.
     """
 
-    def __init__(self, checkpoint: str | Path, listener: Listener = ignore, csv: Csv | None = None) -> None:
+    def __init__(self, checkpoint: str | Path, listener: Listener = warn, csv: Csv | None = None) -> None:
         self.path, stored = open_checkpoint(Path(checkpoint), listener)
         self._model, self._listener = Model.restore(stored, csv), listener
         self.task: str = stored.preprocessing.task

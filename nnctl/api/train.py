@@ -8,7 +8,7 @@ from typing import Any
 from nnctl.config.loading import Config, config_name, load_config
 from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError, require_extra
-from nnctl.events import CheckpointDue, Listener, Notice, broadcast, ignore
+from nnctl.events import CheckpointDue, Listener, Status, broadcast, ignore, warn
 from nnctl.model.trained import Model
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
 from nnctl.runs.provenance import describe_run
@@ -27,7 +27,7 @@ def train(
     config: Config,
     overrides: Sequence[str] = (),
     out: str | Path | None = None,
-    listener: Listener = ignore,
+    listener: Listener = warn,
     *,
     resume: bool = False,
 ) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def _run(trainer: Trainer, stages: list[Stage], emit: Listener, record: Listener
 def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listener: Listener) -> None:
     experiment = trainer.model.experiment
     describe_run(folder, experiment, trainer.dataset.fingerprints)
-    listener(Notice(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
+    listener(Status(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
     log = MetricLog(folder, trainer.progress.epoch)
     checkpoints = Checkpoints(folder, trainer.snapshot, has_best=trainer.progress.epoch > 0)
     try:

@@ -11,6 +11,7 @@ from nnctl.core.activations import UNBOUNDED, Bounds
 from nnctl.core.arrays import Array, Shape, same_values
 from nnctl.data.columns import Column
 from nnctl.data.labels import Label
+from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, fit_scaling, is_within
 from nnctl.data.settings import Normalize, Task
@@ -28,6 +29,8 @@ class Preprocessing:
     classes: list[Label] | None
     encoding: Encoding | None = None  # of a table's columns, before they are scaled
     stored_shape: Shape = ()  # of a row, as the training file had it
+    reader_version: int = READER_VERSION  # by which the run's own data is read
+    boolean_targets: bool = False
 
     @classmethod
     def fit(

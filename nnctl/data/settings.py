@@ -134,6 +134,7 @@ class Data(Selection):
     columns: dict[Text, ColumnKind] | None = Field(default=None, description="Kinds for a table's columns, by name.")
     max_categories: Count = Field(default=50, description="A column's rarer categories share one input.")
     csv: Csv | None = None
+    sheet: Text | None = Field(default=None, description="Of a workbook. Default: the first that has the columns.")
     image: ImageSettings | None = None
 
     @property

@@ -121,7 +121,8 @@ def _stated_split(main: Files, source: Source, split: SplitName, train: Samples,
         raise InputError("give x and y together, or neither to inherit both")
     if not (source.x or source.y):
         source = reading.data if reading.data.x or files.are_tables else Source()
-    reading = replace(reading, schema=train.schema, as_array=train.schema is None)
+    ungrouped = reading.data.replace(split="stratified")
+    reading = replace(reading, data=ungrouped, schema=train.schema, as_array=train.schema is None)
     samples = read_source(files, source, (split, None, "train", *HELD_OUT), reading, with_targets=with_targets)
     if with_targets and samples.y is None:
         raise InputError(f"found no targets for {samples.x}; name them with x and y")

@@ -36,7 +36,7 @@ def from_files(
     model: Model, paths: Sequence[str], key: str | None, keep: Sequence[str], emit: Listener
 ) -> Iterator[Inputs]:
     reading = model.reading(emit)
-    files = Files(paths, reading, beside=listed(key), apart=True)
+    files = Files(paths, reading, beside=listed(key), apart=True, once=True)
     if files.are_tables:
         known = [*keep, *(field.name for field in (reading.schema.inputs if reading.schema else ()))]
         yield from _from_tables(model, files.tables(known), key, keep, emit)

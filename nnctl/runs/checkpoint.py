@@ -17,11 +17,12 @@ from nnctl.core.arrays import Array
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice
+from nnctl.events import Listener, Status
 from nnctl.runs.folder import find_checkpoint
+from nnctl.runs.migration import migrated
 from nnctl.system.files import atomically
 
-FORMAT = 1
+FORMAT = 2
 STATE = "optimizer/"  # what the names of its tensors begin with
 MOST_HEADER_BYTES = 64_000_000
 
@@ -82,7 +83,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
     try:
         return Checkpoint(
             from_portable(json.loads(metadata["config"]), path.resolve().parent if path.is_symlink() else path.parent),
-            TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"]),
+            TypeAdapter(Preprocessing).validate_json(migrated(metadata)["preprocessing"]),
             json.loads(metadata["fingerprints"]),
             json.loads(metadata["progress"]),
             tensors,
@@ -96,7 +97,7 @@ def open_checkpoint(path: Path, listener: Listener) -> tuple[Path, Checkpoint]:
     """The one that a file, a run or a config's folder of runs stands for."""
     found = find_checkpoint(path)
     if found != path:
-        listener(Notice(f"using {found}"))
+        listener(Status(f"using {found}"))
     return found, load_checkpoint(found)
 
 

@@ -17,7 +17,7 @@ from nnctl.core.step.objective import Objective
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
-from nnctl.events import EpochEnded, Finished, Listener, Notice, Started
+from nnctl.events import EpochEnded, Finished, Listener, Started, Status
 from nnctl.model.evaluation import Evaluator
 from nnctl.model.trained import Model
 from nnctl.system.ranks import world
@@ -74,7 +74,7 @@ class Trainer(ABC):
             if not self.progress.epoch:
                 self.progress.record = self.validate()
             if self._out_of_patience:
-                emit(Notice(f"stopped early: {self.settings.monitor} was best in epoch {self.progress.best_epoch}"))
+                emit(Status(f"stopped early: {self.settings.monitor} was best in epoch {self.progress.best_epoch}"))
             emit(Finished())
 
     @abstractmethod

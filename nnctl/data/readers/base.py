@@ -21,6 +21,8 @@ from nnctl.events import Listener
 from nnctl.wording import some_of
 
 GZIP = b"\x1f\x8b"
+# A run that began in format 1 keeps version 1, whose order of rows its splits and its fingerprints depend on.
+READER_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Reading:
     as_array: bool = False  # whether a table stands in for an array, every column a number
     habits: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
     store: Callable[[Iterable[Array]], Column] | None = None  # for a table's rows, in place of a temporary file
+    version: int = READER_VERSION
 
 
 @contextmanager

@@ -21,31 +21,26 @@ if TYPE_CHECKING:
     from nnctl.data.readers.records import TableFile
 
 
-def _text_table(
-    kind: str, name: str, raw: Iterator[bytes], identity: object, reading: Reading, known: Collection[str]
-) -> "TableFile":
-    from nnctl.data.readers.chunks import as_utf8, whole_rows
-    from nnctl.data.readers.delimited import DelimitedFile
-    from nnctl.data.readers.records import Records, json_blocks
-
-    text = as_utf8(raw, name, reading)
-    if kind == "json":
-        return Records(name, identity, json_blocks(name, whole_rows(text, name, quoted=False)), may_omit=True)
-    return DelimitedFile(name, identity, text, reading, known)
-
-
 class Files:
     """The files behind a `path`: all of arrays, or all of tables, which are opened one at a time."""
 
     def __init__(
-        self, patterns: Sequence[str], reading: Reading, beside: Sequence[str] = (), *, apart: bool = False
+        self,
+        patterns: Sequence[str],
+        reading: Reading,
+        beside: Sequence[str] = (),
+        *,
+        apart: bool = False,
+        once: bool = False,
     ) -> None:
         """`beside` are keys, which for files of one array each may name further files.
 
         With `apart`, each file that is named stands for itself, whatever its name says of splits and roles.
+        Tables can be gone through many times, unless `once` lets a pipe be read as it arrives.
         """
-        self._reading, self._start = reading, b""
+        self._reading, self._start, self._once = reading, b"", once
         self._pipe: IO[bytes] | None = None
+        self._is_piped = False
         if STANDARD_INPUT in patterns and len(patterns) > 1:
             raise InputError("standard input cannot be joined with files")
         if patterns[0] == STANDARD_INPUT or Path(patterns[0]).is_fifo():
@@ -64,10 +59,11 @@ class Files:
         if pipe.isatty():
             raise InputError("name a data file, or pipe one to standard input")
         self.paths = []
+        self._is_piped = True
         while b"\n" not in self._start and len(self._start) < SNIFFED_BYTES and (more := pipe.read1(1 << 20)):  # type: ignore[attr-defined]
             self._start += more
         is_binary = self._start.startswith((GZIP, b"MATLAB"))
-        if not is_binary and kind_by_start(self._start, "standard input") in ("text", "json"):
+        if self._once and not is_binary and kind_by_start(self._start, "standard input") in ("text", "json"):
             self._pipe = pipe
             return
         with writing("a temporary copy of standard input"):
@@ -76,6 +72,7 @@ class Files:
             with self.paths[0].open("wb") as copy:
                 copy.write(self._start)
                 shutil.copyfileobj(pipe, copy)
+        self._start = b""
 
     def _open_arrays(self, beside: Sequence[str], *, apart: bool) -> list[ArrayFile]:
         if self.are_images:
@@ -96,20 +93,23 @@ class Files:
 
     def tables(self, known: Collection[str] = ()) -> Iterator["TableFile"]:
         """`known` are column names to expect, which tell a header from a row."""
-        from nnctl.data.readers.chunks import pieces
-        from nnctl.data.readers.records import Records, parquet_blocks
+        from nnctl.data.readers.parquet import parquet_blocks
+        from nnctl.data.readers.records import Records
+        from nnctl.data.readers.text import text_table
 
         reading = self._reading
         kinds = zip(self._kinds, [None] if self._pipe else self.paths, strict=True)
         for kind, path in kinds:
-            name, identity = (str(path), file_identity(path)) if path else ("standard input", STANDARD_INPUT)
+            name, identity = (
+                (str(path), file_identity(path)) if path and not self._is_piped else ("standard input", STANDARD_INPUT)
+            )
             if path and kind == "parquet":
                 table: TableFile = Records(name, identity, parquet_blocks(path, reading))
             else:
                 stream = unpacked(path) if path else self._pipe
                 assert stream
                 weakref.finalize(self, stream.close)  # a reader may stop before the end
-                table = _text_table(kind, name, pieces(stream, name, reading, self._start), identity, reading, known)
+                table = text_table(kind, name, identity, stream, self._start, reading, known)
             table.is_pipe = path is None
             table.respell(known)
             yield table

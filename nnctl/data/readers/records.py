@@ -5,19 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.data.readers.base import Reading, reporting
 from nnctl.data.tables.cells import holds_numbers
 from nnctl.errors import InputError
-from nnctl.events import Working
-
-PARQUET_BLOCK_VALUES = 1 << 20
 
 
 class Cells(NamedTuple):
@@ -96,19 +91,8 @@ class Records(TableFile):
             yield cells._replace(table=pa.table(columns))
 
 
-def _counted_from(name: object, first: int) -> Callable[[int], str]:
+def counted_from(name: object, first: int) -> Callable[[int], str]:
     return lambda row: f"row {first + row} (counting from 0) of {name}"
-
-
-def parquet_blocks(path: Path, reading: Reading) -> Iterator[Cells]:
-    from pyarrow import parquet
-
-    with reporting(path, pa.ArrowException), parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
-        done, rows = 0, max(256, PARQUET_BLOCK_VALUES // max(1, file.metadata.num_columns))
-        for batch in file.iter_batches(rows):
-            reading.emit(Working(f"reading {path.name}", done, file.metadata.num_rows))
-            yield Cells(pa.Table.from_batches([batch]), _counted_from(path, done))
-            done += len(batch)
 
 
 def _array(values: Sequence[Any]) -> pa.Array:
@@ -160,7 +144,7 @@ def _on_line(name: str, numbers: list[int], row: int) -> str:
 
 def python_records(rows: Any) -> Records:
     """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
-    place = _counted_from("the input", 0)
+    place = counted_from("the input", 0)
     try:
         if hasattr(rows, "iloc"):  # a pandas frame, or one of its rows
             rows = rows.astype(object).where(rows.notna(), None)

@@ -71,14 +71,16 @@ class _Gathering:
         self._file: TableFile | None = next(self._files)
         self.name = self._file.name + (f" with {len(files.paths) - 1} more" if files.paths[1:] else "")
         if reading.schema:
-            self.schema = reading.schema.copy()
+            self.schema = replace(
+                reading.schema, inputs=[replace(each, categories={}, spellings={}) for each in reading.schema.inputs]
+            ).copy()
             targets = [replace(old, name=new) for old, new in zip(self.schema.targets, y, strict=False)]
             if y:
                 self.schema = replace(self.schema, targets=targets or [Field(name, "category") for name in y])
         else:
             self.schema = infer_schema(self._file, x, y, reading)
         self._targets = self.schema.targets if y else []
-        self._groups = [Field(group, "category")] if (group := reading.data.group) and not reading.schema else []
+        self._groups = [Field(group, "category")] if (group := reading.data.group) else []
         self.parts: dict[Hashable, int] = {}
         self.others: list[Array] = []
 

@@ -11,6 +11,7 @@ from nnctl.core.losses import Loss
 from nnctl.data.dataset import Dataset, load_dataset
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
+from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
 from nnctl.data.sources import Opener, open_splits
 from nnctl.errors import InputError
@@ -30,7 +31,8 @@ def set_up(
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
     experiment, lenders = (experiment, {}) if fitted else world().from_first(partial(open_lenders, experiment))
     earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
-    designed = design(experiment, emit, earlier.encoding if earlier else None, opener)
+    reader_version = fitted.reader_version if fitted else READER_VERSION
+    designed = design(experiment, emit, earlier.encoding if earlier else None, opener, reader_version)
     experiment = designed.experiment
     dataset = load_dataset(
         designed.by_split,

@@ -12,7 +12,7 @@ from nnctl.core.network import Network, reads_maps
 from nnctl.core.optimizers import Lbfgs
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.labels import Label, find_classes, infer_task
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import READER_VERSION, Reading
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, SplitName, Task
@@ -20,7 +20,7 @@ from nnctl.data.sources import Opener, open_splits
 from nnctl.data.splits import draw_shares
 from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice
+from nnctl.events import Listener, Status
 from nnctl.model.trained import build_network, last_activation, output_index
 from nnctl.training.setup.checks import check_batches, check_learning, check_loss, check_memory, check_outputs
 from nnctl.wording import some_of
@@ -51,15 +51,20 @@ class Design:
 
 
 def design(
-    experiment: Experiment, emit: Listener, encoding: Encoding | None = None, opener: Opener = open_splits
+    experiment: Experiment,
+    emit: Listener,
+    encoding: Encoding | None = None,
+    opener: Opener = open_splits,
+    reader_version: int = READER_VERSION,
 ) -> Design:
     """`encoding` is that of an earlier run, for a table to be read as it was there."""
     settings = experiment.train.on_this_machine()
-    reading = Reading(experiment.data, settings.memory_bytes, emit)
+    schema = encoding.schema if encoding else None
+    reading = Reading(experiment.data, settings.memory_bytes, emit, schema, version=reader_version)
     by_split, data = opener(reading, with_targets=experiment.task != "autoencoder")
     train = by_split["train"]
     if not (experiment.data.x or train.schema or train.keys.x in ("x", "train/x")):
-        emit(Notice(f"inputs: {train.keys.x}" + (f", targets: {train.keys.y}" if train.keys.y else "")))
+        emit(Status(f"inputs: {train.keys.x}" + (f", targets: {train.keys.y}" if train.keys.y else "")))
     task = _task(experiment, train, emit)
     classes = find_classes(train.y, data.classes) if task == "classification" and train.y else None
     data, stored_shape = _with_layout(data, train, experiment), train.x.shape[1:]
@@ -134,7 +139,7 @@ def _task(experiment: Experiment, train: Samples, emit: Listener) -> Task:
         return experiment.task
     has_classes = isinstance(experiment.loss, CrossEntropy) or experiment.data.classes
     task = "classification" if has_classes else infer_task(train.y)
-    emit(Notice(f"task: {task}, going by the targets"))
+    emit(Status(f"task: {task}, going by the targets"))
     return task
 
 

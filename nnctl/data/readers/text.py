@@ -1,0 +1,19 @@
+"""Opening a table that is written as text."""
+
+from collections.abc import Collection, Hashable
+from typing import IO
+
+from nnctl.data.readers.base import Reading
+from nnctl.data.readers.chunks import as_utf8, pieces, whole_rows
+from nnctl.data.readers.delimited import DelimitedFile
+from nnctl.data.readers.records import Records, TableFile, json_blocks
+
+
+def text_table(
+    kind: str, name: str, identity: Hashable, stream: IO[bytes], start: bytes, reading: Reading, known: Collection[str]
+) -> TableFile:
+    """`start` is what has been taken from the stream already."""
+    text = as_utf8(pieces(stream, name, reading, start), name, reading)
+    if kind == "json":
+        return Records(name, identity, json_blocks(name, whole_rows(text, name, quoted=False)), may_omit=True)
+    return DelimitedFile(name, identity, text, reading, known)
