@@ -20,9 +20,9 @@ from nnctl.data.readers.base import (
     Stored,
     file_identity,
     reporting,
-    unpacked,
     without_row_axis,
 )
+from nnctl.data.readers.compression import unpacked, zip_members
 from nnctl.data.rows import BLOCK_BYTES
 from nnctl.events import Working
 
@@ -82,7 +82,7 @@ class Bundle(ArrayFile):
         for path in paths:
             with reporting(path, ValueError), unpacked(path) as stream:
                 self._headers[path] = read_header(stream)
-        names = {path: re.sub(r"([-.]idx\d-\w+|\.npy|\.idx)?(\.gz)?$", "", path.name) for path in paths}
+        names = {path: re.sub(r"([-.]idx\d-\w+|\.npy|\.idx)?(\.(gz|bz2|xz|zip))?$", "", path.name) for path in paths}
         # Files that name no split and no targets, and whose rows are alike, can only be inputs.
         plain = [path for path, name in names.items() if not names_split_or_target(name)]
         row_shapes = {self._headers[path].shape[1:] for path in plain}
@@ -118,15 +118,15 @@ class Bundle(ArrayFile):
 class NpzFile(ArrayFile):
     def __init__(self, path: Path, reading: Reading) -> None:
         self._path, self._reading, self._headers = path, reading, dict[str, Header]()
-        with reporting(path, ValueError, zipfile.BadZipFile, RuntimeError), zipfile.ZipFile(path) as archive:
-            for member in archive.namelist():
+        with reporting(path, ValueError, RuntimeError), zipfile.ZipFile(path) as archive:
+            for member in zip_members(archive):
                 with archive.open(member) as stream:
                     self._headers[member.removesuffix(".npy")] = read_header(stream)
         super().__init__(path, {key: (header.shape, header.dtype) for key, header in self._headers.items()})
 
     def column(self, key: str) -> Stored:
         def load() -> Column:
-            with reporting(self._path, zipfile.BadZipFile, KeyError), zipfile.ZipFile(self._path) as archive:
+            with reporting(self._path, KeyError), zipfile.ZipFile(self._path) as archive:
                 return collected(_blocks(key, partial(archive.open, f"{key}.npy"), self._reading), self._reading.memory)
 
         header = self._headers[key]

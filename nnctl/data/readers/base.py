@@ -1,6 +1,7 @@
 """What readers share: the settings they read by, and what a file of arrays offers."""
 
-import gzip
+import lzma
+import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from nnctl.errors import InputError
 from nnctl.events import Listener
 from nnctl.wording import some_of
 
-GZIP = b"\x1f\x8b"
 # A run that began in format 1 keeps version 1, whose order of rows its splits and its fingerprints depend on.
 READER_VERSION = 2
 
@@ -40,20 +40,13 @@ class Reading:
 @contextmanager
 def reporting(name: object, *failures: type[Exception]) -> Iterator[None]:
     """Turn a reading library's complaints into a message that names the file."""
-    damage: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, *failures)
+    damage: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, *failures)
     try:
         yield
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     except damage as error:
         raise InputError(f"{name} is damaged or cut short ({error})") from None
-
-
-def unpacked(path: Path) -> IO[bytes]:
-    """The file, through gzip if it is gzipped."""
-    with path.open("rb") as file:
-        packed = file.read(2) == GZIP
-    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
 
 
 def file_identity(path: Path | str) -> Hashable:

@@ -26,9 +26,10 @@ def pieces(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -
         if isinstance(stream, BufferedReader) and not stream.seekable():
             yield from _as_they_arrive(stream, start)
             return
-        size = os.fstat(stream.fileno()).st_size
+        size = os.fstat(stream.fileno()).st_size if isinstance(stream, BufferedReader) else 0
         while piece := start + stream.read(PIECE):
-            reading.emit(Working(f"reading {name}", os.lseek(stream.fileno(), 0, os.SEEK_CUR), size))
+            if size:
+                reading.emit(Working(f"reading {name}", stream.tell(), size))
             start = b""
             yield piece
 

@@ -1,52 +1,116 @@
 """Telling what a file is, by its content."""
 
+import json
 import re
+import zipfile
 from pathlib import Path
 
+from nnctl.data.readers import unsupported
 from nnctl.data.readers.arrays import NPY, is_idx
-from nnctl.data.readers.base import GZIP, reporting, unpacked
+from nnctl.data.readers.compression import COMPRESSION_SUFFIX, ZIP, zip_members
+from nnctl.data.readers.unsupported import Unsupported
 from nnctl.errors import InputError
+from nnctl.wording import some_of
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
-SNIFFED_BYTES = 4096 + len(HDF5)  # HDF5 may begin after a block of the user's own
-KINDS = {
+HDF5_OFFSETS = (0, *(512 << doubling for doubling in range(7)))  # it may begin after a block of the user's own
+OLE = b"\xd0\xcf\x11\xe0"  # the container of old Office files
+SNIFFED_BYTES = 1 << 16
+CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
+
+BINARY_KINDS = {
     "array": re.escape(NPY),
     "mat": rb"MATLAB 5",
     "parquet": rb"PAR1",
-    "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|....ftypavi|BM....\0\0\0\0|P[1-6]\s+[#\d]",
-    "json": rb"(\xef\xbb\xbf|\xff\xfe)?\s*(\{\0?\s*[\"}\0]|\[\s*[-\d\[{])",
+    "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|.{4}ftypavi|BM.{4}\0{4}|P[4-6]\s+[#\d]",
 }
-LOOKALIKES = {
-    rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the data",
-    rb"(?i)\s*(<!doctype html|<html|<\?xml)": "a web page; download the raw file instead",
-    rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(xl/|\[Content_Types\]|opendocument)": "a spreadsheet; save it as CSV",
-    rb"\x80[\x02-\x05]": "a Python pickle, which is never loaded; save its arrays as NPZ or HDF5",
-    rb"BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04(?!.*\.npy)": "an archive; unpack it first",
+COMMENTS = re.compile(r"(\s*(#|//|%).*)*+\s*")
+JSON_OBJECT = r'\{\s*("(\\.|[^"\\])*+("\s*:|"?\s*\Z)|\}\s*?$)'
+JSON_LIST = r'\[([-+\d\s,.eE]|"(\\.|[^"\\])*+"?|null|true|false|NaN|Infinity)*+'
+TEXT_KINDS = {
+    # A header may begin with a bracket too, as in `[kg],[m]` or `{id},name`.
+    "json": rf"{JSON_OBJECT}|\[\s*({JSON_OBJECT}|(\[\s*)*{JSON_LIST}(\]|\Z))|{JSON_LIST}(\]\s*?$|\w*\Z)",
+    "image": r"P[1-6]\s+(#.*\s+)*\d+ +\d+\s",
 }
 # Files of one family can be joined.
-FAMILIES = dict.fromkeys(("text", "json", "parquet"), "table") | dict.fromkeys(("hdf5", "npz", "mat"), "named")
-BINARY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".mat", ".parquet")
+FAMILIES = {
+    **dict.fromkeys(("text", "json", "parquet", "workbook"), "table"),
+    **dict.fromkeys(("hdf5", "npz", "mat"), "named"),
+}
+SEQUENTIAL = ("text", "json", "array")  # kinds that are read from start to end, and so need not be unpacked first
+BINARY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".mat", ".parquet", ".feather", ".arrow", ".orc", ".nc")
 
 
-def kind_by_start(start: bytes, name: object) -> str:
-    if any(start.startswith(HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
+def as_text(start: bytes) -> str:
+    """Near enough to tell formats apart. The reader of a table settles its encoding."""
+    text = start.decode(encoding := json.detect_encoding(start), errors="ignore")
+    # Without a byte-order mark, zeros are a sign of UTF-16 only if they stand between plain letters.
+    is_doubtful = encoding.endswith(("-le", "-be")) and not (text[:4].isascii() and "\n" in text)
+    return start.decode("latin-1") if is_doubtful else text
+
+
+def after_comments(text: str) -> str:
+    return COMMENTS.sub("", text, count=1)
+
+
+def is_binary(start: bytes) -> bool:
+    """A stray control character does not make it so."""
+    text = as_text(start)[:1024]
+    return len(CONTROL.findall(text)) > max(1, len(text) // 50)
+
+
+def _refusal(name: str, found: Unsupported) -> InputError:
+    return InputError(f"{name} cannot be read: it is {found.name}; {found.cure}")
+
+
+def _binary_kind(start: bytes) -> str | None:
+    if any(start.startswith(HDF5, offset) for offset in HDF5_OFFSETS):
         return "hdf5"
-    for pattern, meaning in LOOKALIKES.items():
-        if re.match(pattern, start, re.DOTALL):
-            raise InputError(f"{name} is not a data file but {meaning}")
-    if is_idx(start) or start.startswith(b"PK\x03\x04"):
-        return "array" if is_idx(start) else "npz"
-    return next((kind for kind, pattern in KINDS.items() if re.match(pattern, start, re.DOTALL)), "text")
+    if is_idx(start):
+        return "array"
+    return next((kind for kind, magic in BINARY_KINDS.items() if re.match(magic, start, re.DOTALL)), None)
 
 
-def kind_of(path: Path) -> str:
-    if path.is_dir():
+def zip_kind(path: Path, name: str) -> str:
+    with zipfile.ZipFile(path) as archive:
+        members = zip_members(archive)
+        is_ods = "mimetype" in members and b"opendocument.spreadsheet" in archive.read("mimetype")
+    if is_ods or {"xl/workbook.xml", "xl/workbook.bin"} & set(members):
+        return "workbook"
+    if members and all(member.endswith(".npy") for member in members):
+        return "npz"
+    if found := unsupported.by_members(members):
+        raise _refusal(name, found)
+    if not members:
+        raise InputError(f"{name} is an empty zip archive")
+    raise InputError(f"{name} is a zip archive of {len(members):,} files ({some_of(members, 3)}); unpack it first")
+
+
+def kind_by_start(start: bytes, name: str) -> str:
+    """The kind of a file that begins so, once it is unpacked. For "zip", its members must tell more."""
+    if not start:
+        raise InputError(f"{name} is empty")
+    if start.startswith(ZIP):
+        return "zip"
+    text = as_text(start)
+    suffix = Path(COMPRESSION_SUFFIX.sub("", name)).suffix.lower()
+    # A header may begin with any format's magic word, but holds no control characters.
+    has_magic = CONTROL.search(text) is not None or start.startswith(NPY)
+    if has_magic and (kind := _binary_kind(start)):
+        return kind
+    found = (has_magic and unsupported.by_magic(start)) or unsupported.by_opening(text)
+    if found := found or unsupported.by_suffix(suffix):
+        raise _refusal(name, found)
+    if start.startswith(OLE):
+        return "workbook"
+    if suffix in BINARY_SUFFIXES:
+        raise InputError(f"{name} is not the {suffix} file that its name says")
+    if is_binary(start):
+        raise InputError(
+            f"{name} is not text, nor a binary format that nnctl knows; "
+            "save a table as Parquet or CSV, or arrays as HDF5 or NPZ"
+        )
+    if suffix in (".pbm", ".pgm", ".ppm"):
         return "image"
-    with reporting(path), unpacked(path) as stream, path.open("rb") as raw:
-        start, is_packed = stream.read(SNIFFED_BYTES), raw.read(2) == GZIP
-    kind = kind_by_start(start, path)
-    if not start or (kind in ("text", "json") and path.suffix.lower() in BINARY_SUFFIXES):
-        raise InputError(f"{path} is {f'not the {path.suffix} file that its name says' if start else 'empty'}")
-    if is_packed and kind not in ("text", "json", "array"):
-        raise InputError(f"{path} is gzipped; unpack it first")
-    return kind
+    content = after_comments(text)
+    return next((kind for kind, opening in TEXT_KINDS.items() if re.match(opening, content, re.MULTILINE)), "text")
