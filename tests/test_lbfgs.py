@@ -23,7 +23,7 @@ def test_it_finds_the_ridge_solution_and_stops_there():
     assert weights_of(result)["dense_1.weight"][:, 0] == pytest.approx(expected, abs=1e-6)
     objectives = [line["objective"] for line in log_of(result)]
     assert objectives == sorted(objectives, reverse=True)
-    assert result["epoch"] == result["step"] < 500
+    assert result["last"]["epoch"] == result["last"]["step"] < 500
 
 
 def test_it_does_not_depend_on_memory():

@@ -175,7 +175,7 @@ def test_threads_do_not_change_batch_statistics_or_masks(division, middle):
 def test_a_lone_last_row_joins_the_batch_before_it():
     write_h5(x=IMAGES[:17], y=LABELS[:17])
     result = fit(layers=[dense(4), BATCH_NORM | {"momentum": 1}, dense()], data={"validation": 0}, train={"epochs": 1})
-    assert result["step"] == 1
+    assert result["last"]["step"] == 1
     assert np.isfinite(result["loss"])
 
 

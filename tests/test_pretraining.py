@@ -43,7 +43,7 @@ def test_a_stage_equals_the_autoencoder_trained_by_itself():
     )
     assert (weights_of(pretrained)["dense_1.weight"] == weights_of(alone)["dense_1.weight"]).all()
     log = Path(pretrained["run"], "pretrain/dense_1.jsonl").read_text().splitlines()
-    assert [json.loads(log[-1])[key] for key in ("epoch", "objective")] == [5, alone["objective"]]
+    assert [json.loads(log[-1])[key] for key in ("epoch", "objective")] == [5, alone["last"]["objective"]]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ def test_curves_in_the_terminal_and_in_files_while_a_line_is_half_written():
         log.write('{"epoch": 4, "lo')
     drawn = nnctl("plot", "runs/config").stdout
     assert all(
-        text in drawn for text in ("val_loss", "weight_penalty", "learning rate", f"{result['weight_penalty']:.4g}┤")
+        text in drawn
+        for text in ("val_loss", "weight_penalty", "learning rate", f"{result['last']['weight_penalty']:.4g}┤")
     )
     assert re.search("[\u2801-\u28ff]{5}", drawn)
     nnctl("plot", result["run"], fit()["run"], "-o", "curves.svg")

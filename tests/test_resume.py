@@ -56,7 +56,7 @@ def stopped_at(kind, times, number=signal.SIGINT, **keys):
 
 def test_raising_the_epochs_equals_asking_for_them_at_once():
     whole = fit(**RANDOM, train={"epochs": 12, "early_stopping": {"patience": 4}})
-    assert whole["best_epoch"] + 4 == whole["epoch"] < 12
+    assert whole["best_epoch"] + 4 == whole["last"]["epoch"] < 12
     train("config.yaml", [f"train.epochs={whole['best_epoch'] + 1}"])
     assert_same_run(whole, train("config.yaml", resume=True))
     assert_same_run(whole, train("config.yaml", resume=True))  # nothing is left to do
@@ -74,7 +74,7 @@ def test_a_stop_in_mid_epoch(memory, step):
 
 def test_a_schedule_keeps_the_length_it_began_with():
     fit(schedule={"type": "polynomial", "min_lr": 1e-5}, train={"epochs": 2})
-    assert train("config.yaml", ["train.epochs=3"], resume=True)["lr"] == 1e-5
+    assert train("config.yaml", ["train.epochs=3"], resume=True)["last"]["lr"] == 1e-5
 
 
 def test_pretraining_goes_on_from_its_stage():
@@ -90,7 +90,7 @@ def test_lbfgs_goes_on_from_its_last_iterate():
     stopped_at(EpochEnded, 4)
     resumed = train("config.yaml", resume=True)
     assert timeless(resumed)[:4] == timeless(whole)[:4]
-    assert resumed["objective"] == pytest.approx(whole["objective"], rel=1e-4)
+    assert resumed["last"]["objective"] == pytest.approx(whole["last"]["objective"], rel=1e-4)
 
 
 def test_a_long_epoch_is_saved_by_the_clock(monkeypatch):

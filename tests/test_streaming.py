@@ -69,5 +69,5 @@ def test_full_batch_descent_does_not_depend_on_memory():
     write_h5(x=blobs(5000)[0])
     keys = {"task": "autoencoder", "layers": [dense(3, "sigmoid", sparsity={"target": 0.1, "weight": 1}), dense()]}
     held, streamed = (fit(**keys, train={"batch_size": "full", "memory": memory}) for memory in ("auto", "10KB"))
-    assert held["step"] == 3
+    assert held["last"]["step"] == 3
     assert same_weights(held, streamed)

@@ -181,7 +181,7 @@ def test_eval_on_a_tables_own_rows_and_on_a_held_out_file():
     result = fit_table(data={"test": {"path": "test.csv"}})
     run = Path(result["run"])
     assert evaluate(run)["loss"] == evaluate(run, ["test.csv"])["loss"]
-    assert evaluate(run / "last.safetensors", split="validation")["loss"] == pytest.approx(result["val_loss"])
+    assert evaluate(run / "last.safetensors", split="validation")["loss"] == pytest.approx(result["last"]["val_loss"])
     Path("table.csv").write_text(CLEAN.replace("Oslo", "Rome", 1))
     with pytest.raises(InputError, match="changed"):
         evaluate(run)

@@ -46,7 +46,7 @@ def test_the_log_holds_means_over_rows_that_numpy_reproduces():
     expected = {"epoch": 2, "step": 6, "lr": 0, "loss": loss, "weight_penalty": penalty, "sparsity_penalty": 0}
     last = log_of(result)[-1]
     assert last == pytest.approx(expected | {"objective": loss + penalty, "seconds": last["seconds"]}, rel=1e-5)
-    assert result.items() >= last.items()
+    assert result["last"] == last
 
 
 def test_a_seed_and_the_saved_config_repeat_a_run():

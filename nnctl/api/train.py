@@ -10,6 +10,7 @@ from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Status, broadcast, ignore, warn
 from nnctl.model.trained import Model
+from nnctl.runs.checkpoint import load_progress
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
 from nnctl.runs.provenance import describe_run
 from nnctl.runs.recording import Checkpoints, MetricLog
@@ -18,6 +19,7 @@ from nnctl.system.interruption import interruption
 from nnctl.system.ranks import join, world
 from nnctl.training.loop import Trainer
 from nnctl.training.pretraining.stages import Stage, plan_stages
+from nnctl.training.progress import Progress
 from nnctl.training.resuming import resumed_trainer
 from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
@@ -33,7 +35,7 @@ def train(
 ) -> dict[str, Any]:
     """Train the network of a config: a YAML file, or the same keys as a mapping.
 
-    Returns the run's folder, its best checkpoint and the last line of its log.
+    Returns the run's folder, its best checkpoint with that one's scores, and under `last` the log's last line.
     """
     ranks, name, out = join(), config_name(config), Path(out) if out else None
     listener = ignore if ranks.rank else listener  # the first rank alone speaks and writes
@@ -60,10 +62,19 @@ def train(
             _run(trainer, stages, ignore, ignore)
         else:
             _run_and_record(trainer, stages, folder, listener)
-        ranks.gather(None)  # no rank returns before the files are written
-    progress = trainer.progress
-    best_epoch = progress.best_epoch if "validation" in trainer.dataset.splits else progress.epoch
-    return {"run": str(folder), "checkpoint": str(folder / BEST), "best_epoch": best_epoch, **progress.record}
+        return ranks.from_first(partial(_result, folder, trainer.progress))  # so none returns before the files exist
+
+
+def _result(folder: Path, progress: Progress) -> dict[str, Any]:
+    best = load_progress(folder / BEST)
+    scores = {name: value for name, value in best["record"].items() if name not in ("epoch", "step", "lr", "seconds")}
+    return {
+        "run": str(folder),
+        "checkpoint": str(folder / BEST),
+        "best_epoch": best["epoch"],
+        **scores,
+        "last": progress.record if progress.epoch else None,
+    }
 
 
 def _run(trainer: Trainer, stages: list[Stage], emit: Listener, record: Listener) -> None:

@@ -1,13 +1,18 @@
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from nnctl.cli.display import progress_display
 from nnctl.cli.options import config_argument, format_option, set_option
-from nnctl.cli.output import print_result
+from nnctl.cli.output import Result, print_result
 from nnctl.events import ignore
 from nnctl.system.ranks import join
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 
 @click.command("train")
@@ -19,7 +24,8 @@ from nnctl.system.ranks import join
 def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: bool, form: str | None) -> None:
     """Train the network of CONFIG, and write a run folder.
 
-    CONFIG is a YAML file, or - for standard input.
+    CONFIG is a YAML file, or - for standard input. The result has the scores of the best
+    checkpoint, and under `last` those of the last epoch.
 
     \b
     Examples:
@@ -35,4 +41,15 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: b
     with progress_display() if is_first else nullcontext(ignore) as display:
         result = train(config, overrides, out, display, resume=resume)
     if is_first:
-        print_result(result, form)
+        print_result(result, form, _tables)
+
+
+def _tables(result: Result) -> Iterator["Table"]:
+    from nnctl.cli.tables import facts, grid
+
+    yield facts({key: result[key] for key in ("run", "checkpoint")})
+    columns = {"checkpoint": result | {"epoch": result["best_epoch"]}}
+    if result["last"] and result["last"]["epoch"] != result["best_epoch"]:
+        columns["last epoch"] = result["last"]
+    scores = [key for key in result if key not in ("run", "checkpoint", "best_epoch", "last")]
+    yield grid(["", *columns], ([key, *(column.get(key) for column in columns.values())] for key in ("epoch", *scores)))

@@ -2,6 +2,8 @@
 
 import json
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -67,17 +69,32 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         _check_header_size(partial)
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         _check_header_size(path)
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            _check_format(path, metadata.get("format_version", ""))
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            _check_format(path, (file.metadata() or {}).get("format_version", ""))
+            yield file
     except OSError as error:
         raise InputError(f"cannot read the checkpoint {path}: {error}") from None
     except (safetensors.SafetensorError, TypeError) as error:
         raise InputError(f"{path} is cut short, damaged or not a checkpoint ({error})") from None
+
+
+def load_progress(path: Path) -> dict[str, Any]:
+    """From the header alone, so the tensors are neither read nor checked."""
+    with _opened(path) as file:
+        try:
+            return dict(json.loads(file.metadata()["progress"]))
+        except (KeyError, ValueError):
+            raise InputError(f"{path} is damaged: it does not say how far training had come") from None
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    with _opened(path) as file:
+        metadata = file.metadata()
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if metadata.pop("checksum", None) != _checksum(metadata, tensors):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     try:
