@@ -52,14 +52,14 @@ def test_files_are_joined(path):
 
 
 def test_a_files_own_splits_win_over_the_default_shares():
-    write_h5(arrays={"val/x": X[::10], "val/y": Y[::10], "test/x": X[::4], "test/y": Y[::4]}, x=X, y=Y)
+    write_h5(arrays={"val/x": X[::10] + 1, "val/y": Y[::10], "test/x": X[::4] - 1, "test/y": Y[::4]}, x=X, y=Y)
     run = Path(fit()["run"])
     assert [evaluate(run, split=split)["rows"] for split in (None, "train", "validation")] == [30, 120, 12]
     assert evaluate(Path(fit(data={"validation": 0.5})["run"]), split="train")["rows"] == 60
 
 
 def test_held_out_files():
-    write_h5("other.h5", {"data": X[::3], "label": Y[::3]})
+    write_h5("other.h5", {"data": X[::3] + 1, "label": Y[::3]})
     assert evaluate(Path(fit(data={"test": {"path": "other.h5"}})["run"]))["rows"] == 40
     Path("link.h5").symlink_to("data.h5")
     refused("data.test: these are the same rows as the train split", data={"test": {"path": "link.h5"}})

@@ -125,7 +125,7 @@ def test_a_stage_sees_no_held_out_row(main, other, count, monkeypatch):
 
 
 def test_classes_keep_only_their_rows():
-    write_h5(arrays={"test/x": X[::2], "test/y": Y[::2]}, x=X, y=Y)
+    write_h5(arrays={"test/x": X[::2] + 1, "test/y": Y[::2]}, x=X, y=Y)
     run = Path(fit(data={"classes": [2, 0]})["run"])
     assert [(scores["rows"], scores["classes"]) for scores in (evaluate(run), evaluate(run, ["data.h5"]))] == [
         (40, [0, 2])
@@ -146,7 +146,7 @@ def test_classes_keep_only_their_rows():
     ],
 )
 def test_a_stage_that_cannot_work_is_refused_before_any_runs(stage, message):
-    write_h5(arrays={"test/x": X, "test/y": Y}, x=X, y=Y)
+    write_h5(arrays={"test/x": X + 1, "test/y": Y}, x=X, y=Y)
     with pytest.raises(InputError, match=message):
         fit(layers=[dense(200, "relu", pretrain=stage), dense()])
     assert not Path("runs").exists()

@@ -177,7 +177,7 @@ def test_groups_stay_together_and_the_tail_is_the_end():
 
 
 def test_eval_on_a_tables_own_rows_and_on_a_held_out_file():
-    Path("test.csv").write_text("\n".join([HEADER, *ROWS[::4]]))
+    Path("test.csv").write_text(table_text(TABLE | {"size": [size + 0.001 for size in TABLE["size"]]}))
     result = fit_table(data={"test": {"path": "test.csv"}})
     run = Path(result["run"])
     assert evaluate(run)["loss"] == evaluate(run, ["test.csv"])["loss"]

@@ -5,11 +5,14 @@ from typing import Any
 
 from nnctl.data.dataset import load_dataset, load_rows
 from nnctl.data.keys import of_split, split_of
+from nnctl.data.range_check import range_notices
 from nnctl.data.rows import Rows
+from nnctl.data.scanning import same_data
 from nnctl.data.settings import Csv, SplitName
 from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_splits, read_source
+from nnctl.data.split_files import find_split_files
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice, ignore
+from nnctl.events import Listener, Notice, Status, ignore
 from nnctl.inspection.diagnosis import diagnose
 from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
@@ -33,7 +36,7 @@ def evaluate(
     model = Model.restore(checkpoint, csv)
     if data or x or y:
         source = Source(path=list(data)) if data else model.experiment.data
-        name, rows = _given_rows(model, source.replace(x=x, y=y), split, listener)
+        name, rows = _given_rows(model, checkpoint, source.replace(x=x, y=y), split, listener)
     else:
         name, rows = own_rows(model, checkpoint, split, listener)
     result = {"checkpoint": str(path), "split": name, "rows": rows.count, **score(model, rows)}
@@ -56,21 +59,30 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
     present = [name for name in TEST_FIRST if name and (name in by_split or getattr(data, name))]
     for name in [split] if split else present:
-        dataset = load_dataset(by_split, data, task, classes, reading.memory, wanted=[name])
+        dataset = load_dataset(by_split, data, task, classes, reading.memory, [name], reader_version=version)
         for source, samples in by_split.items():
-            if dataset.fingerprints[source] != checkpoint.fingerprints.get(source):
+            if not same_data(dataset.fingerprints[source], checkpoint.fingerprints.get(source)):
                 raise InputError(
-                    f"{samples.x}, or its targets, changed after this run was trained, so its splits are no longer "
-                    "the run's; to evaluate on it as it is now, give the file as DATA"
+                    f"{samples.x}, or its targets or groups, changed after this run was trained, so its splits are "
+                    "no longer the run's; to evaluate on it as it is now, give the file as DATA"
                 )
         if name in dataset.splits:
+            if name != "train":
+                for notice in range_notices(model.preprocessing, dataset.splits[name], dataset.scan_of(name).samples.x):
+                    listener(notice)
             return name, dataset.splits[name]
     raise InputError(f"this run has no {split} rows; choose another --split, or give the data to evaluate on")
 
 
-def _given_rows(model: Model, source: Source, split: SplitName | None, listener: Listener) -> tuple[str, Rows]:
+def _given_rows(
+    model: Model, checkpoint: Checkpoint, source: Source, split: SplitName | None, listener: Listener
+) -> tuple[str, Rows]:
     reading, trained_on, preprocessing = model.reading(listener), model.experiment.data, model.preprocessing
-    files, splits = open_files(source, reading), [split] if split else TEST_FIRST
+    splits = [split] if split else TEST_FIRST
+    files = open_files(source, reading, splits)
+    found = find_split_files(source.paths, reading.version)
+    named = next(name for name in splits if name in found.paths) if found else None
+    splits = (named, *TEST_FIRST) if named else splits
     if files.are_tables:
         if source.x and reading.schema:
             raise InputError("a table's columns are matched by name, so --x has no use here")
@@ -80,10 +92,10 @@ def _given_rows(model: Model, source: Source, split: SplitName | None, listener:
         source = source.replace(y=source.y or targets)
     else:
         source = like_the_runs(files.arrays[0], source, trained_on, splits)
-    if split and not any(of_split(file.shapes, split) for file in files.arrays):
+    if split and not named and not any(of_split(file.shapes, split) for file in files.arrays):
         raise InputError(f"the data given has no {split} split; leave out --split, or leave out DATA")
     samples = read_source(files, source, splits, reading, with_targets=not model.reconstructs)
-    name = (files.arrays and split_of(samples.keys.x)) or "all"
+    name = named or (files.arrays and split_of(samples.keys.x)) or "all"
     if split and name != split:
         raise InputError(f"--split {split} contradicts the key {samples.keys.x}; give only one of them")
     if samples.y is None and not model.reconstructs:
@@ -92,9 +104,16 @@ def _given_rows(model: Model, source: Source, split: SplitName | None, listener:
         raise InputError(f"found no targets for {samples.x}; {cure}")
     samples = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
     samples = model.prepared(samples, listener)
-    rows, _ = load_rows(
-        samples, preprocessing.task, preprocessing.classes, reading.memory, hold=samples.nbytes <= reading.memory
-    )
+    rows, scan = load_rows(samples, preprocessing.task, preprocessing.classes, reading.memory)
     if not rows.count:
         raise InputError(f"no row of {samples.y} is of the run's classes, {', '.join(trained_on.classes or ())}")
+    for notice in range_notices(preprocessing, rows, samples.x):
+        listener(notice)
+    if (overlap := checkpoint.seen.overlap(scan.hashes)).shared:
+        finding = f"the model was trained on {overlap.describe(rows.count)} of {samples.x}"
+        listener(
+            Notice(f"{finding}, which flatters the scores")
+            if overlap.excess
+            else Status(f"{finding}, or on duplicates of them, as can come by chance")
+        )
     return name, rows

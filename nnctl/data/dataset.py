@@ -1,20 +1,24 @@
-"""A data set: its splits checked, fingerprinted, drawn, and held in memory if they fit."""
+"""A data set: its splits checked, fingerprinted, drawn, kept apart, and held in memory if they fit."""
 
-import zlib
-from collections.abc import Collection, Hashable
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, locate
+from nnctl.data.columns import Column
+from nnctl.data.duplicates import RowCounts, SeenRows, is_among
+from nnctl.data.hashing import RowHashes
 from nnctl.data.labels import Label, check_numbers, encode_labels
-from nnctl.data.rows import Rows, ranges
+from nnctl.data.leakage import Marks, both, separate_shares, separate_sources
+from nnctl.data.readers.base import READER_VERSION
+from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.settings import Data, SplitName, Task
+from nnctl.data.scanning import Scan
+from nnctl.data.settings import HELD_OUT, Data, SplitName, Task
 from nnctl.data.splits import draw_shares
-from nnctl.errors import InputError
+from nnctl.events import Listener, ignore
 from nnctl.system.ranks import world
 
 
@@ -22,65 +26,57 @@ from nnctl.system.ranks import world
 class Dataset:
     splits: dict[SplitName, Rows]
     fingerprints: dict[SplitName, str]  # of each split that has rows of its own
-    # By a stored array's identity: its validation and test rows, or None for all.
-    held_out: dict[Hashable, Array | None]
+    marks: Marks  # of each split, on its own source or else on the training source
+    scans: dict[SplitName, Scan]  # of each source, on rank 0 only
+    seen: SeenRows = field(default_factory=SeenRows)  # grows with each source run and pretraining stage
 
-    def without_held_out(self, samples: Samples) -> Samples:
-        """Other samples, less any rows that this set keeps for validation or testing."""
-        masks = [self.held_out.get(identity, np.zeros(rows, bool)) for identity, rows in samples.parts.items()]
-        free = [
-            np.zeros(rows, bool) if mask is None else ~mask
-            for mask, rows in zip(masks, samples.parts.values(), strict=True)
-        ]
-        return samples.keeping(np.concatenate(free))
+    def scan_of(self, split: SplitName) -> Scan:
+        return self.scans.get(split) or self.scans["train"]
 
+    def count(self, split: SplitName) -> int:
+        return self.scan_of(split).count(self.marks[split])
 
-def check_finite(block: Array, origin: Column, first_row: int) -> None:
-    if block.dtype.kind == "f" and not np.isfinite(block).all():
-        values = block.reshape(len(block), -1)
-        row, position = np.argwhere(~np.isfinite(values))[0]
-        raise InputError(
-            f"{locate(origin, first_row + row)} holds {str(values[row, position]).replace('nan', 'NaN')} "
-            f"at position {position}; remove that row or fill in the value"
-        )
+    def hashes(self, split: SplitName) -> RowHashes:
+        return self.scan_of(split).hashes.among(self.marks[split])
 
+    def record_training_rows(self, *, with_targets: bool) -> None:
+        self.seen.add(RowCounts.of(self.hashes("train").without_targets()), with_targets=with_targets)
 
-def _scan(column: Column, origin: Column, memory: int, *, check: bool) -> int:
-    """A checksum of the values; with `check`, NaN and infinity are refused on the way."""
-    checksum = zlib.crc32(repr(column.shape).encode())
-    for rows in ranges(column, memory):
-        block: Array = column[rows]
-        if check:
-            check_finite(block, origin, rows.start)
-        checksum = zlib.crc32(b"\0".join([*block.ravel(), b""]) if block.dtype == object else block.data, checksum)
-    return checksum
+    @cached_property
+    def _held_out_inputs(self) -> Array:
+        """A held-out source counts whole, whatever its classes. Inputs that training has too are no secret."""
+        held_out = [np.empty(0, np.uint64)]
+        for name in (name for name in HELD_OUT if name in self.marks):
+            if name in self.scans:
+                held_out.append(self.scans[name].input_hashes())
+            else:
+                held_out.append(self.scans["train"].all_hashes.among(self.marks[name]).inputs)
+        return np.setdiff1d(np.concatenate(held_out), self.scans["train"].all_hashes.among(self.marks["train"]).inputs)
 
-
-def _fingerprint(samples: Samples, x: Column, memory: int, *, check: bool) -> str:
-    checksums = [_scan(x, samples.x, memory, check=check)]
-    if samples.y is not None:
-        checksums.append(_scan(samples.y, samples.y, memory, check=check))
-    if samples.keep is not None:
-        checksums.append(zlib.crc32(samples.keep.data))
-    return "".join(f"{checksum:08x}" for checksum in checksums)
+    def not_held_out(self, other: Scan) -> Array:
+        """Marks on the rows of another source that this set does not keep for validation or testing."""
+        hashes = other.all_hashes
+        keep = np.zeros(other.samples.x.shape[0], bool)
+        keep[hashes.rows] = ~is_among(hashes.inputs, self._held_out_inputs)
+        return keep
 
 
-def same_inputs(fingerprint: str, other: str) -> bool:
-    return fingerprint[:8] == other[:8]
-
-
-def load_rows(
-    samples: Samples, task: Task, classes: list[Label] | None, memory: int, *, hold: bool
-) -> tuple[Rows, str]:
-    """All of their rows, and their fingerprint."""
-    x, y = samples.x[:] if hold else samples.x, samples.y
-    fingerprint = world().from_first(partial(_fingerprint, samples, x, memory, check=True))
+def _rows(samples: Samples, x: Column, task: Task, classes: list[Label] | None, memory: int) -> Rows:
+    y = samples.y
     if y is not None and classes is not None:
         y = encode_labels(y, classes, samples.keep)
     elif y is not None:
         check_numbers(y, task)
-        y = y[:] if hold else y
-    return Rows(x, y, samples.keep, memory), fingerprint
+        y = y[:] if isinstance(x, np.ndarray) else y
+    return Rows(x, y, samples.keep, memory)
+
+
+def load_rows(samples: Samples, task: Task, classes: list[Label] | None, memory: int) -> tuple[Rows, Scan]:
+    """All the rows of a source that is no split."""
+    x = samples.x[:] if samples.nbytes <= memory else samples.x
+    scan = Scan(samples, x, classes, memory, finite=True)
+    scan.check_fill_values()
+    return _rows(samples, x, task, classes, memory), scan
 
 
 def load_dataset(
@@ -90,25 +86,39 @@ def load_dataset(
     classes: list[Label] | None,
     memory: int,
     wanted: Collection[SplitName],
+    emit: Listener = ignore,
+    reader_version: int = READER_VERSION,
 ) -> Dataset:
-    """The `wanted` splits that have rows. The others are only fingerprinted."""
+    """The `wanted` splits that have rows. The others are only scanned. A run of format 1 keeps its splits as drawn."""
     needed = [name for name in by_split if name in wanted or (name == "train" and set(wanted) - set(by_split))]
     hold = sum(by_split[name].nbytes for name in needed) <= memory
-    splits: dict[SplitName, Rows] = {}
-    fingerprints: dict[SplitName, str] = {}
-    for name, samples in by_split.items():
-        if name in needed:
-            splits[name], fingerprints[name] = load_rows(samples, task, classes, memory, hold=hold)
-        else:
-            fingerprints[name] = world().from_first(partial(_fingerprint, samples, samples.x, memory, check=False))
-    held_out: dict[Hashable, Array | None] = {
-        identity: None for name, samples in by_split.items() if name != "train" for identity in samples.parts
+    inputs = {name: each.x[:] if hold and name in needed else each.x for name, each in by_split.items()}
+    scans: dict[SplitName, Scan] = {}
+
+    def scan_sources() -> dict[SplitName, str]:
+        for name, samples in by_split.items():
+            scans[name] = Scan(samples, inputs[name], classes, memory, finite=name in needed)
+            if reader_version > 1:
+                scans[name].check_fill_values()
+        return {name: scan.fingerprint for name, scan in scans.items()}
+
+    def mark_splits() -> Marks:
+        drawn = draw_shares(by_split["train"], data, classes) if "train" in sources else {}
+        own: Marks = {name: samples.keep for name, samples in by_split.items()}
+        if reader_version == 1:
+            return own | drawn
+        allowed = separate_sources(scans, emit)
+        if drawn:
+            y = sources["train"].y
+            labels = y[:] if classes and y is not None else None
+            drawn = separate_shares(scans["train"], drawn, labels, emit, may_move=data.split == "stratified")
+        marks = own | drawn
+        return {name: both(mark, allowed.get(name if name in own else "train")) for name, mark in marks.items()}
+
+    fingerprints = world().from_first(scan_sources)
+    sources = {name: _rows(by_split[name], inputs[name], task, classes, memory) for name in needed}
+    marks = world().from_first(mark_splits)
+    splits = {
+        name: replace(sources.get(name) or sources["train"], keep=marks[name]) for name in wanted if name in marks
     }
-    if "train" in splits:
-        marks, parts = draw_shares(by_split["train"], data, classes), by_split["train"].parts
-        if held := [mark for name, mark in marks.items() if name != "train" and mark is not None]:
-            held_out |= zip(parts, np.split(np.any(held, axis=0), np.cumsum(list(parts.values()))), strict=False)
-        splits |= {name: replace(splits["train"], keep=mark) for name, mark in marks.items()}
-    return Dataset(
-        {name: rows for name, rows in splits.items() if name in wanted and rows.count}, fingerprints, held_out
-    )
+    return Dataset({name: rows for name, rows in splits.items() if rows.count}, fingerprints, marks, scans)

@@ -11,12 +11,15 @@ from nnctl.core.activations import UNBOUNDED, Bounds
 from nnctl.core.arrays import Array, Shape, same_values
 from nnctl.data.columns import Column
 from nnctl.data.labels import Label
+from nnctl.data.outliers import InputRange
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, fit_scaling, is_within
 from nnctl.data.settings import Normalize, Task
 from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
+
+FILL_ROUNDING = 1e-11  # by which the mean that fills a table's gaps may differ from a constant column's value
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Preprocessing:
     stored_shape: Shape = ()  # of a row, as the training file had it
     reader_version: int = READER_VERSION  # by which the run's own data is read
     boolean_targets: bool = False
+    input_range: InputRange | None = None  # of an array's training rows
 
     @classmethod
     def fit(
@@ -53,6 +57,12 @@ class Preprocessing:
                 inputs = Scaling(
                     np.where(numbers, inputs.offset, 0).tolist(), np.where(numbers, inputs.factor, 1).tolist()
                 )
+            # To an autoencoder, a change in a constant input is an anomaly.
+            if task != "autoencoder" and encoding:
+                inputs = inputs.ignoring(measured.is_constant(FILL_ROUNDING))
+            elif task != "autoencoder" and normalize in ("auto", "standard", "minmax"):
+                inputs = inputs.ignoring(measured.is_constant())
+        input_range = None if encoding else InputRange.fit(measured)
         _check_representable(measured, inputs)
         targets = inputs if task == "autoencoder" else Scaling.by(1.0)
         if task == "regression" and rows.y is not None:
@@ -62,7 +72,7 @@ class Preprocessing:
                 targets = fit_scaling(measured, "auto", bounds)
         if task in ("regression", "autoencoder") and bounds != UNBOUNDED:
             _check_reachable(measured.range_after(targets), bounds)
-        return cls(task, input_shape, output_shape, inputs, targets, classes, encoding)
+        return cls(task, input_shape, output_shape, inputs, targets, classes, encoding, input_range=input_range)
 
     @property
     def target_names(self) -> list[str]:

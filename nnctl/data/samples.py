@@ -8,6 +8,7 @@ from typing import Self
 from nnctl.core.arrays import Array
 from nnctl.data.arrangement import Arranged
 from nnctl.data.columns import Column, row_bytes
+from nnctl.data.hashing import TableContent
 from nnctl.data.keys import Keys
 from nnctl.data.labels import rows_of_classes
 from nnctl.data.rows import Rows
@@ -27,6 +28,7 @@ class Samples:
     keep: Array | None = None
     schema: Schema | None = None  # where x holds named columns that are not yet encoded
     groups: Array | None = None  # for each row, a number that those which must stay together share
+    content: Column | None = None  # what a table's rows are known by, once x is encoded
 
     @property
     def nbytes(self) -> int:
@@ -60,4 +62,5 @@ class Samples:
             y = Arranged(y, y.shape[1:], channels_first=True)
         if channels_first or data.shape:
             x = Arranged(x, tuple(data.shape or x.shape[1:]), channels_first=channels_first)
-        return replace(self, x=x, y=y, schema=None)
+        content = TableContent(self.x, self.schema, encoding.schema) if encoding and self.schema else None
+        return replace(self, x=x, y=y, schema=None, content=content)

@@ -33,6 +33,22 @@ class Scaling:
     def rescaling(self, size: int, source: np.dtype[Any], dtype: np.dtype[Any]) -> Rescaling:
         return Rescaling(self._per_value(self.offset, size), self._per_value(self.factor, size), source, dtype)
 
+    def ignoring(self, constant: Array) -> Self:
+        """With a factor of 0 for the marked columns or channels, whose weights training can teach nothing."""
+        if not constant.any():
+            return self
+        offset, factor = (np.resize(numbers, len(constant)) for numbers in (self.offset, self.factor))
+        return type(self)(offset.tolist(), np.where(constant, 0, factor).tolist())
+
+    def agrees_with(self, other: Self) -> bool:
+        """On every input that neither ignores."""
+        if len({len(self.offset), len(other.offset)} - {1}) > 1:
+            return False
+        is_ignored = np.equal(self.factor, 0) | np.equal(other.factor, 0)
+        same_offset = np.isclose(self.offset, other.offset, rtol=1e-6, atol=0)
+        same_factor = np.isclose(self.factor, other.factor, rtol=1e-6, atol=0)
+        return bool((is_ignored | (same_offset & same_factor)).all())
+
     def undo(self, scaled: Array) -> Array:
         size = scaled.shape[1]
         return np.asarray(scaled / self._per_value(self.factor, size).reshape(-1) + self._per_value(self.offset, size))
@@ -75,6 +91,12 @@ class Statistics:
         """False for a column that is constant but for rounding."""
         eps = np.finfo(self.dtype if self.dtype.kind == "f" else np.float64).eps
         return np.asarray(spread > np.abs(centre) * max(float(eps) / 2, 1e-15))
+
+    def is_constant(self, tolerance: float = 0.0) -> Array:
+        """Marks the columns or channels that vary only by rounding, or by `tolerance` of their value."""
+        low, high = self.extremes
+        radius = high / 2 - low / 2
+        return np.asarray(~self.varies(low, radius) | (radius <= np.abs(low) * tolerance))
 
     def range_after(self, scaling: Scaling) -> Bounds:
         size = max(self._groups, len(scaling.offset))

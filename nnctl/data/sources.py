@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,9 +13,11 @@ from nnctl.data.readers.base import ArrayFile, Reading
 from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
 from nnctl.data.settings import HELD_OUT, Data, SplitName
+from nnctl.data.split_files import SplitFiles, find_split_files
 from nnctl.errors import InputError, KeyPath
+from nnctl.events import Status, ignore
 from nnctl.origins import Selection, Source, listed
-from nnctl.wording import suggest
+from nnctl.wording import some_of, suggest
 
 TRAINING_FIRST: tuple[SplitName | None, ...] = ("train", None, *HELD_OUT)
 TEST_FIRST: tuple[SplitName | None, ...] = ("test", "validation", "train", None)
@@ -27,8 +30,16 @@ class Opener(Protocol):
     def __call__(self, reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]: ...
 
 
-def open_files(source: Source, reading: Reading) -> Files:
+def open_files(source: Source, reading: Reading, splits: Sequence[SplitName | None] = TRAINING_FIRST) -> Files:
+    """Of a folder whose files are named for their splits, only those of the first of `splits` that it has."""
     paths = source.paths
+    if found := find_split_files(paths, reading.version):
+        if not (split := next((name for name in splits if name in found.paths), None)):
+            raise InputError(f"no file of {paths[0]} is named for the {splits[0]} split; name the file itself")
+        paths = found.paths[split]
+        reading.emit(Status(f"{split} rows: {some_of(paths, 3)}"))
+        if found.others:
+            reading.emit(Status(f"left out, as of no split: {some_of(found.others, 5)}; to join files, list them"))
     if isinstance(source, Selection) and source.name:
         from nnctl.data.downloads import fetch
 
@@ -116,16 +127,56 @@ def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Sam
 
 def _stated_split(main: Files, source: Source, split: SplitName, train: Samples, reading: Reading) -> Samples:
     with_targets = train.y is not None
-    files = open_files(source, reading) if source.paths else main
+    splits = (split, None, "train", *HELD_OUT)
+    files = open_files(source, reading, splits) if source.paths else main
     if with_targets and bool(source.x) != bool(source.y) and not files.are_tables:
         raise InputError("give x and y together, or neither to inherit both")
     if not (source.x or source.y):
         source = reading.data if reading.data.x or files.are_tables else Source()
     ungrouped = reading.data.replace(split="stratified")
     reading = replace(reading, data=ungrouped, schema=train.schema, as_array=train.schema is None)
-    samples = read_source(files, source, (split, None, "train", *HELD_OUT), reading, with_targets=with_targets)
+    samples = read_source(files, source, splits, reading, with_targets=with_targets)
     if with_targets and samples.y is None:
         raise InputError(f"found no targets for {samples.x}; name them with x and y")
+    return samples
+
+
+def _awaits_predictions(source: Source, train: Samples, reading: Reading) -> bool:
+    """Whether a table lacks the training table's target, as the test file of a competition does."""
+    files = open_files(source, replace(reading, emit=ignore))
+    if not (files.are_tables and train.schema):
+        return False
+    wanted = [field.name for field in train.schema.targets or train.schema.inputs]
+    return not set(wanted) <= set(next(files.tables(train.schema.columns)).names)
+
+
+def _named_split(found: SplitFiles, main: Files, split: SplitName, train: Samples, reading: Reading) -> Samples | None:
+    """The split in the files that are named for it, beside the training files."""
+    stated = {Path(path).resolve() for path in reading.data.all_paths}
+    if not (paths := [path for path in found.paths[split] if Path(path).resolve() not in stated]):
+        return None
+    source = Source(path=paths)
+    samples = None
+    if main.arrays:
+        files = open_files(source, reading)
+        splits = (split, None, "train", *HELD_OUT)
+        if files.arrays:
+            source = like_the_runs(files.arrays[0], source, Source(x=train.keys.x, y=train.keys.y), splits)
+        samples = read_source(files, source, splits, reading, with_targets=train.y is not None)
+        if train.y is not None and samples.y is None:
+            samples = None
+    elif split != "test" or not _awaits_predictions(source, train, reading):
+        try:
+            samples = _stated_split(main, source, split, train, reading)
+        except InputError as error:
+            if split != "test" or not str(error).startswith("no row of"):
+                raise
+    if samples:
+        reading.emit(Status(f"{split} rows: {some_of(paths, 3)}"))
+    elif split == "test":
+        reading.emit(Status(f"{some_of(paths, 3)} has no targets, so it is no test split; `nnctl predict` takes it"))
+    else:
+        raise InputError(f"{paths[0]} has no targets; add them, or set validation to a share")
     return samples
 
 
@@ -138,6 +189,7 @@ def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName
         by_split: dict[SplitName, Samples] = {
             "train": train.only(data.classes, with_targets=with_targets, all_present=True)
         }
+        found = find_split_files(data.paths, reading.version)
         settled = data
         if files.arrays:
             settled = data.replace(image=getattr(files.arrays[0], "settings", data.image))
@@ -148,12 +200,14 @@ def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName
             at, stated = ("data", split), getattr(data, split)
             if isinstance(stated, Source):
                 samples: Samples | None = _stated_split(files, stated, split, train, reading)
+            elif stated is None and found and split in found.paths:
+                samples = _named_split(found, files, split, train, reading)
             else:
                 samples = _own_split(files.arrays, train.keys, split) if stated is None else None
             if samples:
                 _check_against(samples, by_split)
                 by_split[split] = samples.only(data.classes, with_targets=with_targets)
-                if settled.x == train.keys.x:
+                if settled.x == train.keys.x and (stated or not found):
                     stated = _with_keys(stated, samples, files)
             settled = settled.replace(**{split: DEFAULT_SHARES[split] if stated is None and not samples else stated})
     except InputError as error:

@@ -9,8 +9,9 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.columns import Column, Named
-from nnctl.data.dataset import check_finite
 from nnctl.data.keys import Keys, split_of
+from nnctl.data.outliers import check_finite
+from nnctl.data.range_check import RangeCheck
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
@@ -50,14 +51,18 @@ def from_files(
             kept[name] = read_arrays([file], keys._replace(y=existing(file, name))).y
             if math.prod(kept[name].shape[1:]) > 1:
                 raise InputError(f"--keep takes one value a row, but {kept[name]} is {kept[name].shape}")
-        yield from _from_column(model.prepared(read_arrays([file], keys), emit).x, kept, reading)
+        yield from _from_column(model, model.prepared(read_arrays([file], keys), emit).x, kept, reading)
 
 
-def _from_column(x: Column, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
+def _from_column(model: Model, x: Column, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
+    check = RangeCheck(model.preprocessing)
     for rows in ranges(x, reading.memory):
         reading.emit(Working("predicting", rows.start, x.shape[0]))
         check_finite(block := x[rows], x, rows.start)
+        check.update(block, x, rows.start)
         yield Inputs(block, {name: column[rows].ravel() for name, column in kept.items()})
+    for notice in check.notices():
+        reading.emit(notice)
 
 
 def _in_order(model: Model, file: "TableFile", key: str | None, keep: Sequence[str]) -> Schema:
@@ -121,7 +126,7 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     if not has_names and (array := _numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
         if array.ndim == 1 and math.prod(model.preprocessing.input_shape) > 1:
             raise InputError("the input's first axis must count its rows; for one row, pass [row]")
-        return _from_column(_arranged(model, array).x, {}, model.reading(emit))
+        return _from_column(model, _arranged(model, array).x, {}, model.reading(emit))
     from nnctl.data.readers.records import python_records
 
     return _from_tables(model, [python_records(rows)], None, (), emit)

@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from nnctl import __version__
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import from_portable, portable
 from nnctl.core.arrays import Array
+from nnctl.data.duplicates import SeenRows
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
@@ -36,6 +37,7 @@ class Checkpoint:
     fingerprints: dict[SplitName, str]
     progress: dict[str, Any]
     tensors: dict[str, Array]
+    seen: SeenRows = field(default_factory=SeenRows)
 
     @property
     def weights_checksum(self) -> str:
@@ -60,6 +62,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "preprocessing": json.dumps(asdict(checkpoint.preprocessing)),
         "fingerprints": json.dumps(checkpoint.fingerprints),
         "progress": json.dumps(checkpoint.progress),
+        "seen_rows": json.dumps(checkpoint.seen.to_json()),
     }
     with atomically(path) as partial:
         try:
@@ -104,6 +107,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
             json.loads(metadata["fingerprints"]),
             json.loads(metadata["progress"]),
             tensors,
+            SeenRows.from_json(json.loads(metadata.get("seen_rows", "{}"))),
         )
     except (KeyError, ValueError, RecursionError) as error:
         writer = metadata.get("nnctl_version")

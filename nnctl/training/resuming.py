@@ -9,6 +9,7 @@ from nnctl.config.experiment import Experiment
 from nnctl.config.loading import load_config
 from nnctl.core.layers import flattened
 from nnctl.core.schedules import Spanning
+from nnctl.data.scanning import same_data
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
 from nnctl.origins import moved, reborrowed
@@ -92,8 +93,9 @@ def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Tra
         emit(Notice("no checkpoint had been saved yet, so the run starts again"))
         return trainer
     then, now = last.fingerprints, dataset.fingerprints
-    if changed := [name for name in then | now if then.get(name) != now.get(name)]:
+    if changed := [name for name in then | now if not same_data(then.get(name), now.get(name))]:
         raise InputError(f"cannot resume {folder}: the {' and '.join(changed)} data has changed since it began")
+    dataset.seen.update(last.seen)
     trainer.restore(Progress.of(last.progress), last.tensors)
     if (begun := -(-trainer.progress.step // trainer.steps_per_epoch)) > trainer.settings.epochs:
         raise InputError(f"{folder} has already reached epoch {begun}; set at least that many", ("train", "epochs"))

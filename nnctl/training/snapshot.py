@@ -45,4 +45,4 @@ class Snapshot:
         if model.reconstructs and not progress.is_calibrated:
             rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
             progress.calibrate(surveyed(Model.restore(made), rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
-        return replace(made, progress=asdict(progress))
+        return replace(made, progress=asdict(progress), seen=self.dataset.seen)

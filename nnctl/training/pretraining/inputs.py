@@ -14,29 +14,42 @@ from nnctl.core.planning.workers import Threads
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference
 from nnctl.data.batches import Batches
-from nnctl.data.dataset import Dataset, load_rows
+from nnctl.data.dataset import Dataset
+from nnctl.data.duplicates import RowCounts
 from nnctl.data.rows import Rows
+from nnctl.data.scanning import Scan
 from nnctl.data.sources import TRAINING_FIRST, open_files, read_source
 from nnctl.errors import InputError
-from nnctl.events import Listener, Working
+from nnctl.events import Listener, Status, Working
 from nnctl.model.trained import Model
 from nnctl.origins import Selection
 from nnctl.system.interruption import interruption
+from nnctl.system.ranks import world
 
 
 def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: Listener) -> Rows:
-    """Rows from elsewhere, or from the main files, less any that are held out there."""
+    """Rows from elsewhere, or from the main files, less any whose inputs are those of a held-out row."""
     main, memory = model.experiment.data, model.experiment.train.memory_bytes
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
     reading = replace(model, csv=main.csv).reading(emit)
+    reading = replace(reading, version=model.preprocessing.reader_version)
     files = open_files(selection, reading)
     selection = selection if selection.classes else selection.replace(y=None)
     samples = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))
-    samples = dataset.without_held_out(
-        model.prepared(samples.only(selection.classes, with_targets=False, all_present=True), emit)
-    )
-    rows, _ = load_rows(samples, "autoencoder", None, memory, hold=samples.nbytes <= memory // 2)
+    samples = model.prepared(samples.only(selection.classes, with_targets=False, all_present=True), emit)
+    x = samples.x[:] if samples.nbytes <= memory // 2 else samples.x
+
+    def mark_rows() -> Array:
+        scan = Scan(samples, x, None, memory, finite=True)
+        scan.check_fill_values()
+        keep = dataset.not_held_out(scan)
+        dataset.seen.add(RowCounts.of(scan.hashes.among(keep)), with_targets=False)
+        if held_out := scan.count() - scan.count(keep):
+            emit(Status(f"pretraining leaves out {held_out:,} validation or test rows of {samples.x}"))
+        return keep
+
+    rows = Rows(x, None, world().from_first(mark_rows), memory)
     if not rows.count:
         raise InputError(f"every row of {samples.x} is a validation or test row, which pretraining may not see")
     return rows

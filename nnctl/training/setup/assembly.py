@@ -1,5 +1,6 @@
 """From a design to a model that is ready to train: the data read, the preprocessing fitted, the weights drawn."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +12,10 @@ from nnctl.core.losses import Loss
 from nnctl.data.dataset import Dataset, load_dataset
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
+from nnctl.data.range_check import range_notices
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
+from nnctl.data.settings import HELD_OUT
 from nnctl.data.sources import Opener, open_splits
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
@@ -41,8 +44,11 @@ def set_up(
         designed.classes,
         experiment.train.memory_bytes,
         wanted=("train", "validation"),
+        emit=emit,
+        reader_version=reader_version,
     )
     _check_splits(designed, dataset, emit)
+    world().from_first(partial(dataset.record_training_rows, with_targets=designed.task != "autoencoder"))
     assert experiment.loss
     experiment = experiment.replace(
         loss=_with_class_weights(experiment.loss, designed.classes or [], dataset.splits["train"]),
@@ -95,11 +101,29 @@ def _start_afresh(designed: Design, dataset: Dataset, lenders: dict[str, Checkpo
         preprocessing.check_fits(samples.x, samples.y)
     network.initialize(designed.experiment.seed)
     for loan in loans:
-        loan.check_inputs(preprocessing)
+        preprocessing = loan.with_its_inputs(preprocessing)
         loan.check_held_out(designed.experiment.data, dataset, emit)
         loan.copy_into(network)
+        dataset.seen.update(loan.checkpoint.seen)
         preprocessing = loan.with_its_targets(preprocessing)
+    _check_ranges(designed, dataset, preprocessing, emit)
+    if _has_boolean_labels(designed):
+        preprocessing = replace(preprocessing, boolean_targets=True)
     return replace(preprocessing, stored_shape=designed.stored_shape)
+
+
+def _has_boolean_labels(designed: Design) -> bool:
+    y = designed.by_split["train"].y
+    return bool(designed.classes) and y is not None and y.dtype == bool and math.prod(y.shape[1:]) == 1
+
+
+def _check_ranges(designed: Design, dataset: Dataset, preprocessing: Preprocessing, emit: Listener) -> None:
+    train = dataset.splits["train"]
+    for name in (name for name in HELD_OUT if name in dataset.marks):
+        origin = dataset.scan_of(name).samples.x
+        unloaded = Rows(origin if name in designed.by_split else train.x, None, dataset.marks[name], train.memory)
+        for notice in range_notices(preprocessing, dataset.splits.get(name, unloaded), origin):
+            emit(Notice(f"{name}: {notice.text}"))
 
 
 def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:

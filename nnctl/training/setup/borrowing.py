@@ -4,22 +4,23 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from nnctl.config.experiment import Experiment
 from nnctl.core.arrays import Shape, describe_shape
 from nnctl.core.layers import Node
 from nnctl.core.network import Network
-from nnctl.data.dataset import Dataset, same_inputs
+from nnctl.data.dataset import Dataset
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.scaling import Scaling
+from nnctl.data.scanning import same_data, same_inputs
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
-from nnctl.events import Listener, Notice
+from nnctl.events import Listener, Notice, Status
 from nnctl.model.trained import Model
 from nnctl.origins import Borrowed, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint
+
+STRAY_SHARE = 0.02  # of held-out rows, up to which a source run's copies of them are only counted
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Loan:
     node: Node
     lender: Model
     source: Node
-    fingerprints: dict[SplitName, str]  # of the lender's data
+    checkpoint: Checkpoint  # the lender's
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"layer {self.node.name}: {problem}", (*self.node.at, "init"))
@@ -40,26 +41,25 @@ class Loan:
             raise self._refusal(f"its run took rows of {shapes[0]}, but these are {shapes[1]}")
         return theirs.inputs
 
-    def check_inputs(self, preprocessing: Preprocessing) -> None:
+    def with_its_inputs(self, preprocessing: Preprocessing) -> Preprocessing:
         """Weights mean something only on inputs prepared as those they were trained on."""
         ours, theirs = preprocessing.inputs, self.lender.preprocessing.inputs
         if preprocessing.encoding != self.lender.preprocessing.encoding:
             raise self._refusal("its run encoded the columns of its table differently from the first lending run")
-        sizes = {len(ours.offset), len(theirs.offset)} - {1}
-        pairs = (ours.offset, theirs.offset), (ours.factor, theirs.factor)
-        if len(sizes) > 1 or not all(np.allclose(one, other, rtol=1e-6, atol=0) for one, other in pairs):
+        if not ours.agrees_with(theirs):
             raise self._refusal(
                 "its run normalised the inputs differently; `data.normalize: auto` adopts that of the first lending run"
             )
+        return preprocessing if preprocessing.task == "autoencoder" else replace(preprocessing, inputs=theirs)
 
     def _splits_it_has_seen(self, data: Data, dataset: Dataset) -> list[SplitName]:
-        """This run's held-out splits that have rows on which the lender trained."""
-        theirs, trained_on = self.lender.experiment.data, self.fingerprints["train"]
+        """This run's held-out splits on which the lender trained, going by whole sources: format 1 tells no more."""
+        theirs, trained_on = self.lender.experiment.data, self.checkpoint.fingerprints["train"]
         if data.classes and theirs.classes and not set(data.classes) & set(theirs.classes):
             return []
         same = [name for name, ours in dataset.fingerprints.items() if same_inputs(ours, trained_on)]
         # Shares fall on the same rows only if they are drawn alike, from the same rows and labels.
-        alike = dataset.fingerprints["train"] == trained_on or data.split != "stratified"
+        alike = same_data(dataset.fingerprints["train"], trained_on) or data.split != "stratified"
         alike &= all(getattr(data, key) == getattr(theirs, key) for key in ("split", "split_seed", "fold", "test"))
         seen = []
         for name in HELD_OUT:
@@ -71,12 +71,32 @@ class Loan:
 
     def check_held_out(self, data: Data, dataset: Dataset, emit: Listener) -> None:
         """A lender that has learned the test rows' targets would make the test score meaningless."""
-        seen = self._splits_it_has_seen(data, dataset)
-        problem = f"its run trained on rows that are now held out for {' and '.join(seen)}, which flatters the scores"
-        if "test" in seen and not self.lender.reconstructs:
-            raise self._refusal(f"{problem}; give both runs the same data.test, data.split and data.split_seed")
+        by_source = self._splits_it_has_seen(data, dataset)
+        knows_test_targets = "test" in by_source and not self.lender.reconstructs
+        seen = []
+        counts = []
+        for name in (name for name in HELD_OUT if name in dataset.marks):
+            hashes = dataset.hashes(name)
+            overlap = self.checkpoint.seen.overlap(hashes)
+            if name in by_source or overlap.excess > STRAY_SHARE:
+                seen.append(name)
+            if overlap.shared:
+                counts.append(f"{overlap.describe(dataset.count(name))} for {name}")
+            if name == "test":
+                knows_test_targets |= (
+                    self.checkpoint.seen.supervised.overlap(hashes.without_targets()).excess > STRAY_SHARE
+                )
+        counted = f" ({' and '.join(counts)})" if counts else ""
+        problem = f"its run trained on rows that are now held out for {' and '.join(seen)}{counted}"
+        if knows_test_targets:
+            cure = "give both runs the same data, data.test, data.split and data.split_seed, or test on other rows"
+            raise self._refusal(f"{problem}, which flatters the scores; {cure}")
         if seen:
-            emit(Notice(f"layer {self.node.name}: {problem}; `pretrain` would keep them out"))
+            emit(
+                Notice(f"layer {self.node.name}: {problem}, which flatters the scores; `pretrain` would keep them out")
+            )
+        elif counts:
+            emit(Status(f"layer {self.node.name}: its run trained on duplicates{counted}, as can come by chance"))
 
     def with_its_targets(self, ours: Preprocessing) -> Preprocessing:
         """An output layer that is borrowed as one keeps the meaning of its outputs."""
@@ -124,9 +144,10 @@ def find_loans(network: Network, lenders: dict[str, Checkpoint]) -> list[Loan]:
     loans, models = [], {path: Model.restore(checkpoint) for path, checkpoint in lenders.items()}
     for node in network.nodes:
         if borrowed := node.layer.borrowed:
-            lender, fingerprints = models[borrowed.checkpoint], lenders[borrowed.checkpoint].fingerprints
+            lender = models[borrowed.checkpoint]
+            checkpoint = lenders[borrowed.checkpoint]
             try:
-                loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name), fingerprints))
+                loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name), checkpoint))
             except InputError as error:
                 raise InputError(str(error), (*node.at, "init")) from None
     return loans

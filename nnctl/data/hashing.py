@@ -1,0 +1,143 @@
+"""Rows known by their content: a 64-bit hash of the values, whatever their type, file or place.
+
+Checkpoints store these hashes, so the function is part of their format.
+"""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Column
+from nnctl.data.tables.schema import Schema
+
+LARGEST_HASH = 2**64 - 1
+PIECE = 1 << 16  # values whose float32 copy stays in cache
+
+
+def _mixed(values: Array) -> Array:
+    """SplitMix64's finalizer, after which every bit depends on every other."""
+    values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
+    values = (values ^ (values >> 27)) * 0x94D049BB133111EB
+    return np.asarray(values ^ (values >> 31))
+
+
+@lru_cache(4)
+def _multipliers(size: int) -> Array:
+    return _mixed(np.arange(1, size + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15) | 1
+
+
+def _hash_halves(block: Array) -> Array:
+    """(2, rows): a multilinear hash of each row's even values, and one of its odd values, rounded to float32."""
+    values = block.reshape(len(block), -1)
+    size = values.shape[1]
+    multipliers = _multipliers(size)
+    sums = np.empty((2, len(values)), np.uint64)
+    step = max(1, PIECE // size)
+    for start in range(0, len(values), step):
+        with np.errstate(over="ignore", invalid="ignore"):
+            bits = np.add(values[start : start + step], 0, dtype=np.float32).view(np.uint32)  # -0 + 0 is 0
+        for half in (0, 1):
+            sums[half, start : start + step] = bits[:, half::2] @ multipliers[half::2]
+    return _mixed(sums + size)
+
+
+def hash_rows(block: Array) -> Array:
+    even, odd = _hash_halves(block)
+    return np.asarray(even + odd)
+
+
+def threshold_for(rows: int, most: int) -> int:
+    """The hash up to which about `most` of so many rows lie."""
+    return LARGEST_HASH * min(most, rows) // rows
+
+
+@dataclass(frozen=True)
+class RowHashes:
+    """Of the rows whose inputs hash to at most `threshold`: a sample that takes all of a row's copies or none."""
+
+    rows: Array  # their indices
+    inputs: Array
+    even_inputs: Array  # of every other input
+    labelled: Array  # of the inputs and the targets together
+    threshold: int
+
+    @classmethod
+    def of(cls, blocks: Iterable[Array], keep: Array | None, threshold: int) -> Self:
+        parts = []
+        start = 0
+        for block in blocks:
+            even, odd = _hash_halves(block)
+            inputs = even + odd
+            is_taken = inputs <= threshold
+            if keep is not None:
+                is_taken &= keep[start : start + len(block)]
+            parts.append((start + np.flatnonzero(is_taken), inputs[is_taken], even[is_taken]))
+            start += len(block)
+        rows, inputs, even = map(np.concatenate, zip(*parts, strict=True))
+        return cls(rows, inputs, even, inputs, threshold)
+
+    def with_targets(self, blocks: Iterable[Array]) -> Self:
+        labelled = self.inputs.copy()
+        start = 0
+        for block in blocks:
+            here = slice(*np.searchsorted(self.rows, [start, start + len(block)]))
+            if here.stop > here.start:
+                labelled[here] += _mixed(hash_rows(block[self.rows[here] - start]))
+            start += len(block)
+        return replace(self, labelled=labelled)
+
+    def without_targets(self) -> Self:
+        return replace(self, labelled=self.inputs)
+
+    def among(self, keep: Array | None) -> Self:
+        """Those of the rows that `keep` marks."""
+        return self if keep is None else self._taking(keep[self.rows])
+
+    def up_to(self, threshold: int) -> Self:
+        if threshold >= self.threshold:
+            return self
+        return replace(self._taking(self.inputs <= threshold), threshold=threshold)
+
+    def _taking(self, marks: Array) -> Self:
+        return type(self)(
+            self.rows[marks], self.inputs[marks], self.even_inputs[marks], self.labelled[marks], self.threshold
+        )
+
+
+class TableContent:
+    """A table's rows in the columns of `wanted`, with each category known by its text rather than by its index.
+
+    Encoded rows would not do: they merge rare categories, so that different rows look alike.
+    """
+
+    def __init__(self, source: Column, found: Schema, wanted: Schema) -> None:
+        places = {field.name: index for index, field in enumerate(found.inputs)}
+        self._source = source
+        self._places = [places[field.name] for field in wanted.inputs]
+        self._categories = [found.inputs[place].categories for place in self._places]
+        self._checksums: dict[int, Array] = {}
+        self.shape = (source.shape[0], len(self._places))
+        self.dtype = source.dtype
+
+    def _by_text(self, index: int, codes: Array) -> Array:
+        if index not in self._checksums:
+            categories = self._categories[index]
+            checksums = np.zeros(max(categories.values()) + 2)  # the last stands for those that are not listed
+            # float32 holds 24 bits.
+            checksums[list(categories.values())] = [zlib.crc32(text.encode()) >> 8 for text in categories]
+            self._checksums[index] = checksums
+        is_missing = np.isnan(codes)
+        return np.where(is_missing, np.nan, self._checksums[index][np.where(is_missing, 0, codes).astype(int)])
+
+    def __getitem__(self, rows: slice) -> Array:
+        block = self._source[rows].take(self._places, axis=1)
+        for index, categories in enumerate(self._categories):
+            if categories:
+                block[:, index] = self._by_text(index, block[:, index])
+        block[np.isnan(block)] = np.nan  # which has many bit patterns
+        return block
