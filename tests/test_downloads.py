@@ -28,7 +28,7 @@ IMAGES, LABELS = (
 def mirror(monkeypatch):
     folder, checksums = Path("mirror/mnist").resolve(), []
     folder.mkdir(parents=True)
-    for name, values in zip(downloads.FILES.values(), (IMAGES, LABELS, IMAGES[:6], LABELS[:6]), strict=True):
+    for name, values in zip(downloads.FILES.values(), (IMAGES, LABELS, 255 - IMAGES[:6], LABELS[:6]), strict=True):
         content = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes() + values.tobytes()
         (folder / name).write_bytes(gzip.compress(content))
         checksums.append(hashlib.sha256(content).hexdigest())

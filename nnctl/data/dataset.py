@@ -1,6 +1,7 @@
 """A data set: its splits checked, fingerprinted, drawn, kept apart, and held in memory if they fit."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from nnctl.data.samples import Samples
 from nnctl.data.scanning import Scan
 from nnctl.data.settings import HELD_OUT, Data, SplitName, Task
 from nnctl.data.splits import draw_shares
+from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.system.ranks import world
 
@@ -71,12 +73,24 @@ def _rows(samples: Samples, x: Column, task: Task, classes: list[Label] | None, 
     return Rows(x, y, samples.keep, memory)
 
 
+def _labels(samples: Samples, rows: Rows | None, classes: list[Label] | None) -> Array | None:
+    """Class indices. A source that is not loaded as `rows` has its labels checked only when it is."""
+    if classes is None or samples.y is None:
+        return None
+    if rows and rows.y is not None:
+        return rows.y[:]
+    with suppress(InputError):
+        return encode_labels(samples.y, classes, np.zeros(samples.y.shape[0], bool))
+    return None
+
+
 def load_rows(samples: Samples, task: Task, classes: list[Label] | None, memory: int) -> tuple[Rows, Scan]:
     """All the rows of a source that is no split."""
     x = samples.x[:] if samples.nbytes <= memory else samples.x
-    scan = Scan(samples, x, classes, memory, finite=True)
+    rows = _rows(samples, x, task, classes, memory)
+    scan = Scan(samples, x, _labels(samples, rows, classes), memory, finite=True)
     scan.check_fill_values()
-    return _rows(samples, x, task, classes, memory), scan
+    return rows, scan
 
 
 def load_dataset(
@@ -93,30 +107,28 @@ def load_dataset(
     needed = [name for name in by_split if name in wanted or (name == "train" and set(wanted) - set(by_split))]
     hold = sum(by_split[name].nbytes for name in needed) <= memory
     inputs = {name: each.x[:] if hold and name in needed else each.x for name, each in by_split.items()}
+    sources = {name: _rows(by_split[name], inputs[name], task, classes, memory) for name in needed}
     scans: dict[SplitName, Scan] = {}
 
     def scan_sources() -> dict[SplitName, str]:
         for name, samples in by_split.items():
-            scans[name] = Scan(samples, inputs[name], classes, memory, finite=name in needed)
+            labels = _labels(samples, sources.get(name), classes)
+            scans[name] = Scan(samples, inputs[name], labels, memory, finite=name in needed)
             if reader_version > 1:
                 scans[name].check_fill_values()
         return {name: scan.fingerprint for name, scan in scans.items()}
 
     def mark_splits() -> Marks:
-        drawn = draw_shares(by_split["train"], data, classes) if "train" in sources else {}
+        drawn = draw_shares(by_split["train"], data, classes, scans["train"].labels) if "train" in sources else {}
         own: Marks = {name: samples.keep for name, samples in by_split.items()}
         if reader_version == 1:
             return own | drawn
         allowed = separate_sources(scans, emit)
-        if drawn:
-            y = sources["train"].y
-            labels = y[:] if classes and y is not None else None
-            drawn = separate_shares(scans["train"], drawn, labels, emit, may_move=data.split == "stratified")
+        drawn = separate_shares(scans["train"], drawn, emit, is_random=data.split == "stratified")
         marks = own | drawn
         return {name: both(mark, allowed.get(name if name in own else "train")) for name, mark in marks.items()}
 
     fingerprints = world().from_first(scan_sources)
-    sources = {name: _rows(by_split[name], inputs[name], task, classes, memory) for name in needed}
     marks = world().from_first(mark_splits)
     splits = {
         name: replace(sources.get(name) or sources["train"], keep=marks[name]) for name in wanted if name in marks

@@ -16,8 +16,9 @@ SATURATED = 0.8  # where chance alone makes more of the rows match, a match says
 DEVIATIONS = 4
 
 
-def _are_individuals(hashes: RowHashes, distinct: Array) -> bool:
+def _are_individuals(hashes: RowHashes) -> bool:
     """Whether either half of a row's inputs identifies it. Chance would repeat halves far more often than rows."""
+    distinct = np.unique(hashes.labelled, return_index=True)[1]
     even = hashes.even_inputs[distinct]
     odd = hashes.inputs[distinct] - even
     are_many = len(distinct) >= max(FEWEST_DISTINCT, len(hashes.rows) / 5)
@@ -39,10 +40,10 @@ def _copies_of_each(counts: Array) -> int:
     return 1
 
 
-def _without_copies(hashes: RowHashes, counts: Array, distinct: Array) -> Array:
+def _without_copies(hashes: RowHashes, counts: Array) -> Array:
     if counts.max(initial=1) == 1:
         return counts
-    if _are_individuals(hashes, distinct):
+    if _are_individuals(hashes):
         is_blank = counts > max(10, len(hashes.rows) / 20)  # such as a silent recording
         return np.where(is_blank, counts, 1)
     return -(-counts // _copies_of_each(counts))
@@ -82,8 +83,8 @@ class RowCounts:
 
     @classmethod
     def of(cls, hashes: RowHashes) -> Self:
-        distinct, first, counts = np.unique(hashes.labelled, return_index=True, return_counts=True)
-        return cls(distinct, _without_copies(hashes, counts, first), hashes.threshold)
+        distinct, counts = np.unique(hashes.labelled, return_counts=True)
+        return cls(distinct, _without_copies(hashes, counts), hashes.threshold)
 
     @classmethod
     def empty(cls) -> Self:
@@ -103,9 +104,11 @@ class RowCounts:
 
     def merged(self, other: Self) -> Self:
         """The smallest hashes of both, which are a sample of their union. Neither may include targets."""
-        hashes, places = np.unique(np.concatenate([self.hashes, other.hashes]), return_inverse=True)
+        enough = slice(STORED_HASHES + 1)
+        hashes, places = np.unique(np.concatenate([self.hashes[enough], other.hashes[enough]]), return_inverse=True)
         counts = np.zeros(len(hashes), np.uint8)
-        np.maximum.at(counts, places, np.concatenate([self.counts, other.counts]).clip(max=255).astype(np.uint8))
+        found = np.concatenate([self.counts[enough], other.counts[enough]])
+        np.maximum.at(counts, places, found.clip(max=255).astype(np.uint8))
         threshold = min(self.threshold, other.threshold)
         if len(hashes) > STORED_HASHES:
             threshold = min(threshold, int(hashes[STORED_HASHES - 1]))

@@ -15,6 +15,7 @@ from nnctl.events import Listener, Notice, Status
 
 PRECEDENCE: tuple[SplitName, ...] = ("train", "validation", "test")  # a row that two of them have stays in the later
 ROWS_OF: dict[SplitName, str] = {"train": "training", "validation": "validation", "test": "test"}
+ODD_SHARE = 0.02  # of a source's rows, up to which copies are no news and move no held-out row
 
 Marks = dict[SplitName, Array | None]
 
@@ -75,10 +76,10 @@ def both(marks: Array | None, others: Array | None) -> Array | None:
     return np.asarray(marks & others)
 
 
-def separate_shares(scan: Scan, marks: Marks, labels: Array | None, emit: Listener, *, may_move: bool) -> Marks:
+def separate_shares(scan: Scan, marks: Marks, emit: Listener, *, is_random: bool) -> Marks:
     """Shares of one source with no copy of a row in two of them.
 
-    Rows that `may_move` join their first copy. Where their place has a meaning, they are left out instead.
+    A held-out row's copies are left out. If that would waste many rows of a random draw, each joins its first copy.
     """
     drawn = {name: mark for name in PRECEDENCE if (mark := marks.get(name)) is not None}
     if len(drawn) < 2 or RowCounts.of(scan.hashes).counts.sum() == len(scan.hashes.rows):
@@ -88,6 +89,9 @@ def separate_shares(scan: Scan, marks: Marks, labels: Array | None, emit: Listen
     rows = hashes.rows[is_rare]
     _, first, originals = np.unique(hashes.labelled[is_rare], return_index=True, return_inverse=True)
     separated = {name: mark.copy() for name, mark in drawn.items()}
+    copies = len(rows) - len(first)
+    are_many = copies > ODD_SHARE * len(hashes.rows)
+    may_move = is_random and are_many
     is_taken = np.zeros(len(first), bool)
     for name, mark in reversed(drawn.items()):
         if may_move:
@@ -95,11 +99,12 @@ def separate_shares(scan: Scan, marks: Marks, labels: Array | None, emit: Listen
         else:
             separated[name][rows] &= ~is_taken[originals]
             is_taken[originals[mark[rows]]] = True
-    if may_move and labels is not None:
-        _keep_every_class(separated, drawn["train"], labels)
+    if is_random and scan.labels is not None:
+        _keep_every_class(separated, drawn["train"], scan.labels)
     if changed := int(np.count_nonzero(np.any([separated[name] != drawn[name] for name in drawn], axis=0))):
-        cure = "joined the split of their first copy" if may_move else "are held out already, and were left out"
-        emit(Notice(f"{len(rows) - len(first):,} rows of {scan.samples.x} are copies of others; {changed:,} {cure}"))
+        cure = "joined the split of their first copy" if may_move else "were left out, as duplicates of held-out rows"
+        finding = f"{copies:,} rows of {scan.samples.x} are copies of others; {changed:,} {cure}"
+        emit(Notice(finding) if are_many else Status(finding))
     return {**separated}
 
 

@@ -1,7 +1,7 @@
 """Normalisation: statistics of the training rows, and the affine map that they give."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +14,7 @@ from nnctl.core.planning.rescaling import Rescaling
 from nnctl.data.settings import Normalize, Scale
 
 PIECE = 1 << 17  # values whose float64 copy stays in cache
+LANES = 1024  # values side by side, from which NumPy reduces over rows at full speed
 
 
 @dataclass(frozen=True)
@@ -60,23 +61,34 @@ class Statistics:
     def __init__(self, blocks: Callable[[], Iterable[Array]], row_shape: Shape, dtype: np.dtype[Any]) -> None:
         self._blocks, self._size, self.dtype = blocks, math.prod(row_shape), dtype
         self.is_image, self._groups = len(row_shape) > 2, row_shape[-1]
+        self._extremes: tuple[Array, Array] | None = None
 
     def _grouped(self, per_column: Array) -> Array:
         return per_column.astype(np.float64).reshape(-1, self._groups)
 
-    @cached_property
-    def extremes(self) -> tuple[Array, Array]:
-        low, high = np.full(self._size, np.inf), np.full(self._size, -np.inf)
+    def _read(self) -> Iterator[Array]:
+        """The blocks. Their extremes are taken on the way, to save a pass."""
+        low = np.full(self._size, np.inf)
+        high = np.full(self._size, -np.inf)
         for block in self._blocks():
-            block = block.reshape(len(block), -1)
-            low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
-        return self._grouped(low).min(axis=0), self._grouped(high).max(axis=0)
+            rows = block.reshape(len(block), -1)
+            low = np.minimum(low, _over_rows(np.minimum, rows))
+            high = np.maximum(high, _over_rows(np.maximum, rows))
+            yield block
+        self._extremes = self._grouped(low).min(axis=0), self._grouped(high).max(axis=0)
+
+    @property
+    def extremes(self) -> tuple[Array, Array]:
+        for _ in () if self._extremes else self._read():
+            pass
+        assert self._extremes
+        return self._extremes
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation, from sums about the first row, which keeps them exact."""
         count, origin, sums, squares = 0, None, np.zeros(self._size), np.zeros(self._size)
-        for piece in regrouped(self._blocks(), max(1, PIECE // self._size)):
+        for piece in regrouped(self._read(), max(1, PIECE // self._size)):
             origin = piece[0].copy() if origin is None else origin
             piece -= origin
             count += len(piece)
@@ -103,6 +115,16 @@ class Statistics:
         offset, factor = np.resize(scaling.offset, size), np.resize(scaling.factor, size)
         low, high = ((np.resize(extreme, size) - offset) * factor for extreme in self.extremes)
         return float(low.min()), float(high.max())
+
+
+def _over_rows(extreme: np.ufunc, rows: Array) -> Array:
+    width = rows.shape[1]
+    together = LANES // width
+    if 1 < together < len(rows):
+        whole = len(rows) - len(rows) % together
+        folded = extreme.reduce(rows[:whole].reshape(-1, together * width))
+        rows = np.concatenate([folded.reshape(-1, width), rows[whole:]])
+    return np.asarray(extreme.reduce(rows))
 
 
 def regrouped(blocks: Iterable[Array], rows: int) -> Iterable[Array]:

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +9,9 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.columns import Column
 from nnctl.data.hashing import LARGEST_HASH, RowHashes, threshold_for
-from nnctl.data.labels import Label, encode_labels
 from nnctl.data.outliers import check_fill_values, check_finite, largest_magnitude
 from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
-from nnctl.errors import InputError
 
 SAMPLED_ROWS = 1 << 19  # whose hashes are kept; those of all rows are computed only where these show copies
 
@@ -50,11 +47,14 @@ class _ColumnScan:
 
 
 class Scan:
-    """`x` holds the samples' inputs, perhaps in memory. With `finite`, NaN and infinity are refused."""
+    """`x` holds the samples' inputs, perhaps in memory, and `labels` their class indices, if they have classes.
 
-    def __init__(self, samples: Samples, x: Column, classes: list[Label] | None, memory: int, *, finite: bool) -> None:
+    With `finite`, NaN and infinity are refused.
+    """
+
+    def __init__(self, samples: Samples, x: Column, labels: Array | None, memory: int, *, finite: bool) -> None:
         self.samples = samples
-        self._classes = classes
+        self.labels = labels
         self._memory = memory
         self._content = x if samples.content is None else samples.content
         self._inputs = _ColumnScan(x, samples.x, memory, finite=finite)
@@ -67,13 +67,10 @@ class Scan:
             self._targets.finish()
 
     def _with_targets(self, hashes: RowHashes, blocks: Iterator[Array]) -> RowHashes:
-        y = self.samples.y
-        assert y is not None
-        if self._classes is None:
-            return hashes.with_targets(blocks) if y.dtype.kind in "biuf" else hashes
-        with suppress(InputError):  # labels are checked where they are used
-            return hashes.with_targets([encode_labels(y, self._classes, np.zeros(y.shape[0], bool))])
-        return hashes
+        assert self.samples.y is not None
+        if self.labels is not None:
+            return hashes.with_targets([self.labels])
+        return hashes.with_targets(blocks) if self.samples.y.dtype.kind in "biuf" else hashes
 
     def count(self, marks: Array | None = None) -> int:
         """Of the marked rows, or else of all that the samples keep."""
@@ -91,7 +88,7 @@ class Scan:
         return RowHashes.of(_blocks(self._content, self._memory), None, LARGEST_HASH).inputs
 
     def check_fill_values(self) -> None:
-        are_names = self._classes is not None and self._targets and self._targets.column.dtype.kind != "f"
+        are_names = self.labels is not None and self._targets and self._targets.column.dtype.kind != "f"
         for scan in filter(None, [self._inputs, None if are_names else self._targets]):
             check_fill_values(scan.column, scan.origin, self.samples.keep, scan.largest, self._memory)
 

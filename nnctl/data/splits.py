@@ -10,13 +10,19 @@ from nnctl.data.settings import Data, SplitName
 BLOCK_ROWS = 1 << 20  # bounds the memory of the draw
 
 
-def draw_shares(samples: Samples, data: Data, classes: list[Label] | None) -> dict[SplitName, Array | None]:
-    """Marks on the training samples. The test rows are drawn first, so that no other setting moves them."""
+def draw_shares(
+    samples: Samples, data: Data, classes: list[Label] | None, strata: Array | None = None
+) -> dict[SplitName, Array | None]:
+    """Marks on the training samples. The test rows are drawn first, so that no other setting moves them.
+
+    `strata` are the rows' class indices, if they are known already.
+    """
     order: tuple[SplitName, ...] = ("test", "validation")
     shares = {name: share for name in order if isinstance(share := getattr(data, name), float) and share}
     if not shares:
         return {"train": samples.keep}
-    strata = encode_labels(samples.y, classes, samples.keep) if classes and samples.y else None
+    if strata is None and classes and samples.y:
+        strata = encode_labels(samples.y, classes, samples.keep)
     left, left_share = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep, 1.0
 
     def draw(available: Array, share: float, stream: int) -> Array:
