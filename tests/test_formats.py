@@ -15,7 +15,7 @@ from nnctl.api.data import import_data, info, reading_of
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
-from nnctl.data.readers import images
+from nnctl.data.readers import image_files
 from nnctl.data.sources import open_splits
 from nnctl.errors import InputError
 from nnctl.events import ignore
@@ -113,7 +113,7 @@ def test_bad_images_are_named(monkeypatch):
     Path("p/a/2.png").write_text("junk")
     with pytest.raises(InputError, match=r"2\.png is damaged"):
         init(["p"])
-    monkeypatch.setattr(images, "MOST_PIXELS", 100)
+    monkeypatch.setattr(image_files, "MOST_PIXELS", 100)
     with pytest.raises(InputError, match=r"1\.png is larger than the limit of 100 pixels"):
         init(["p"])
 

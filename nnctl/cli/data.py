@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 def command() -> None:
     """Look into, convert and download data sets.
 
-    nnctl reads HDF5, CSV and other delimited text, Parquet, JSON Lines, NPY and NPZ, MATLAB, IDX, and
-    folders of images. Text, NPY and IDX may be gzipped.
+    Tables: CSV and other delimited text, Excel and OpenDocument workbooks, JSON and JSON Lines, Parquet (also
+    partitioned), Feather, ORC and ARFF. Arrays: HDF5, netCDF, NPY and NPZ, MATLAB, IDX, SciPy's sparse NPZ and
+    libsvm. Images: a folder for each class. Any file may be compressed with gzip, bzip2, xz or zip.
     """
 
 

@@ -36,6 +36,14 @@ def chunk_rows(column: Column | None) -> int:
     return getattr(column, "chunk_rows", 1)
 
 
+def is_sparse(column: Column) -> bool:
+    """Whether its rows are stored in far less memory than they take once they are read."""
+    if isinstance(column, Joined):
+        return any(map(is_sparse, column.parts))
+    source = getattr(column, "source", None)
+    return is_sparse(source) if source else getattr(column, "is_sparse", False)
+
+
 def locate(column: Column, row: int) -> str:
     """A row's place, as a user would look it up."""
     if isinstance(column, Joined):
@@ -43,7 +51,8 @@ def locate(column: Column, row: int) -> str:
         return locate(column.parts[index], row - column.starts[index])
     if source := getattr(column, "source", None):
         return locate(source, row)
-    return f"row {row} (counting from 0) of {column}"
+    remark = column.remark_on(row) if hasattr(column, "remark_on") else ""
+    return f"row {row} (counting from 0) of {column}{remark}"
 
 
 class Joined:

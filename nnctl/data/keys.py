@@ -46,7 +46,7 @@ def of_split(shapes: Mapping[str, Shape], split: SplitName | None) -> dict[str, 
     return {key: shape for key, shape in shapes.items() if split_of(key) == split}
 
 
-def _called(shapes: Mapping[str, Shape], words: set[str]) -> list[str]:
+def called(shapes: Mapping[str, Shape], words: set[str]) -> list[str]:
     named = [key for key in shapes if set(_parse(key)[1][-1:]) & words]
     native = [key for key in named if _parse(key)[1] in (("x",), ("y",))]
     return native or named
@@ -55,10 +55,10 @@ def _called(shapes: Mapping[str, Shape], words: set[str]) -> list[str]:
 def guess_keys(shapes: Mapping[str, Shape], x: str | None, y: str | None, *, with_targets: bool) -> Keys | None:
     """Fill in the keys not given, from one split's arrays. None where there is more than one reading."""
     others = {key: shape for key, shape in shapes.items() if key not in (x, y)}
-    targets = [y] if y else _called(others, TARGET_WORDS)
+    targets = [y] if y else called(others, TARGET_WORDS)
     unclaimed = [key for key in others if key not in targets]
     tables = [key for key in unclaimed if len(shapes[key]) > 1]
-    inputs = [x] if x else _called(others, INPUT_WORDS) or tables or unclaimed
+    inputs = [x] if x else called(others, INPUT_WORDS) or tables or unclaimed
     if len(inputs) != 1:
         return None
     if not with_targets:

@@ -71,7 +71,7 @@ class Csv(Settings):
 
 
 class ImageSettings(Settings):
-    """What image files are brought to. By default both follow from the training images."""
+    """What image files are brought to. By default all of it follows from the training images."""
 
     size: (
         Annotated[
@@ -81,6 +81,13 @@ class ImageSettings(Settings):
         | None
     ) = None
     mode: Annotated[Literal["grey", "rgb"], named("grey", "rgb")] | None = None
+    depth: Annotated[Literal[8, "mixed", "full"], expecting("8, mixed or full")] | None = Field(
+        default=None,
+        description="8 is bytes; full is the values as stored; mixed is floats on the scale of bytes, 0 to 255.",
+    )
+    white: Positive | None = Field(
+        default=None, description="The value in deeper images that stands for an 8-bit image's 255."
+    )
 
     @property
     def height_and_width(self) -> list[int]:

@@ -63,6 +63,7 @@ class Model:
             encoding.schema if encoding else None,
             encoding is None,
             self.experiment.data.csv or Csv(),
+            version=self.preprocessing.reader_version,
         )
 
     def prepared(self, samples: Samples, emit: Listener) -> Samples:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from nnctl.wording import some_of
 READER_VERSION = 2
 
 
+@dataclass
+class FirstFiles:
+    """What the first files to be opened, which are the training files, decide for the held-out ones."""
+
+    patterns: list[str] | None = None
+    are_tables: bool = False
+    svmlight_features: range | None = None
+
+
 @dataclass(frozen=True)
 class Reading:
     data: Data
@@ -35,6 +44,7 @@ class Reading:
     habits: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
     store: Callable[[Iterable[Array]], Column] | None = None  # for a table's rows, in place of a temporary file
     version: int = READER_VERSION
+    first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share
 
 
 @contextmanager
@@ -55,16 +65,27 @@ def file_identity(path: Path | str) -> Hashable:
     return status.st_dev, status.st_ino
 
 
+class DataFile(NamedTuple):
+    kind: str
+    path: Path  # perhaps of a temporary copy
+    name: str  # as the user knows it
+    identity: Hashable
+
+
 class Stored(ABC):
     """One array of a file, as a column."""
 
     chunk_rows = 1
+    is_sparse = False
     schema: Schema | None = None  # where it is an imported table
 
     def __init__(self, name: str, identity: Hashable, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.name, self.identity, self.shape, self.dtype = name, identity, shape, dtype.newbyteorder("=")
-        if dtype.kind not in "biufSUO" or (dtype.kind == "O" and not dtype.metadata):
-            raise InputError(f"{name} holds values of type {dtype}; only plain numbers and text are read")
+        if dtype.kind == "O" and not dtype.metadata:
+            raise InputError(
+                f"{name} holds Python objects, which are never unpickled; only plain numbers and text are read, "
+                "so save it with astype(float) or astype(str)"
+            )
         if 0 in shape:
             raise InputError(f"{name} has no rows: its shape is {shape}")
         if dtype.kind == "U":
@@ -75,6 +96,10 @@ class Stored(ABC):
 
     @abstractmethod
     def read(self, rows: slice) -> Array: ...
+
+    def blocks(self, rows: int) -> Iterator[Array]:
+        """All of it, as it is stored, so many rows at a time."""
+        return (self.read(slice(start, start + rows)) for start in range(0, self.shape[0], rows))
 
     def __getitem__(self, rows: slice) -> Array:
         block = self.read(rows)
@@ -90,6 +115,10 @@ class Loaded(Stored):
         super().__init__(name, identity, shape, dtype)
         self._load = load
 
+    @classmethod
+    def of(cls, name: str, identity: Hashable, values: Column) -> "Loaded":
+        return cls(name, identity, values.shape, values.dtype, lambda: values)
+
     @cached_property
     def _column(self) -> Column:
         with reporting(self, ValueError):
@@ -102,6 +131,8 @@ class Loaded(Stored):
 class ArrayFile(ABC):
     """Named arrays."""
 
+    has_schema = False  # whether it is an imported table
+
     def __init__(
         self, name: object, arrays: Mapping[str, tuple[Shape, object]], broken: Mapping[str, str] | None = None
     ) -> None:
@@ -109,9 +140,21 @@ class ArrayFile(ABC):
         self.shapes = {key: shape for key, (shape, _) in arrays.items() if shape}
         self.aliases: dict[str, str] = {}  # other names for keys
         self.types = {key: str(kind) for key, (_, kind) in arrays.items()}
+        self._dtypes = {key: kind for key, (shape, kind) in arrays.items() if shape and isinstance(kind, np.dtype)}
+        self.fields = {key: dtype.names for key, dtype in self._dtypes.items() if dtype.names}  # of compound arrays
 
     @abstractmethod
-    def column(self, key: str) -> Stored: ...
+    def stored(self, key: str) -> Stored:
+        """An array of any type that a table's column may have."""
+
+    def column(self, key: str) -> Stored:
+        array = self.stored(key)
+        if array.dtype.kind not in "biufSO":
+            raise InputError(f"{array} holds values of type {array.dtype}; only plain numbers and text are read")
+        return array
+
+    def holds_numbers(self, key: str) -> bool:
+        return self._dtypes[key].kind in "biuf" if key in self._dtypes else self.types[key] not in ("char", "cell")
 
     def labels_of_rows(self, key: str) -> Mapping[str, list[str]]:
         """What names the rows of an array in the output of `predict`."""
@@ -123,8 +166,3 @@ class ArrayFile(ABC):
         links = [f"{key}  a broken link to {target}, which is missing" for key, target in self.broken_links.items()]
         listing = "".join("\n  " + some_of(lines, 30, "\n  ") for lines in (arrays, links) if lines)
         return f"{self.name} holds:{listing}" if listing else f"{self.name} holds no arrays"
-
-
-def without_row_axis(shape: Shape) -> Shape:
-    """MATLAB has no vectors, and keeps a list of n labels as 1 x n as often as n x 1."""
-    return shape[1:] if len(shape) == 2 and shape[0] == 1 else shape

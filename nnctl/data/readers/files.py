@@ -2,15 +2,18 @@
 
 import sys
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
-from nnctl.data.readers.arrays import Bundle, MatFile, NpzFile
-from nnctl.data.readers.base import ArrayFile, Reading
+from nnctl.data.readers.array_files import open_arrays
+from nnctl.data.readers.array_tables import ArrayTable, table_in
+from nnctl.data.readers.base import READER_VERSION, ArrayFile, DataFile, Reading
 from nnctl.data.readers.compression import is_compressed, unpacked
-from nnctl.data.readers.formats import FAMILIES, SNIFFED_BYTES, kind_by_start
-from nnctl.data.readers.opening import DataFile, recognise, start_of_pipe, temporary_copy
+from nnctl.data.readers.formats import COLUMNAR, FAMILIES, SNIFFED_BYTES, kind_by_start
+from nnctl.data.readers.opening import recognise, start_of_pipe, temporary_copy
 from nnctl.data.readers.paths import expand
 from nnctl.errors import InputError
 from nnctl.origins import STANDARD_INPUT
@@ -39,6 +42,8 @@ class Files:
         Tables can be gone through many times, unless `once` lets a pipe be read as it arrives.
         """
         self._reading = reading
+        # Only the rows that a run was trained on must stay in the order of its format.
+        self._layout_version = reading.version if set(patterns) <= set(reading.data.all_paths) else READER_VERSION
         self._pipe: IO[bytes] | None = None
         self._start = b""  # what has been taken from the pipe
         if STANDARD_INPUT in patterns and len(patterns) > 1:
@@ -48,14 +53,17 @@ class Files:
             self._files = [self._take_pipe(pipe, once=once)]
             self.paths = [] if self._pipe else [self._files[0].path]
         else:
-            self.paths = expand(patterns, reading.version)
+            self.paths = expand(patterns, self._layout_version)
             self._files = [recognise(path, str(path), reading) for path in self.paths]
-        families = {FAMILIES.get(file.kind, file.kind): file.name for file in self._files}
-        if len(families) > 1:
-            raise InputError(f"{' and '.join(families.values())} are of different kinds, and cannot be joined")
-        self.are_tables = "table" in families
-        self.are_images = "image" in families
-        self.arrays = [] if self.are_tables else self._open_arrays(beside, apart=apart and len(patterns) > 1)
+        self._are_listed = list(map(Path, patterns)) == self.paths
+        self.are_images = self._files[0].kind == "image"
+        self._array_tables: dict[DataFile, ArrayTable] = {}
+        is_training = reading.first.patterns in (None, list(patterns))
+        self.arrays = self._open_arrays(beside, apart=apart and len(patterns) > 1, is_training=is_training)
+        self.are_tables = not self.arrays
+        if is_training:
+            reading.first.patterns = list(patterns)
+            reading.first.are_tables = self.are_tables
 
     def _take_pipe(self, pipe: IO[bytes], *, once: bool) -> DataFile:
         """Text is read as it arrives. Other formats need a file to move about in."""
@@ -69,48 +77,83 @@ class Files:
         copy = temporary_copy(pipe, PIPE, self._reading, start)
         return recognise(copy, PIPE, self._reading)._replace(identity=STANDARD_INPUT)
 
-    def _open_arrays(self, beside: Sequence[str], *, apart: bool) -> list[ArrayFile]:
-        paths = [file.path for file in self._files]
-        if self.are_images:
+    def _open_arrays(self, beside: Sequence[str], *, apart: bool, is_training: bool) -> list[ArrayFile]:
+        """Those that turn out to hold tables are set aside."""
+        by_family: dict[str, list[DataFile]] = {}
+        for file in self._files:
+            by_family.setdefault(FAMILIES.get(file.kind, file.kind), []).append(file)
+        examples = {family: by_family.pop(family)[0] for family in sorted(by_family.keys() & {"table", "image"})}
+        opened = []
+        for family, files in by_family.items():
+            for file, arrays in open_arrays(family, files, self._reading, beside, apart=apart).items():
+                if family != "svmlight" and (table := table_in(arrays, self._reading, beside, is_training=is_training)):
+                    self._array_tables[file] = table
+                else:
+                    opened.append(arrays)
+                examples.setdefault("table" if file in self._array_tables else family, file)
+        if len(examples) > 1:
+            names = " and ".join(file.name for file in examples.values())
+            raise InputError(f"{names} are of different kinds, and cannot be joined")
+        if "image" in examples:
             from nnctl.data.readers.images import Images
 
-            return [Images(paths, self._reading, with_splits=not apart)]
-        if self._files[0].kind != "array":
-            return [self._open_named(file) for file in self._files]
-        if apart and not beside:
-            return [Bundle([path], self._reading) for path in paths]
-        names = [*beside, paths[0].name.replace("images", "labels").replace("idx3", "idx1")]
-        named = [path for name in names for path in (paths[0].parent / name, Path(name)) if path.is_file()]
-        return [Bundle(list({path.resolve(): path for path in paths + named}.values()), self._reading)]
-
-    def _open_named(self, file: DataFile) -> ArrayFile:
-        if file.kind == "hdf5":
-            from nnctl.data.readers.hdf5 import Hdf5File
-
-            return Hdf5File(file.path)
-        return NpzFile(file.path, self._reading) if file.kind == "npz" else MatFile(file.path)
+            paths = [file.path for file in self._files]
+            return [Images(paths, self._reading, self._layout_version, with_splits=not apart)]
+        return opened
 
     def tables(self, known: Collection[str] = ()) -> Iterator["TableFile"]:
         """`known` are column names to expect, which tell a header from a row."""
+        has_rows = False
         for file in self._files:
-            table = self._open_table(file, known)
-            table.is_pipe = self._pipe is not None
-            table.respell(known)
-            yield table
+            if table := self._open_table(file, known):
+                has_rows = True
+                table.is_pipe = self._pipe is not None
+                table.respell(known)
+                yield table
+        if not has_rows:
+            raise InputError(f"{self._files[0].name} has no rows")
 
-    def _open_table(self, file: DataFile, known: Collection[str]) -> "TableFile":
-        from nnctl.data.readers.parquet import parquet_blocks
+    @cached_property
+    def _partitions(self) -> Mapping[DataFile, Mapping[str, Any]]:
+        from nnctl.data.readers.parquet import partitions
+
+        files = [file for file in self._files if file.kind in COLUMNAR]
+        return dict(zip(files, partitions([file.name for file in files]), strict=True))
+
+    def _open_columnar(self, file: DataFile, known: Collection[str]) -> "TableFile | None":
+        from nnctl.data.readers.parquet import columnar_blocks
+        from nnctl.data.readers.records import Records
+
+        partition = self._partitions[file]
+        if self._are_listed and len(self._files) == 1:  # one file may lie in a folder like lr=0.1 by chance
+            partition = {key: value for key, value in partition.items() if key in known}
+        blocks = columnar_blocks(file, partition, self._reading)
+        first = next(blocks, None)  # Spark writes parts that have no rows
+        return first and Records(file.name, file.identity, chain([first], blocks))
+
+    def _open_table(self, file: DataFile, known: Collection[str]) -> "TableFile | None":
+        """None for a part without rows of its own."""
         from nnctl.data.readers.records import Records
         from nnctl.data.readers.text import text_table
 
-        if file.kind == "parquet":
-            return Records(file.name, file.identity, parquet_blocks(file.path, self._reading))
+        if table := self._array_tables.get(file):
+            from nnctl.data.readers.array_records import array_blocks
+
+            return Records(file.name, file.identity, array_blocks(table, file.name, self._reading))
+        if file.kind == "array":  # a column of the table that stands under the first file
+            return None
+        if file.kind in COLUMNAR:
+            return self._open_columnar(file, known)
         if file.kind == "workbook":
             from nnctl.data.readers.workbooks import workbook_table
 
             return workbook_table(file.path, file.name, file.identity, self._reading, known)
         stream = self._pipe or unpacked(file.path)
         weakref.finalize(self, stream.close)  # a reader may stop before the end
+        if file.kind == "arff":
+            from nnctl.data.readers.arff import arff_blocks
+
+            return Records(file.name, file.identity, arff_blocks(stream, file.name, self._reading))
         return text_table(file.kind, file.name, file.identity, stream, self._start, self._reading, known)
 
 

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from nnctl.data.readers import unsupported
-from nnctl.data.readers.arrays import NPY, is_idx
+from nnctl.data.readers.arrays import NPY, SPARSE_MEMBERS, is_idx
 from nnctl.data.readers.compression import COMPRESSION_SUFFIX, ZIP, zip_members
 from nnctl.data.readers.unsupported import Unsupported
 from nnctl.errors import InputError
@@ -21,7 +21,11 @@ CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
 BINARY_KINDS = {
     "array": re.escape(NPY),
     "mat": rb"MATLAB 5",
+    "netcdf": rb"CDF[\1\2]",
     "parquet": rb"PAR1",
+    "feather": rb"ARROW1",
+    "arrow stream": rb"\xff\xff\xff\xff..[\0-\x7f]\0\x10\0\0\0",
+    "orc": rb"ORC[^\w ,;]",
     "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|.{4}ftypavi|BM.{4}\0{4}|P[4-6]\s+[#\d]",
 }
 COMMENTS = re.compile(r"(\s*(#|//|%).*)*+\s*")
@@ -30,14 +34,20 @@ JSON_LIST = r'\[([-+\d\s,.eE]|"(\\.|[^"\\])*+"?|null|true|false|NaN|Infinity)*+'
 TEXT_KINDS = {
     # A header may begin with a bracket too, as in `[kg],[m]` or `{id},name`.
     "json": rf"{JSON_OBJECT}|\[\s*({JSON_OBJECT}|(\[\s*)*{JSON_LIST}(\]|\Z))|{JSON_LIST}(\]\s*?$|\w*\Z)",
+    "arff": r"(?i)@relation\s",
     "image": r"P[1-6]\s+(#.*\s+)*\d+ +\d+\s",
 }
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+SVMLIGHT_LINE = re.compile(rf"({NUMBER}(,\d+)*)?([ \t]+qid:\d+)?([ \t]+\d+:({NUMBER}|nan))*+\s*(#.*)?")
+CLOCK_LINE = re.compile(rf"{NUMBER}\s+\d\d:[0-5]\d\s*")
+COLUMNAR = ("parquet", "feather", "arrow stream", "orc")
 # Files of one family can be joined.
 FAMILIES = {
-    **dict.fromkeys(("text", "json", "parquet", "workbook"), "table"),
-    **dict.fromkeys(("hdf5", "npz", "mat"), "named"),
+    **dict.fromkeys(("text", "json", "workbook", "arff", *COLUMNAR), "table"),
+    **dict.fromkeys(("hdf5", "npz", "mat", "netcdf"), "named"),
 }
-SEQUENTIAL = ("text", "json", "array")  # kinds that are read from start to end, and so need not be unpacked first
+# Kinds that are read from start to end, and so need not be unpacked first.
+SEQUENTIAL = ("text", "json", "arff", "svmlight", "array")
 BINARY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy", ".npz", ".mat", ".parquet", ".feather", ".arrow", ".orc", ".nc")
 
 
@@ -71,6 +81,13 @@ def _binary_kind(start: bytes) -> str | None:
     return next((kind for kind, magic in BINARY_KINDS.items() if re.match(magic, start, re.DOTALL)), None)
 
 
+def _is_svmlight(content: str) -> bool:
+    """Its first lines are each a label and index:value pairs, and those are no times of day."""
+    lines = content.split("\n")[:-1] or [content.rpartition(" ")[0]]  # without the end, which may be cut off
+    has_pairs = any(":" in line.partition("#")[0] and not CLOCK_LINE.fullmatch(line) for line in lines)
+    return has_pairs and all(map(SVMLIGHT_LINE.fullmatch, lines))
+
+
 def zip_kind(path: Path, name: str) -> str:
     with zipfile.ZipFile(path) as archive:
         members = zip_members(archive)
@@ -78,7 +95,7 @@ def zip_kind(path: Path, name: str) -> str:
     if is_ods or {"xl/workbook.xml", "xl/workbook.bin"} & set(members):
         return "workbook"
     if members and all(member.endswith(".npy") for member in members):
-        return "npz"
+        return "array" if set(members) >= SPARSE_MEMBERS else "npz"
     if found := unsupported.by_members(members):
         raise _refusal(name, found)
     if not members:
@@ -113,4 +130,6 @@ def kind_by_start(start: bytes, name: str) -> str:
     if suffix in (".pbm", ".pgm", ".ppm"):
         return "image"
     content = after_comments(text)
+    if _is_svmlight(content):
+        return "svmlight"
     return next((kind for kind, opening in TEXT_KINDS.items() if re.match(opening, content, re.MULTILINE)), "text")

@@ -1,22 +1,32 @@
 """Reading HDF5 files, and refusing those that h5py would misread in silence."""
 
 import importlib.util
-import math
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 import h5py
+import numpy as np
 from pydantic import TypeAdapter
 
 from nnctl.core.arrays import Array, Shape
-from nnctl.data.readers.base import ArrayFile, Stored, file_identity, reporting, without_row_axis
+from nnctl.data.readers.base import READER_VERSION, ArrayFile, Stored, file_identity, reporting
+from nnctl.data.readers.hdf5_matlab import is_matrix, is_sparse, matlab_class, matlab_shape, read_matlab
+from nnctl.data.readers.hdf5_storage import check_written
+from nnctl.data.readers.matlab import without_row_axis
+from nnctl.data.readers.packing import DEFAULT_FILL, unpacking
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE, Schema
 from nnctl.errors import InputError
 
+BOOKKEEPING = ("#refs#", "#subsystem#", "_i_")  # how the groups begin that MATLAB and PyTables keep for themselves
+BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+
 
 class Hdf5File(ArrayFile):
-    def __init__(self, path: Path) -> None:
-        self.path, self._broken_links = path, dict[str, str]()
+    def __init__(self, path: Path, version: int = READER_VERSION) -> None:
+        self.path = path
+        self._as_stored = version == 1  # format 1 read packed numbers and MATLAB's characters so
+        self._broken_links: dict[str, str] = {}
         with reporting(path, RuntimeError, KeyError, ValueError, TypeError, AttributeError):
             try:
                 # Whole chunks are read once each, so a cache of them would only cost memory.
@@ -27,12 +37,12 @@ class Hdf5File(ArrayFile):
                         f"{path} is locked by a program that is writing it; wait for that to finish"
                     ) from None
                 raise
-            self._datasets = dict(self._walk(self._file, "", [self._file]))
-            super().__init__(
-                path, {key: (_shape(each), each.dtype) for key, each in self._datasets.items()}, self._broken_links
-            )
+            self._members = dict(self._walk(self._file, "", [self._file]))
+            arrays = {key: self._shape_and_type(member) for key, member in self._members.items()}
+            super().__init__(path, arrays, self._broken_links)
+            self.has_schema = any(SCHEMA_ATTRIBUTE in member.attrs for member in self._members.values())
 
-    def _walk(self, group: h5py.Group, prefix: str, parents: list[h5py.Group]) -> Iterator[tuple[str, h5py.Dataset]]:
+    def _walk(self, group: h5py.Group, prefix: str, parents: list[h5py.Group]) -> Iterator[tuple[str, h5py.HLObject]]:
         if "pandas_type" in group.attrs:
             raise InputError(
                 f"{self.path} is a pandas store, not plain arrays; "
@@ -41,40 +51,66 @@ class Hdf5File(ArrayFile):
         if {"model_config", "keras_version"} & set(group.attrs):
             raise InputError(f"{self.path} is a Keras model, not a data set; give the file that holds the data")
         for name in group:
-            member = group.get(name) if name != "#refs#" else group  # MATLAB's own bookkeeping
+            member = group.get(name)
             if member is None:
                 link = group.get(name, getlink=True)
                 self._broken_links[prefix + name] = getattr(link, "filename", link.path)
-            elif isinstance(member, h5py.Dataset) and member.shape:
+            elif _is_array(member):
                 yield prefix + name, member
-            elif isinstance(member, h5py.Group) and member not in parents:
+            elif isinstance(member, h5py.Group) and member not in parents and not name.startswith(BOOKKEEPING):
                 yield from self._walk(member, f"{prefix}{name}/", [*parents, member])
 
-    def column(self, key: str) -> Stored:
+    def _needs_decoding(self, member: h5py.HLObject) -> bool:
+        is_numbers = is_matrix(member) or (self._as_stored and isinstance(member, h5py.Dataset))
+        return bool(matlab_class(member)) and not is_numbers
+
+    def _shape_and_type(self, member: h5py.HLObject) -> tuple[Shape, object]:
+        if self._needs_decoding(member):
+            return matlab_shape(member), "sparse" if is_sparse(member) else matlab_class(member)
+        return _shape(member), member.dtype
+
+    def stored(self, key: str) -> Stored:
+        member = self._members[key]
+        name = f"{key} in {self.path}"
         with reporting(self.path, RuntimeError, KeyError, ValueError, TypeError):
-            return Hdf5Column(self._datasets[key], f"{key} in {self.path}")
+            if self._needs_decoding(member):
+                return read_matlab(member, name, _identity(member))
+            column = Hdf5Column(member, name)
+            if self._as_stored:
+                return column
+            if matlab_class(member) == "logical":
+                column.dtype = np.dtype(bool)
+            has_default_fill = column.dtype.kind == "f" and member.fillvalue == np.float32(DEFAULT_FILL)
+            return unpacking(column, ChainMap(member.attrs, {"_FillValue": DEFAULT_FILL} if has_default_fill else {}))
 
 
-def _is_matlab(dataset: h5py.Dataset) -> bool:
-    """MATLAB stores its arrays with their axes reversed."""
-    return "MATLAB_class" in dataset.attrs
+def _is_array(member: h5py.HLObject) -> bool:
+    if not isinstance(member, h5py.Dataset):
+        return is_sparse(member)
+    name = member.attrs.get("NAME")
+    return bool(member.shape) and not (isinstance(name, bytes) and name.startswith(BARE_DIMENSION))
+
+
+def _identity(member: h5py.HLObject) -> Hashable:
+    return file_identity(member.file.filename), h5py.h5o.get_info(member.id).addr
 
 
 def _shape(dataset: h5py.Dataset) -> Shape:
-    return without_row_axis(dataset.shape[::-1]) if _is_matlab(dataset) else tuple(dataset.shape)
+    """MATLAB stores its arrays with their axes reversed."""
+    return without_row_axis(dataset.shape[::-1]) if matlab_class(dataset) else tuple(dataset.shape)
 
 
 class Hdf5Column(Stored):
     def __init__(self, dataset: h5py.Dataset, name: str) -> None:
-        identity = file_identity(dataset.file.filename), h5py.h5o.get_info(dataset.id).addr
-        super().__init__(name, identity, _shape(dataset), dataset.dtype)
+        super().__init__(name, _identity(dataset), _shape(dataset), dataset.dtype)
         if self.dtype.kind == "O" and not h5py.check_string_dtype(dataset.dtype):
             raise InputError(
                 f"{self} holds rows of different lengths, or references; only plain numbers and text are read"
             )
-        self._dataset, self._reversed = dataset, _is_matlab(dataset) and len(self.shape) > 1
+        self._dataset = dataset
+        self._reversed = bool(matlab_class(dataset)) and len(self.shape) > 1
         self._check_filters()
-        self._check_written()
+        check_written(dataset, name)
         chunk = (dataset.chunks or (1,))[:: -1 if self._reversed else 1]
         reads_in_part = not self._filters() and chunk[1:] == self.shape[1:]
         self.chunk_rows = 1 if reads_in_part else chunk[0]
@@ -100,32 +136,3 @@ class Hdf5Column(Stored):
                     f"{self} is compressed with the plug-in filter {name or 'number'} ({code}), "
                     "which needs the package hdf5plugin: pip install hdf5plugin"
                 )
-
-    def _check_written(self) -> None:
-        """HDF5 fills what was never written, or has gone missing, with zeros."""
-        dataset = self._dataset
-        if dataset.is_virtual:
-            self._check_virtual_sources()
-        elif not dataset.id.get_storage_size():
-            raise InputError(f"{self} was created but never written; it would read as zeros")
-        elif dataset.chunks:
-            needed = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
-            if (written := dataset.id.get_num_chunks()) < needed:
-                raise InputError(
-                    f"{self} was only partly written ({written} of {needed} chunks); the rest would read as zeros"
-                )
-
-    def _check_virtual_sources(self) -> None:
-        own, covered = Path(self._dataset.file.filename), 0
-        for source in self._dataset.virtual_sources():
-            name = own.name if source.file_name == "." else source.file_name
-            # HDF5 looks beside the virtual file, then from the working folder.
-            places = (own.parent / name, own.parent / Path(name).name, Path(name))
-            path = next((place for place in places if place.exists()), None)
-            if path is None:
-                raise InputError(f"{self} is virtual, and its source file {name} is missing")
-            if source.dset_name.strip("/") not in Hdf5File(path).shapes:
-                raise InputError(f"{self} is virtual, and its source {source.dset_name} is missing from {path}")
-            covered += source.vspace.get_select_npoints()
-        if covered < self._dataset.size:
-            raise InputError(f"{self} is virtual, and part of it has no source; that part would read as zeros")

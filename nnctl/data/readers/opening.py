@@ -4,23 +4,15 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Hashable
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
-from nnctl.data.readers.base import Reading, file_identity, reporting
+from nnctl.data.readers.base import DataFile, Reading, file_identity, reporting
 from nnctl.data.readers.compression import COMPRESSION_SUFFIX, decompressed
 from nnctl.data.readers.formats import SEQUENTIAL, SNIFFED_BYTES, after_comments, as_text, kind_by_start, zip_kind
 from nnctl.system.files import writing
 
 COPIED_AT_ONCE = 1 << 20
-
-
-class DataFile(NamedTuple):
-    kind: str
-    path: Path  # perhaps of a temporary copy
-    name: str  # as the user knows it
-    identity: Hashable
 
 
 def temporary_copy(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -> Path:
