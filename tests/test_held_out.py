@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,14 @@ import pytest
 from helpers import dense, write_config, write_h5
 from PIL import Image
 
+from nnctl.api.data import reading_of
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
 from nnctl.config.loading import load_config
 from nnctl.data import scanning
 from nnctl.data.hashing import hash_rows
+from nnctl.data.sources import open_splits
 from nnctl.errors import InputError
 from nnctl.events import Notice, Status, ignore
 from nnctl.runs.checkpoint import load_checkpoint
@@ -177,6 +180,21 @@ def test_a_source_run_may_not_have_learned_the_test_rows_nor_may_its_own_source(
         with pytest.raises(InputError, match=r"held out for .*test .*100 of the 100 rows for test"):
             run_of("train.csv", {"test": {"path": "test.csv"}}, layers=borrowing(run))
     assert evaluate(run_of("train.csv", {"test": {"path": "new.csv"}}, layers=borrowing(source)))["rows"] == 100
+
+
+def test_repeated_measurements_do_not_bar_a_source_run_with_the_same_split():
+    again = table(400)[:150].assign(label=np.arange(150) / 7)
+    save(all=pd.concat([table(400).assign(label=np.arange(400) / 11 + 50), again]))
+    source = run_of("all.csv", {"test": 0.3})
+    _, said = splits_of(config("all.csv", {"test": 0.3}, layers=borrowing(source)))
+    assert not warnings_in(said)
+
+
+def test_a_run_of_format_1_keeps_joining_its_folder():
+    write_files({"train.csv": 100, "test.csv": 30})
+    reading = replace(reading_of(["data"], (), ignore, y="label"), version=1)
+    by_split, _ = open_splits(reading, with_targets=True)
+    assert {name: samples.x.shape[0] for name, samples in by_split.items()} == {"train": 130}
 
 
 def test_a_checkpoint_knows_a_large_set_by_a_small_sample():

@@ -27,22 +27,27 @@ def _mixed(values: Array) -> Array:
 
 
 @lru_cache(4)
-def _multipliers(size: int) -> Array:
-    return _mixed(np.arange(1, size + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15) | 1
+def _multipliers(pairs: int) -> Array:
+    """(2, pairs): for the even values, and for the odd ones."""
+    multipliers = _mixed(np.arange(1, 2 * pairs + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15) | 1
+    return np.ascontiguousarray(multipliers.reshape(pairs, 2).T)
 
 
 def _hash_halves(block: Array) -> Array:
     """(2, rows): a multilinear hash of each row's even values, and one of its odd values, rounded to float32."""
     values = block.reshape(len(block), -1)
     size = values.shape[1]
-    multipliers = _multipliers(size)
+    even, odd = _multipliers(-(-size // 2))
     sums = np.empty((2, len(values)), np.uint64)
     step = max(1, PIECE // size)
+    rounded = np.zeros((min(step, len(values)), 2 * len(even)), "<f4")
     for start in range(0, len(values), step):
+        piece = values[start : start + step]
         with np.errstate(over="ignore", invalid="ignore"):
-            bits = np.add(values[start : start + step], 0, dtype=np.float32).view(np.uint32)  # -0 + 0 is 0
-        for half in (0, 1):
-            sums[half, start : start + step] = bits[:, half::2] @ multipliers[half::2]
+            np.add(piece, 0, out=rounded[: len(piece), :size], dtype=np.float32)  # -0 + 0 is 0
+        pairs = rounded[: len(piece)].view("<u8")
+        sums[0, start : start + step] = np.einsum("ij,j->i", pairs & 0xFFFFFFFF, even)
+        sums[1, start : start + step] = np.einsum("ij,j->i", pairs >> 32, odd)
     return _mixed(sums + size)
 
 
@@ -97,6 +102,10 @@ class RowHashes:
     def among(self, keep: Array | None) -> Self:
         """Those of the rows that `keep` marks."""
         return self if keep is None else self._taking(keep[self.rows])
+
+    def unlike(self, other: Self) -> Self:
+        """Those whose inputs no row of `other` has."""
+        return self._taking(~np.isin(self.inputs, other.inputs))
 
     def up_to(self, threshold: int) -> Self:
         if threshold >= self.threshold:

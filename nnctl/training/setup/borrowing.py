@@ -73,19 +73,19 @@ class Loan:
         """A lender that has learned the test rows' targets would make the test score meaningless."""
         by_source = self._splits_it_has_seen(data, dataset)
         knows_test_targets = "test" in by_source and not self.lender.reconstructs
+        learned = self.checkpoint.seen
         seen = []
         counts = []
         for name in (name for name in HELD_OUT if name in dataset.marks):
-            hashes = dataset.hashes(name)
-            overlap = self.checkpoint.seen.overlap(hashes)
-            if name in by_source or overlap.excess > STRAY_SHARE:
-                seen.append(name)
-            if overlap.shared:
+            hashes = dataset.hashes(name).without_targets()
+            if (overlap := learned.overlap(hashes)).shared:
                 counts.append(f"{overlap.describe(dataset.count(name))} for {name}")
-            if name == "test":
-                knows_test_targets |= (
-                    self.checkpoint.seen.supervised.overlap(hashes.without_targets()).excess > STRAY_SHARE
-                )
+            # Inputs that this run trains on as well, as with repeated measurements, are no fault of the lender's.
+            unique = hashes.unlike(dataset.hashes("train"))
+            if name in by_source or learned.overlap(unique).excess > STRAY_SHARE:
+                seen.append(name)
+            if name == "test" and learned.supervised.overlap(unique).excess > STRAY_SHARE:
+                knows_test_targets = True
         counted = f" ({' and '.join(counts)})" if counts else ""
         problem = f"its run trained on rows that are now held out for {' and '.join(seen)}{counted}"
         if knows_test_targets:
