@@ -1,6 +1,7 @@
 """A worker process: it trains the trials that it is sent, on one core, and keeps only their scores."""
 
 import signal
+import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -78,8 +79,10 @@ class _Trial:
                 self._train(for_fold(self._experiment, fold, self._folds))
         except _PrunedError:
             return Outcome("pruned", self._records)
-        except (NnctlError, MemoryError) as error:
+        except NnctlError as error:
             return Outcome("diverged" if isinstance(error, DivergedError) else "failed", [], str(error))
+        except Exception as error:  # if it is that the parent has gone, sending this ends the worker
+            return Outcome("failed", [], "".join(traceback.format_exception_only(error)).strip())
         return Outcome("complete", self._records)
 
     def _train(self, experiment: Experiment) -> None:

@@ -22,21 +22,22 @@ from numpy.typing import DTypeLike
 from nnctl.core.arrays import Array, Shape
 from nnctl.core.planning.division import Division
 from nnctl.core.planning.memory import SharedMemory
-from nnctl.core.planning.workers import Job, Team, Threads, perform
+from nnctl.core.planning.workers import Job, Team, Threads, attempt, raise_first
 from nnctl.errors import WorkError
 from nnctl.system.files import clear_of_standard_streams
 from nnctl.system.machine import usable_cores
 
 LAUNCH_AFTER = 0.05  # seconds of work
 WATCH_FOR = 0.002  # seconds, before a wait becomes a sleep, from which waking takes as long as a small step
-NUMBER_BYTES, IDLE = 4, 0
+NUMBER_BYTES = 4
+IDLE, FAILED = range(2)
 
 
 class _Line:
     """One end of the connection to a helper.
 
-    The helper sends IDLE when it has started, and after each job. The trainer answers with the number of the next
-    job, and adds its pickle the first time.
+    The helper sends IDLE when it has started, and after each job, or else FAILED and the exception's pickle. The
+    trainer answers with the number of the next job, and adds its pickle the first time.
     """
 
     def __init__(self, descriptor: int) -> None:
@@ -64,11 +65,14 @@ def _serve(line: _Line) -> None:
         signal.signal(number, signal.SIG_IGN)
     jobs: list[Job] = []
     with Threads(), suppress(ConnectionError):
+        line.send(IDLE)
         while True:
-            line.send(IDLE)
             if (index := line.receive()) == len(jobs):
                 jobs.append(pickle.load(line.stream))
-            perform(jobs[index])
+            if (error := attempt(jobs[index])) is None:
+                line.send(IDLE)
+            else:
+                line.send(FAILED, pickle.dumps(error))
 
 
 class _Helper:
@@ -94,6 +98,9 @@ class _Helper:
         else:
             self._jobs[id(job)] = (number := len(self._jobs)), job
             self.line.send(number, self._memory.pickled(job))
+
+    def wait(self) -> BaseException | None:
+        return pickle.load(self.line.stream) if self.line.receive() == FAILED else None
 
     def end(self) -> None:
         self._process.kill()
@@ -151,11 +158,10 @@ class Processes(Team):
         try:
             for helper, job in zip(self._helpers, others, strict=False):
                 helper.start(job)
-            perform(own)
-            for helper in self._helpers[: len(others)]:
-                helper.line.receive()
+            errors = [attempt(own), *(helper.wait() for helper in self._helpers[: len(others)])]
         except ConnectionError:
             raise WorkError("a worker process died, perhaps for lack of memory; set train.threads to 1") from None
+        raise_first(errors)
 
 
 def lasting_team(division: Division) -> Team:

@@ -2,17 +2,17 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from threadpoolctl import threadpool_limits
 
 from nnctl.core.arrays import Array, Shape, aligned
+from nnctl.core.planning.arithmetic import arithmetic_settings, quiet_arithmetic
 from nnctl.core.planning.division import Division
 from nnctl.core.planning.plan import Exchange, Operation, Plan
 
@@ -20,16 +20,24 @@ Job = Sequence[Operation]
 Combine = Callable[[int, Sequence[Exchange]], None]
 
 
-@contextmanager
-def _quiet_arithmetic() -> Iterator[None]:
-    with np.errstate(all="ignore"):  # overflow shows in the objective, which is checked
-        np.setbufsize(512)  # NumPy copies strided runs shorter than this before it works on them
-        yield
-
-
 def perform(job: Job) -> None:
     for operation in job:
         operation()
+
+
+def attempt(job: Job) -> BaseException | None:
+    """A worker hands its exception to the thread that gave it the job."""
+    try:
+        perform(job)
+    except BaseException as error:
+        return error
+    return None
+
+
+def raise_first(errors: Sequence[BaseException | None]) -> None:
+    for error in errors:
+        if error is not None:
+            raise error
 
 
 class Team(ABC):
@@ -47,7 +55,8 @@ class Team(ABC):
         """The same values, where every worker can read and write them."""
 
     @abstractmethod
-    def run(self, own: Job, *others: Job) -> None: ...
+    def run(self, own: Job, *others: Job) -> None:
+        """Returns, or raises a job's exception, only when all the jobs have ended."""
 
     @abstractmethod
     def __enter__(self) -> Self: ...
@@ -59,9 +68,6 @@ class Team(ABC):
 class Threads(Team):
     def __init__(self, division: Division | None = None) -> None:
         super().__init__(division or Division())
-        # Bare queues: a step cannot afford the locks and conditions of futures.
-        self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(self.size - 1)]
-        self._outcomes: SimpleQueue[Exception | None] = SimpleQueue()
 
     def array(self, shape: Shape, dtype: DTypeLike) -> Array:
         return aligned(shape, dtype)
@@ -71,10 +77,12 @@ class Threads(Team):
 
     def __enter__(self) -> Self:
         self._settings = ExitStack()
-        self._settings.enter_context(threadpool_limits(self.division.blas_threads, "blas"))
-        self._settings.enter_context(_quiet_arithmetic())
+        self._settings.enter_context(arithmetic_settings(self.division.blas_threads))
+        # Bare queues: a step cannot afford the locks and conditions of futures.
+        self._inboxes: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in range(self.size - 1)]
+        self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
         for inbox in self._inboxes:
-            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+            threading.Thread(target=_serve, args=(inbox, self._outcomes), daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -82,22 +90,20 @@ class Threads(Team):
             inbox.put(None)
         self._settings.close()
 
-    @_quiet_arithmetic()
-    def _serve(self, inbox: SimpleQueue[Job | None]) -> None:
-        while (job := inbox.get()) is not None:
-            try:
-                perform(job)
-                self._outcomes.put(None)
-            except Exception as error:
-                self._outcomes.put(error)
-
     def run(self, own: Job, *others: Job) -> None:
         for inbox, job in zip(self._inboxes, others, strict=False):
             inbox.put(job)
-        perform(own)
-        for _ in others:
-            if error := self._outcomes.get():
-                raise error
+        try:
+            perform(own)
+        finally:
+            errors = [self._outcomes.get() for _ in others]
+        raise_first(errors)
+
+
+def _serve(inbox: SimpleQueue[Job | None], outcomes: SimpleQueue[BaseException | None]) -> None:
+    with quiet_arithmetic():
+        while (job := inbox.get()) is not None:
+            outcomes.put(attempt(job))
 
 
 def accumulate(total: Array, latest: Array, continues: Array) -> None:
