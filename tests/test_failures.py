@@ -100,7 +100,9 @@ def test_threads_follow_affinity_and_a_containers_quota(files, cores, monkeypatc
     Path("cpu").mkdir()
     for name, text in files.items():
         Path(name).write_text(text)
+    Path("cgroup").write_text("1:cpu:/\n0::/\n")
     monkeypatch.setattr(machine, "CGROUP", Path())
+    monkeypatch.setattr(machine, "OWN_CGROUPS", Path("cgroup"))
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(8), raising=False)
     assert machine.usable_cores() == cores
     assert f'"threads": {cores}' in Path(fit()["run"], "environment.json").read_text()

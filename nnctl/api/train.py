@@ -37,6 +37,14 @@ def train(
 
     Returns the run's folder, its best checkpoint with that one's scores, and under `last` the log's last line.
     """
+    with join().failing_together():
+        return train_this_rank(config, overrides, out, listener, resume=resume)
+
+
+def train_this_rank(
+    config: Config, overrides: Sequence[str], out: str | Path | None, listener: Listener, *, resume: bool
+) -> dict[str, Any]:
+    """If this raises, the caller must end the other ranks."""
     ranks, name, out = join(), config_name(config), Path(out) if out else None
     listener = ignore if ranks.rank else listener  # the first rank alone speaks and writes
     experiment, document = ranks.from_first(partial(load_config, config, overrides))

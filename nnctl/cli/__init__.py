@@ -5,7 +5,6 @@ import gc
 import io
 import signal
 import sys
-import traceback
 from types import FrameType
 
 import click
@@ -29,7 +28,7 @@ from nnctl.cli import (
     train,
 )
 from nnctl.cli.output import say
-from nnctl.errors import NnctlError, StoppedError, WorkError
+from nnctl.system.failures import explain
 from nnctl.system.ranks import world
 
 
@@ -84,12 +83,5 @@ def main() -> None:
         signal.signal(number, _stop)
     try:
         nnctl(prog_name="nnctl")
-    except StoppedError as stop:
-        _end(stop.exit_code, str(stop))
-    except NnctlError as error:
-        _end(error.exit_code, f"error: {error}")
-    except MemoryError as error:
-        cure = "lower train.batch_size or train.memory, or use a smaller network"
-        _end(WorkError.exit_code, f"error: out of memory ({error}); {cure}")
-    except Exception:
-        _end(WorkError.exit_code, traceback.format_exc())  # other ranks would otherwise wait for ever
+    except Exception as error:  # of any kind, since other ranks would otherwise wait for ever
+        _end(*explain(error))

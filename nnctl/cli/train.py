@@ -35,11 +35,11 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: b
       mpiexec -n 4 nnctl train config.yaml
       nnctl train config.yaml --out runs/first | jq .val_loss
     """
-    from nnctl.api.train import train
+    from nnctl.api.train import train_this_rank
 
     is_first = join().rank == 0
     with progress_display() if is_first else nullcontext(ignore) as display:
-        result = train(config, overrides, out, display, resume=resume)
+        result = train_this_rank(config, overrides, out, display, resume=resume)
     if is_first:
         print_result(result, form, _tables)
 
@@ -48,8 +48,12 @@ def _tables(result: Result) -> Iterator["Table"]:
     from nnctl.cli.tables import facts, grid
 
     yield facts({key: result[key] for key in ("run", "checkpoint")})
-    columns = {"checkpoint": result | {"epoch": result["best_epoch"]}}
-    if result["last"] and result["last"]["epoch"] != result["best_epoch"]:
-        columns["last epoch"] = result["last"]
-    scores = [key for key in result if key not in ("run", "checkpoint", "best_epoch", "last")]
-    yield grid(["", *columns], ([key, *(column.get(key) for column in columns.values())] for key in ("epoch", *scores)))
+    last = result["last"] or {}
+    best = {"epoch": result["best_epoch"]} | {
+        key: value for key, value in result.items() if key in last or key.startswith("val_")
+    }
+    if last.get("epoch", 0) == best["epoch"]:
+        columns = {"checkpoint": best | last}
+    else:
+        columns = {"checkpoint": best, "last epoch": last}
+    yield grid(["", *columns], ([key, *(column.get(key) for column in columns.values())] for key in best | last))

@@ -20,8 +20,8 @@ from nnctl.data.duplicates import SeenRows
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
-from nnctl.events import Listener, Status
-from nnctl.runs.folder import find_checkpoint
+from nnctl.events import Listener, Notice, Status
+from nnctl.runs.folder import find_checkpoint, unfinished_run
 from nnctl.runs.migration import migrated
 from nnctl.system.files import atomically
 
@@ -118,7 +118,10 @@ def open_checkpoint(path: Path, listener: Listener) -> tuple[Path, Checkpoint]:
     """The one that a file, a run or a config's folder of runs stands for."""
     found = find_checkpoint(path)
     if found != path:
-        listener(Status(f"using {found}"))
+        if news := unfinished_run(path):
+            listener(Notice(f"{news}; using {found}"))
+        else:
+            listener(Status(f"using {found}"))
     return found, load_checkpoint(found)
 
 

@@ -1,8 +1,5 @@
 """Run folders: making one, being its only writer, and finding the checkpoint that a path stands for."""
 
-import fcntl
-import os
-import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -10,6 +7,7 @@ from pathlib import Path
 
 from nnctl.errors import InputError, StoppedError, WorkError
 from nnctl.system.files import remove_partials, write_text, writing
+from nnctl.system.locks import holder, is_held, locked_by_name
 
 RUNS = Path("runs")
 CONFIG, LOG, LAST, BEST = "config.yaml", "metrics.jsonl", "last.safetensors", "best.safetensors"
@@ -27,15 +25,14 @@ def _holdings(folder: Path) -> list[str]:
 
 
 def _taken(folder: Path) -> InputError:
-    holder = (folder / LOCK).read_text() or "another process"
-    return InputError(f"{folder} is being written by {holder}; wait for it, or stop it")
+    return InputError(f"{folder} is being written by {holder(folder / LOCK)}; wait for it, or stop it")
 
 
 def check_unused(folder: Path | None) -> None:
     if folder and folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; give --out a folder")
     if folder and (taken := _holdings(folder)):
-        if is_running(folder):
+        if is_held(folder / LOCK):
             raise _taken(folder)
         raise InputError(
             f"{folder} already holds {taken[0]}, and a run is never overwritten; give --out a new folder, or --resume"
@@ -71,29 +68,21 @@ def find_run(config: Path, name: str, out: Path | None) -> Path:
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """The system drops the lock when its process ends, however that happens."""
     with ExitStack() as stack:
         with writing(folder / LOCK):
-            lock = stack.enter_context((folder / LOCK).open("a+b", buffering=0))
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                stack.enter_context(locked_by_name(folder / LOCK))
+            except TimeoutError:
                 raise _taken(folder) from None
-            stack.callback(lock.truncate, 0)
-            lock.truncate(0)
-            lock.write(f"process {os.getpid()} on {platform.node()}".encode())
             remove_partials(folder)
         yield
 
 
-def is_running(folder: Path) -> bool:
-    try:
-        with (folder / LOCK).open("rb") as lock:
-            if lock.read(1):  # a writer leaves its name there, unless it was killed
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+def run_status(folder: Path) -> str:
+    """running, finished, stopped by a signal, failed, or killed without a word."""
+    if is_held(folder / LOCK):
+        return "running"
+    return (folder / STATUS).read_text().strip() if (folder / STATUS).exists() else "killed"
 
 
 @contextmanager
@@ -118,4 +107,18 @@ def find_checkpoint(path: Path) -> Path:
     for run in (path, *numbered(path)):
         if (run / BEST).exists():
             return run / BEST
-    raise InputError(f"{path} holds no {BEST}, and no numbered run that has one")
+    reason = f"; {news}" if (news := unfinished_run(path)) else ""
+    raise InputError(f"{path} holds no {BEST}, and no numbered run that has one{reason}")
+
+
+def unfinished_run(path: Path) -> str | None:
+    """What became of the run that a folder stands for, unless it finished with a checkpoint."""
+    run = next((run for run in (path, *numbered(path)) if (run / LOG).exists() or (run / BEST).exists()), None)
+    if not run or not (run / LOG).exists():
+        return None
+    status = run_status(run)
+    name = f"the run {run}" if run == path else f"the newest run, {run},"
+    fate = {"running": "is still running", "stopped": "was stopped", "killed": "was killed"}.get(status, status)
+    if not (run / BEST).exists():
+        return f"{name} {fate}, and has no checkpoint"
+    return None if status == "finished" else f"{name} {fate}, so its checkpoint is only the best so far"

@@ -1,14 +1,24 @@
 """Runs as they stand on disk, finished or not."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
+
+from natsort import natsorted
 
 from nnctl.config.document import Document
 from nnctl.config.scores import is_minimised
 from nnctl.errors import InputError, KeyPath
-from nnctl.runs.folder import CONFIG, LOG, STATUS, is_running, numbered
+from nnctl.runs.checkpoint import load_progress
+from nnctl.runs.folder import BEST, CONFIG, LAST, LOG, numbered, run_status
+from nnctl.system.files import lines_from_the_end
+
+MOST_EPOCHS_SUMMED = 1000  # for the time of a run of format 1, whose checkpoints hold no total
 
 
 def is_run(folder: Path) -> bool:
@@ -18,7 +28,7 @@ def is_run(folder: Path) -> bool:
 def find_runs(folder: Path) -> list[Path]:
     """All below it, in the order of their names and numbers."""
     runs = [log.parent for log in folder.glob(f"**/{LOG}") if is_run(log.parent)]
-    return sorted(runs, key=lambda run: [part.zfill(20) if part.isdecimal() else part for part in run.parts])
+    return natsorted(runs, key=lambda run: run.parts)
 
 
 def _leaves(values: Any, at: KeyPath = ()) -> dict[str, Any]:
@@ -32,8 +42,6 @@ def _leaves(values: Any, at: KeyPath = ()) -> dict[str, Any]:
 @dataclass(frozen=True)
 class History:
     folder: Path
-    settings: dict[str, Any]  # by dotted key
-    log: list[dict[str, Any]]
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -41,34 +49,68 @@ class History:
         folder = next(filter(is_run, [path.parent] if path.is_file() else [path, *numbered(path)]), None)
         if folder is None:
             raise InputError(f"there is no run at {path}")
+        return cls(folder)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            *lines, _ = (folder / LOG).read_bytes().split(b"\n")  # the last may be half written
-            log = [dict(json.loads(line)) for line in lines]
-            return cls(folder, _leaves(Document((folder / CONFIG).read_bytes(), str(folder / CONFIG)).values), log)
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(f"cannot read the run {folder}: {error}") from None
+            yield
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise InputError(f"cannot read the run {self.folder}: {error}") from None
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """By dotted key."""
+        with self._reading():
+            return _leaves(Document((self.folder / CONFIG).read_bytes(), str(self.folder / CONFIG)).values)
+
+    @cached_property
+    def log(self) -> list[dict[str, Any]]:
+        with self._reading():
+            return list(self._latest_records())[::-1]
+
+    def _latest_records(self) -> Iterator[dict[str, Any]]:
+        return (dict(json.loads(line)) for line in lines_from_the_end(self.folder / LOG))
 
     @property
     def status(self) -> str:
-        """running, finished, stopped by a signal, failed, or killed without a word."""
-        if is_running(self.folder):
-            return "running"
-        return (self.folder / STATUS).read_text().strip() if (self.folder / STATUS).exists() else "killed"
+        return run_status(self.folder)
 
     def summary(self) -> dict[str, Any]:
-        """With the scores of the epoch that `best.safetensors` holds."""
+        """With the scores of the epoch that `best.safetensors` holds. Its cost does not grow with the epochs."""
+        with self._reading():
+            epochs = next(self._latest_records(), {"epoch": 0})["epoch"]
+            best = self._best_record()
+            return {
+                "run": str(self.folder),
+                "status": self.status,
+                "epochs": epochs,
+                "best_epoch": best.get("epoch"),
+                **{name: score for name, score in best.items() if name == "loss" or name.startswith("val_")},
+                "seconds": self._seconds(epochs),
+            }
+
+    def _progress(self, checkpoint: str) -> dict[str, Any]:
+        with suppress(InputError):
+            return load_progress(self.folder / checkpoint)
+        return {}
+
+    def _best_record(self) -> dict[str, Any]:
+        if progress := self._progress(BEST):
+            return {"epoch": progress["epoch"], **progress["record"]}
+        # The checkpoint is not yet written, or has been deleted.
         monitor = str(self.settings.get("train.monitor"))
-        scored = [line for line in self.log if line.get(monitor) is not None and "val_loss" in line]
-        best = (
-            (min if is_minimised(monitor) else max)(scored, key=lambda line: line[monitor])
-            if scored
-            else next(reversed(self.log), {})
-        )
-        return {
-            "run": str(self.folder),
-            "status": self.status,
-            "epochs": len(self.log),
-            "best_epoch": best.get("epoch"),
-            **{name: score for name, score in best.items() if name == "loss" or name.startswith("val_")},
-            "seconds": sum(line.get("seconds", 0) for line in self.log),
-        }
+        scored = [record for record in self.log if record.get(monitor) is not None and "val_loss" in record]
+        if not scored:
+            return next(reversed(self.log), {})
+        return (min if is_minimised(monitor) else max)(scored, key=lambda record: record[monitor])
+
+    def _seconds(self, epochs: int) -> float | None:
+        """The last checkpoint's total, and the time of the epochs that the log has beyond it."""
+        progress = self._progress(LAST)
+        if progress.get("seconds") is None:
+            if progress and epochs > MOST_EPOCHS_SUMMED:
+                return None
+            progress = {"epoch": 0, "seconds": 0.0}
+        later = takewhile(lambda record: record["epoch"] > progress["epoch"], self._latest_records())
+        return float(progress["seconds"] + sum(record.get("seconds", 0) for record in later))

@@ -1,5 +1,6 @@
 """Writing files so that each appears whole or not at all."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -14,6 +15,7 @@ from typing import IO
 from nnctl.errors import WorkError
 
 PARTIAL = ".partial"
+CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)  # as SMB says of a folder
 
 
 def cache_folder() -> Path:
@@ -50,6 +52,9 @@ def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise
     finally:
         os.close(descriptor)
 
@@ -96,6 +101,19 @@ class LineFile:
                 self._file.truncate(self._size)
                 raise
         self._size += len(content)
+
+
+def lines_from_the_end(path: Path, block_bytes: int = 8192) -> Iterator[bytes]:
+    """The whole lines, the last first, reading no more of the file than is asked for."""
+    with path.open("rb") as file:
+        position = file.seek(0, os.SEEK_END)
+        rest = b""
+        while position:
+            size = min(position, block_bytes)
+            position = file.seek(position - size)
+            lines = (file.read(size) + rest).splitlines(keepends=True)
+            rest = lines.pop(0) if position and lines else b""  # it may begin in the block before
+            yield from (line for line in reversed(lines) if line.endswith(b"\n"))
 
 
 def write_text(path: Path, text: str) -> None:

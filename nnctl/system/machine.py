@@ -2,17 +2,41 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from nnctl.system.ranks import world
 
-CGROUP = Path("/sys/fs/cgroup")
+# Read by hand: psutil knows no cgroups, and joblib only the root one, where Slurm and systemd set no limit.
+CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def _limit(*files: str) -> list[int]:
-    """The numbers in a container's control files; none where there is no limit."""
-    words = [word for name in files if (CGROUP / name).exists() for word in (CGROUP / name).read_text().split()]
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of all above it, in versions 2 and 1."""
+    for line in _read(OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        root = CGROUP / controller if controllers else CGROUP
+        names = Path(path).parts[1:]
+        while names and not root.joinpath(*names).is_dir():  # a container may see only its own branch
+            names = names[1:]
+        yield from (root.joinpath(*names[:depth]) for depth in range(len(names) + 1))
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each cgroup that sets them. No limit is written as `max` or -1."""
+    for folder in _cgroups(controller):
+        words = [word for name in files for word in _read(folder / name).split()]
+        if words and all(word.isdecimal() for word in words):
+            yield [int(word) for word in words]
 
 
 def _affinity() -> set[int]:
@@ -20,8 +44,8 @@ def _affinity() -> set[int]:
 
 
 def _within_quota(cores: int) -> int:
-    quota = _limit("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def usable_cores() -> int:
@@ -38,4 +62,5 @@ def fair_share() -> tuple[int, int]:
 
 def usable_memory() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *_limit("memory.max", "memory/memory.limit_in_bytes")])
+    files = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    return min([physical, *(limit for file in files for (limit,) in _limits("memory", file))])

@@ -4,19 +4,22 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from nnctl.errors import InputError, require_extra
+from nnctl.system.failures import explain
+from nnctl.system.launchers import detect_launch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 T = TypeVar("T")
 
-LAUNCHERS_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 FIRST_SPEAKS_WITHIN = 2.0  # seconds
+ALL_FAIL_WITHIN = 3.0  # seconds
 
 
 class World(ABC):
@@ -45,10 +48,26 @@ class World(ABC):
 
     @abstractmethod
     def from_first(self, make: Callable[[], T]) -> T:
-        """Only the first rank does the work, and all get its result."""
+        """Only the first rank does the work, and all get its result, or its InputError."""
 
     @abstractmethod
     def end(self, code: int, complain: Callable[[], None]) -> NoReturn: ...
+
+    @abstractmethod
+    def all_have_failed(self) -> bool:
+        """Asked by a rank that has failed: whether the others soon ask too."""
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """An exception is raised if every rank meets one. Else it ends all ranks, which would wait for ever."""
+        try:
+            yield
+        except BaseException as error:
+            if not self.all_have_failed():
+                code, message = explain(error)
+                sys.stdout.flush()
+                self.end(code, lambda: print(f"rank {self.rank}: {message}", file=sys.stderr, flush=True))
+            raise
 
 
 class Alone(World):
@@ -73,6 +92,9 @@ class Alone(World):
         complain()
         sys.exit(code)
 
+    def all_have_failed(self) -> bool:
+        return True
+
 
 class MpiWorld(World):
     def __init__(self) -> None:
@@ -80,6 +102,7 @@ class MpiWorld(World):
 
         self._in_place, self._all = MPI.IN_PLACE, MPI.COMM_WORLD
         self._host = self._all.Split_type(MPI.COMM_TYPE_SHARED)
+        self._failures = self._all.Dup()  # apart from the call in which the others may be waiting
         self.rank, self.size = self._all.rank, self._all.size
 
     def add_up(self, array: "NDArray[Any]") -> None:
@@ -95,8 +118,24 @@ class MpiWorld(World):
         return self._host.allgather(value)
 
     def from_first(self, make: Callable[[], T]) -> T:
-        result: T = self._all.bcast(None if self.rank else make())
+        try:
+            made = None if self.rank else make()
+        except InputError as error:
+            self._all.bcast(error)
+            raise
+        result: T = self._all.bcast(made)
+        if isinstance(result, InputError):
+            raise result
         return result
+
+    def all_have_failed(self) -> bool:
+        barrier = self._failures.Ibarrier()
+        deadline = time.monotonic() + ALL_FAIL_WITHIN
+        while not barrier.Test():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.01)
+        return True
 
     def end(self, code: int, complain: Callable[[], None]) -> NoReturn:
         """The other ranks may be waiting for this one, so it takes them along."""
@@ -119,16 +158,21 @@ def world() -> World:
 @cache
 def join() -> World:
     """Become one of the ranks, if a launcher has started several."""
-    launched = next((int(os.environ[name]) for name in LAUNCHERS_COUNTS if name in os.environ), 1)
-    if launched > 1 and os.environ.get("NNCTL_MPI") != "0":
-        try:
-            require_extra("mpi4py", "mpi")
-            _joined.append(MpiWorld())
-        except (InputError, ImportError, RuntimeError) as error:
-            raise InputError(f"{launched} processes were launched to train together, but {error}") from None
-        if world().size != launched:
-            raise InputError(
-                f"{launched} processes were launched, but MPI joins {world().size}; launch with the MPI that mpi4py "
-                "uses, or set NNCTL_MPI=0 if these are meant to be separate runs"
-            )
+    launch = detect_launch()
+    if launch.is_alone:
+        return world()
+    launched = f"{launch.ranks} processes were launched" if launch.ranks > 1 else "this process was launched"
+    separate = "set NNCTL_MPI=0 if each is meant to be a run of its own"
+    try:
+        require_extra("mpi4py", "mpi")
+        ranks = MpiWorld()
+    except (InputError, ImportError, RuntimeError) as error:
+        raise InputError(f"{launched} to train together, but {error}; or {separate}") from None
+    if ranks.size < launch.ranks:
+        raise InputError(
+            f"{launched}, but MPI joins {ranks.size}; launch with the MPI that mpi4py uses "
+            f"(srun may need --mpi=pmix or --mpi=pmi2), or {separate}"
+        )
+    if ranks.size > 1:
+        _joined.append(ranks)
     return world()

@@ -25,6 +25,7 @@ class Progress:
     step: int = 0
     part_epoch: PartEpoch = field(default_factory=PartEpoch)
     record: dict[str, Any] = field(default_factory=dict)  # the log's last line
+    seconds: float | None = 0.0  # of all finished epochs; not known in a run begun in format 1
     best_score: float | None = None
     best_epoch: int = 0
     score_to_beat: float | None = None  # by `min_delta`, for patience to start anew
@@ -36,7 +37,7 @@ class Progress:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> Self:
-        return replace(cls(**stored), part_epoch=PartEpoch(**stored["part_epoch"]))
+        return replace(cls(**stored), part_epoch=PartEpoch(**stored["part_epoch"]), seconds=stored.get("seconds"))
 
     @property
     def is_calibrated(self) -> bool:
@@ -47,7 +48,10 @@ class Progress:
 
     def judge(self, monitor: str, record: dict[str, Any], min_delta: float) -> bool:
         """Take in the epoch just finished. Returns whether its score is the best so far."""
-        self.record, score = record, record[monitor]
+        self.record = record
+        if self.seconds is not None:
+            self.seconds += record["seconds"]
+        score = record[monitor]
         sign = 1 if is_minimised(monitor) else -1
 
         def beats(other: float | None, margin: float) -> bool:
