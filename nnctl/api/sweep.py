@@ -1,5 +1,4 @@
 import copy
-import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +11,10 @@ from nnctl.config.sweep import Range
 from nnctl.errors import InputError, WorkError, require_extra
 from nnctl.events import Listener, ignore
 from nnctl.model.metrics import metric_names
-from nnctl.origins import STANDARD_INPUT, moved
+from nnctl.origins import STANDARD_INPUT
 from nnctl.runs.folder import RUNS
 from nnctl.sweeps.pool import Pool, warm_up
+from nnctl.sweeps.signature import signatures
 from nnctl.sweeps.trials import Rules, for_fold
 from nnctl.system.files import write_text, writing
 from nnctl.system.machine import usable_cores
@@ -61,7 +61,7 @@ def sweep(
     }
     with_values(firsts)
     with document.locating():
-        metric, signature = _examine(base, listener)
+        metric, own_signatures = _examine(base, listener)
     from nnctl.sweeps.study import Study
 
     with writing(folder):
@@ -72,7 +72,7 @@ def sweep(
             base.seed,
             storage or folder / "journal.log",
             folder.name if storage else "sweep",
-            signature,
+            own_signatures,
         )
         Pool(study, for_a_worker, Rules(settings.folds, metric, study.prunes), listener).run(workers)
     trials = study.ranking()
@@ -88,8 +88,8 @@ def sweep(
     }
 
 
-def _examine(base: Experiment, listener: Listener) -> tuple[str, str]:
-    """The metric, and a signature of all that makes trials comparable."""
+def _examine(base: Experiment, listener: Listener) -> tuple[str, list[str]]:
+    """The metric, and the signatures of all that makes trials comparable."""
     assert base.sweep
     model, dataset = set_up(for_fold(base, 0, base.sweep.folds), listener)
     if "validation" not in dataset.splits:
@@ -97,5 +97,4 @@ def _examine(base: Experiment, listener: Listener) -> tuple[str, str]:
     scores = [f"val_{name}" for name in (*metric_names(model.preprocessing.task, model.preprocessing.classes), "loss")]
     if (metric := base.sweep.metric or scores[0]) not in scores:
         raise InputError(f"this task has no {metric}; choose from {', '.join(scores)}", ("sweep", "metric"))
-    essence = moved(base, lambda path, at: "").model_dump(exclude={"sweep": {"trials"}, "train": {"threads", "memory"}})
-    return metric, hashlib.sha256(json.dumps([essence, dataset.fingerprints]).encode()).hexdigest()
+    return metric, signatures(base, dataset.fingerprints)

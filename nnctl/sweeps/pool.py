@@ -2,6 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -9,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from nnctl.config.experiment import Experiment
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice, Working
+from nnctl.events import Listener, Notice, Status, Working
 from nnctl.sweeps.trials import Milestone, Outcome, Rules, serve
 
 if TYPE_CHECKING:
     from optuna import Trial
 
     from nnctl.sweeps.study import Study
+
+Task = tuple["Trial", dict[str, Any]]  # with its values
+POLL_SECONDS = 0.5
 
 
 def warm_up() -> None:
@@ -30,16 +34,25 @@ class Pool:
     ) -> None:
         self._study, self._configure, self._rules, self._emit = study, configure, rules, emit
         self._processes: list[BaseProcess] = []
-        self._busy: dict[Any, tuple[Trial, dict[str, Any]]] = {}  # by each worker's connection
-        self._done = len(study.ranking())
+        self._busy: dict[Any, Task] = {}  # by each worker's connection
+        self._idle: list[Connection] = []
 
     def run(self, workers: int) -> None:
+        """Until every trial has ended, here or on another machine. Those of one that dies are taken over."""
+        is_waiting = False
         try:
-            for _ in range(workers):
-                self._assign(None)
-            while self._busy:
-                self._emit(Working("trials", self._done, self._study.size))
-                for worker in wait(list(self._busy)):
+            while self._busy or self._study.remaining():
+                self._study.requeue_orphans()
+                while len(self._busy) < workers and (task := self._study.ask()):
+                    self._assign(task)
+                remaining = self._study.remaining()
+                if self._busy:
+                    self._study.heartbeats.beat()
+                elif remaining and not is_waiting:
+                    is_waiting = True
+                    self._emit(Status("waiting for the trials that other processes took; any that died are redone"))
+                self._emit(Working("trials", self._study.size - remaining, self._study.size))
+                for worker in wait(list(self._busy), POLL_SECONDS if remaining or self._busy else 0):
                     self._hear(worker)
         finally:
             for process in self._processes:
@@ -54,40 +67,33 @@ class Pool:
             self._processes[-1].start()
         return ours
 
-    def _assign(self, worker: Connection | None) -> None:
-        while task := self._study.ask():
-            try:
-                experiment = self._configure(task[1])
-            except InputError as error:  # values that are sound alone may not go together
-                self._conclude(task, Outcome("failed", [], str(error)))
-                continue
-            worker = worker or self._start()
-            worker.send(experiment)
-            self._busy[worker] = task
+    def _assign(self, task: Task) -> None:
+        try:
+            experiment = self._configure(task[1])
+        except InputError as error:  # values that are sound alone may not go together
+            self._conclude(task, Outcome("failed", [], str(error)))
             return
-        if worker:
-            worker.close()
+        worker = self._idle.pop() if self._idle else self._start()
+        self._busy[worker] = task
+        with suppress(ConnectionError):  # `_hear` finds that it has died
+            worker.send(experiment)
 
     def _hear(self, worker: Any) -> None:
         try:
             message = worker.recv()
+            if isinstance(message, Milestone):
+                worker.send(self._study.goes_on(self._busy[worker][0], message))
+                return
         except (EOFError, ConnectionError):
-            self._conclude(
-                self._busy.pop(worker), Outcome("failed", [], "its process died, perhaps for lack of memory")
-            )
             worker.close()
-            self._assign(None)
-            return
-        if isinstance(message, Milestone):
-            trial = self._busy[worker][0]
-            trial.report(message.score, message.number)
-            worker.send(not trial.should_prune())
+            message = Outcome("failed", [], "its process died, perhaps for lack of memory")
         else:
-            self._conclude(self._busy.pop(worker), message)
-            self._assign(worker)
+            self._idle.append(worker)
+        self._conclude(self._busy.pop(worker), message)
 
-    def _conclude(self, task: tuple["Trial", dict[str, Any]], outcome: Outcome) -> None:
-        row, self._done = self._study.tell(*task, outcome), self._done + 1
+    def _conclude(self, task: Task, outcome: Outcome) -> None:
+        if not (row := self._study.tell(*task, outcome)):
+            return
         values = "  ".join(
             f"{key}={f'{value:.4g}' if isinstance(value, float) else value}" for key, value in task[1].items()
         )
