@@ -240,7 +240,7 @@ def write_files(files):
         path, frame = Path("data", name), table(rows, seed)
         path.parent.mkdir(parents=True, exist_ok=True)
         x, y = frame[list("abcd")].to_numpy(), (frame.label == "yes").to_numpy(int)
-        if path.suffix == ".csv":
+        if ".csv" in path.suffixes:
             frame.to_csv(path, index=False)
         elif path.suffix == ".parquet":
             frame.to_parquet(path)
@@ -261,6 +261,8 @@ def write_files(files):
         ("data", {"train-0.parquet": 60, "train-1.parquet": 40, "valid-0.parquet": 20, "test-0.parquet": 30}),
         ("data", {"train/a.csv": 50, "train/b.csv": 50, "validation/a.csv": 20, "test/a.csv": 30}),
         ("data/*/*.csv", {"train/a.csv": 100, "validation/a.csv": 20, "test/a.csv": 30}),
+        ("data/**", {"train/a.csv": 100, "validation/a.csv": 20, "test/a.csv": 30}),
+        ("data", {"train.csv": 100, "train.csv.gz": 100, "val.csv": 20, "test.csv.gz": 30}),
         ("data", {"train.h5": 100, "val.h5": 20, "test.h5": 30}),
         ("data", {"train.npz": 100, "val.npz": 20, "test.npz": 30}),
         ("data", {"train/x.npy": 100, "val/x.npy": 20, "test/x.npy": 30}),

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnctl.data.keys import SPLIT_WORDS
-from nnctl.data.readers.paths import BOOKKEEPING, DATA_NAMES, DOUBTFUL_NAMES, expand, in_order
+from nnctl.data.readers.compression import COMPRESSION_SUFFIX
+from nnctl.data.readers.paths import BOOKKEEPING, DATA_NAMES, DOUBTFUL_NAMES, IMAGE_SUFFIXES, expand, in_order
 from nnctl.data.settings import SplitName
 
 # These are keyed by their names, so that several of them are one file with splits of its own.
@@ -34,8 +35,14 @@ def _entries(pattern: str, version: int) -> list[Path]:
         found = [path for path in Path(pattern).iterdir() if not path.name.startswith((".", "_"))]
         is_data = DATA_NAMES if any(DATA_NAMES.fullmatch(path.name) for path in found) else DOUBTFUL_NAMES
         found = [path for path in found if path.is_dir() or is_data.fullmatch(path.name)]
+        unpacked = set(found)
+        found = [
+            path for path in found if not (COMPRESSION_SUFFIX.search(path.name) and path.with_suffix("") in unpacked)
+        ]
     else:
         found = [] if Path(pattern).exists() else [Path(each) for each in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+        if "**" in pattern:  # which matches folders, and also what is in them
+            found = [path for path in found if path.is_file()]
     return in_order((path for path in found if not BOOKKEEPING.fullmatch(path.name)), version)
 
 
@@ -58,6 +65,8 @@ def find_split_files(patterns: list[str], version: int) -> SplitFiles | None:
         return None
     entries = [path for path in entries if path not in image_folders]
     if all(SINGLE_ARRAY.fullmatch(path.name) and _split_named(path.name) == splits[path] for path in entries):
+        return None
+    if any(path.suffix.lower() in IMAGE_SUFFIXES for path in entries):
         return None
     has_train = "train" in splits.values()
     paths: dict[SplitName, list[str]] = {}
