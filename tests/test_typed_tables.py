@@ -122,6 +122,31 @@ def test_stored_types_and_fill_values():
     assert table_of("d.npz")["day"].to_pylist() == [datetime(2024, 2, 29, 10), None]
 
 
+def test_the_booleans_of_pytables():
+    rows = np.array([(0.5, 1), (1.5, 0)], [("a", "f8"), ("ok", "u1")])
+    compound = h5py.h5t.create(h5py.h5t.COMPOUND, 9)
+    compound.insert(b"a", 0, h5py.h5t.IEEE_F64LE)
+    one_bit = h5py.h5t.decode(h5py.h5t.STD_B8LE.encode().replace(b"\x08", b"\x01"))  # its precision
+    compound.insert(b"ok", 8, one_bit)
+    with h5py.File("d.h5", "w") as file:
+        stored = h5py.h5d.create(file.id, b"t", compound, h5py.h5s.create_simple((2,)))
+        stored.write(h5py.h5s.ALL, h5py.h5s.ALL, rows, compound)
+    assert table_of("d.h5").to_pydict() == {"a": [0.5, 1.5], "ok": [1, 0]}
+
+
+def test_the_times_of_netcdf():
+    with h5py.File(write_h5("d.nc", {"time": [0.5, 60, np.nan], "a": [1, 2, 3], "b": [1, 2, 3]}), "a") as file:
+        file["time"].attrs["units"] = "days since 2024-1-1 06:00:00"
+    assert table_of("d.nc")["time"].to_pylist() == [datetime(2024, 1, 1, 18), datetime(2024, 3, 1, 6), None]
+
+
+def test_a_column_that_is_too_short_is_not_dropped():
+    np.savez("d.npz", a=Y, b=Y[:-1], c=Y, label=Y, class_names=["p", "q", "r"])
+    with pytest.raises(InputError, match=r"b in d\.npz has 119 rows, but the other columns have 120"):
+        opened("d.npz", y="label")
+    assert table_of("d.npz", x=["a", "c"], y="label").column_names == ["a", "c", "label"]
+
+
 @pytest.mark.parametrize("path", ["d", "d/*", "d/**", "d/**/*.parquet", "d/*/*/*"])
 def test_hive_partitions(path):
     frame = pd.DataFrame({"row": range(24), "month": [2, 10, None] * 8, "town": ["a/b", "São Paulo"] * 12})

@@ -53,6 +53,8 @@ def _arrow(values: Array, name: str) -> pa.Array:
 
 def _columns(column: str, values: Array, array: Stored) -> Iterator[tuple[str, pa.Array]]:
     """The fields of a compound array are columns, and those of a field are `field.inner`."""
+    if axis := array.time_axis:
+        values = np.datetime64(axis.origin, "us") + values * np.timedelta64(axis.unit, "us")
     if values.dtype.names is None:
         yield column, _arrow(values, f"column {column!r} of {array}")
     for field in values.dtype.names or ():

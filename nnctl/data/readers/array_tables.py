@@ -105,7 +105,16 @@ def table_in(file: ArrayFile, reading: Reading, named: Sequence[str], *, is_trai
         return None
     inputs = [field.name for field in reading.schema.inputs] if reading.schema else []
     table = _chosen(tables, [*named, *inputs], reading.data.sheet)
-    if table.uneven and not reading.schema:
-        arrays = some_of([f"{key} {file.shapes[key]}" for key in table.uneven], 5)
-        reading.emit(Notice(f"{file.name}: left out arrays that are not as long as the table's columns: {arrays}"))
+    if not is_training or reading.schema or isinstance(reading.data.x, list):
+        return table
+    rows = file.shapes[next(iter(table.keys.values()))][0]
+    if nearly := [key for key in table.uneven if rows / 2 < file.shapes[key][0] < 2 * rows]:
+        if not reading.data.y:  # the arrays are then listed with their shapes
+            return None
+        raise InputError(
+            f"{nearly[0]} in {file.name} has {file.shapes[nearly[0]][0]:,} rows, but the other columns have {rows:,}; "
+            "make them equally long, or list the inputs in data.x"
+        )
+    if others := [f"{key} {file.shapes[key]}" for key in table.uneven if file.shapes[key] != (1,)]:
+        reading.emit(Notice(f"{file.name}: left out arrays that are not as long as the columns: {some_of(others, 5)}"))
     return table

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,11 +73,19 @@ class DataFile(NamedTuple):
     identity: Hashable
 
 
+class TimeAxis(NamedTuple):
+    """Numbers that stand for the times origin + number · unit."""
+
+    origin: datetime
+    unit: timedelta
+
+
 class Stored(ABC):
     """One array of a file, as a column."""
 
     chunk_rows = 1
     is_sparse = False
+    time_axis: TimeAxis | None = None  # which only a table's column heeds
     schema: Schema | None = None  # where it is an imported table
 
     def __init__(self, name: str, identity: Hashable, shape: Shape, dtype: np.dtype[Any]) -> None:

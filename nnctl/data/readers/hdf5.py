@@ -100,6 +100,21 @@ def _shape(dataset: h5py.Dataset) -> Shape:
     return without_row_axis(dataset.shape[::-1]) if matlab_class(dataset) else tuple(dataset.shape)
 
 
+def _has_bit_fields(dataset: h5py.Dataset) -> bool:
+    """As PyTables writes a table's booleans. h5py cannot convert them, but they are bytes of 0 and 1 already."""
+    is_flat_table = dataset.dtype.names and dataset.ndim == 1 and not dataset.dtype.hasobject
+    return bool(is_flat_table and dataset.id.get_type().detect_class(h5py.h5t.BITFIELD))
+
+
+def _unconverted(dataset: h5py.Dataset, rows: slice) -> Array:
+    start, stop, _ = rows.indices(len(dataset))
+    block = np.empty(stop - start, dataset.dtype)
+    selection = dataset.id.get_space()
+    selection.select_hyperslab((start,), block.shape)
+    dataset.id.read(h5py.h5s.create_simple(block.shape), selection, block, dataset.id.get_type())
+    return block
+
+
 class Hdf5Column(Stored):
     def __init__(self, dataset: h5py.Dataset, name: str) -> None:
         super().__init__(name, _identity(dataset), _shape(dataset), dataset.dtype)
@@ -119,6 +134,8 @@ class Hdf5Column(Stored):
 
     def read(self, rows: slice) -> Array:
         with reporting(self):
+            if self.dtype.names and _has_bit_fields(self._dataset):
+                return _unconverted(self._dataset, rows)
             block: Array = self._dataset[..., rows].T if self._reversed else self._dataset[rows]
         return block.reshape(-1, *self.shape[1:])
 

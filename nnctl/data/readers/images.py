@@ -48,13 +48,13 @@ def _settle(paths: Sequence[Path], settings: ImageSettings, version: int) -> Ima
     has_depth = settings.depth is not None or version == 1
     if settings.size and settings.mode and has_depth:
         return settings
-    headers = {path: read_header(path, version) for path in paths}
-    usual = np.median([header.size for header in headers.values()], axis=0)
+    headers = [read_header(path, version) for path in paths]
+    usual = np.median([header.size for header in headers], axis=0)
     size = np.maximum(1, usual * (1 if usual.max() <= KEPT_SIDE else SHRUNK_SIDE / usual.max())).round().astype(int)
-    mode = "grey" if all(header.is_grey for header in headers.values()) else "rgb"
+    mode = "grey" if all(header.is_grey for header in headers) else "rgb"
     settings = settings.replace(size=settings.size or size.tolist(), mode=settings.mode or mode)
-    deep = [path for path in paths if headers[path].is_deep]
-    shallow = [path for path in paths if not headers[path].is_deep]
+    deep = [path for path, header in zip(paths, headers, strict=True) if header.is_deep]
+    shallow = [path for path, header in zip(paths, headers, strict=True) if not header.is_deep]
     return settings if has_depth else _with_depth(settings, deep, shallow)
 
 

@@ -22,7 +22,7 @@ def without_row_axis(shape: Shape) -> Shape:
 def unreadable_class(name: str, matlab_class: str) -> InputError:
     return InputError(
         f"{name} is a MATLAB {matlab_class}, which is not read; save numbers as a matrix, "
-        "text as a cell array (cellstr), or a table with writetable"
+        "text as a cell array (cellstr), a struct's fields with save -struct, or a table with writetable"
     )
 
 

@@ -1,17 +1,23 @@
-"""netCDF's conventions for storing numbers: packed into small integers, with fill values for gaps."""
+"""netCDF's conventions for storing numbers: packed into small integers, with fill values for gaps, or as times."""
 
+import re
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.readers.base import Stored
+from nnctl.data.readers.base import Stored, TimeAxis
 from nnctl.errors import InputError
 
 FILL_ATTRIBUTES = ("_FillValue", "missing_value")
 PACKING_ATTRIBUTES = ("scale_factor", "add_offset")
 DEFAULT_FILL = 9.969209968386869e36  # what netCDF leaves in floats that were never written
+TIME_UNITS = re.compile(
+    r"(days|hours|minutes|(?:milli|micro)?seconds) since (\d+)-(\d+)-(\d+)(?:[ T](\d+):(\d+):(\d+))?"
+)
+CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 def _numbers(attributes: Mapping[str, Any], key: str, name: str) -> Array:
@@ -58,10 +64,28 @@ class Unpacked(Stored):
         return f", where the fill value {fills[0]:g} marks a missing value," if len(fills) else ""
 
 
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _time_axis(attributes: Mapping[str, Any]) -> TimeAxis | None:
+    """From units such as "days since 2020-01-01", in the usual calendar."""
+    units = TIME_UNITS.match(_text(attributes.get("units")))
+    if not units or _text(attributes.get("calendar", "standard")) not in CALENDARS:
+        return None
+    try:
+        year, month, day, hour, minute, second = (int(field or 0) for field in units.groups()[1:])
+        return TimeAxis(datetime(year, month, day, hour, minute, second), timedelta(**{units[1]: 1}))
+    except ValueError:
+        return None
+
+
 def unpacking(column: Stored, attributes: Mapping[str, Any]) -> Stored:
     """The column as its attributes mean it."""
     if column.dtype.kind not in "iuf":
         return column
     is_packed = any(key in attributes for key in (*PACKING_ATTRIBUTES, "_Unsigned"))
     has_fills = not np.isnan(_fills(attributes, column.name)).all()
-    return Unpacked(column, attributes) if is_packed or has_fills else column
+    column = Unpacked(column, attributes) if is_packed or has_fills else column
+    column.time_axis = _time_axis(attributes)
+    return column

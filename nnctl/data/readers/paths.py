@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -28,14 +28,14 @@ IMAGE_SUFFIXES |= {".pgm", ".ppm", ".pbm"}
 
 
 @cache
-def _natural() -> Callable[[tuple[str, ...]], Any]:
+def _natural() -> Callable[[str], Any]:
     from natsort import natsort_keygen
 
-    return natsort_keygen()
+    return lru_cache(1024)(natsort_keygen())  # the same folders and suffixes come again and again
 
 
-def _natural_key(path: Path) -> Any:
-    return _natural()((*path.parts[:-1], path.stem, path.suffix))
+def _natural_key(path: Path) -> list[Any]:
+    return list(map(_natural(), (*path.parts[:-1], path.stem, path.suffix)))
 
 
 def in_order(paths: Iterable[Path], version: int) -> list[Path]:
