@@ -79,6 +79,7 @@ def test_a_header_may_begin_with_any_word(first):
         ("P1\n3\n4\n", "text"),
         ("1 12:30\n2 13:45\n", "text"),
         ("# by scikit-learn\n0\n1 1:0.5 7:2\n", "svmlight"),
+        ("0 2:1\n", "svmlight"),
         ("% iris\n\n@RELATION iris\n", "arff"),
     ],
 )

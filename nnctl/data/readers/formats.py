@@ -83,7 +83,8 @@ def _binary_kind(start: bytes) -> str | None:
 
 def _is_svmlight(content: str) -> bool:
     """Its first lines are each a label and index:value pairs, and those are no times of day."""
-    lines = content.split("\n")[:-1] or [content.rpartition(" ")[0]]  # without the end, which may be cut off
+    # The end may be cut off.
+    lines = content.split("\n")[:-1] or [content.rpartition(" ")[0] if len(content) > 1000 else content]
     has_pairs = any(":" in line.partition("#")[0] and not CLOCK_LINE.fullmatch(line) for line in lines)
     return has_pairs and all(map(SVMLIGHT_LINE.fullmatch, lines))
 

@@ -1,5 +1,6 @@
 """One image file: what its header says, and its pixels."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,9 @@ BITS_PER_SAMPLE = 258  # TIFF's tags
 SAMPLE_FORMAT = 339
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow weighs red, green and blue
 WHITE_OF_16_BITS = 65535
+
+# Its remarks on odd tags would be printed among the progress lines.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class ImageHeader(NamedTuple):
@@ -103,6 +107,8 @@ def _tiff_values(path: Path) -> Array:
             raise _several_pages(path)
         if page.imagelength * page.imagewidth > MOST_PIXELS:
             raise _too_large(path)
+        if not page.size:
+            raise ValueError("it has no pixels")
         has_alpha = any(page.extrasamples)
         if page.photometric > 2 or page.samplesperpixel - has_alpha not in (1, 3) or page.sampleformat > 3:
             raise InputError(f"{path} is neither grey nor RGB; save such images as one array in HDF5")

@@ -48,6 +48,8 @@ def columnar_blocks(file: DataFile, partition: Mapping[str, pa.Scalar], reading:
     done = 0
     with reporting(file.name, pa.ArrowException):
         for batch in _parquet_batches(file, reading) if file.kind == "parquet" else _stored_batches(file):
+            if file.kind != "parquet":
+                batch.validate(full=True)  # Arrow trusts the offsets in its own formats
             step = _block_rows(batch.num_columns)
             for start in range(0, len(batch), step):
                 table = pa.Table.from_batches([batch.slice(start, step)])
