@@ -85,5 +85,16 @@ def moved(settings: T, move: Callable[[str, KeyPath], str]) -> T:
     return changed(settings, change)
 
 
+def paths_in(settings: object) -> list[str]:
+    paths: list[str] = []
+
+    def note(path: str, at: KeyPath) -> str:
+        paths.append(path)
+        return path
+
+    moved(settings, note)
+    return paths
+
+
 def reborrowed(settings: T, change: Callable[[Borrowed, KeyPath], Borrowed]) -> T:
     return changed(settings, lambda value, at: change(value, at) if isinstance(value, Borrowed) else value)

@@ -22,6 +22,11 @@ FOREIGN_NAMES = {
     "gray": "grey",
     "categorical": "category",
     "numeric": "number",
+    "bool": "boolean",
+    "datetime": "date",
+    "dayfirst": "day_first",
+    "na_values": "missing",
+    "sep": "delimiter",
     "target": "y",
     "swish": "silu",
     "xavier": "glorot_uniform",
@@ -40,6 +45,10 @@ def suggest(name: object, valid: Collection[str]) -> str:
 def some_of(names: Sequence[str], most: int, separator: str = ", ") -> str:
     rest = [f"and {len(names) - most:,} more"] if len(names) > most else []
     return separator.join([*names[:most], *rest])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def rounded(value: float) -> str:

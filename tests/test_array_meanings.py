@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import blobs, fit, write_h5
+from helpers import blobs, fit, nnctl, write_h5
 from scipy import sparse
 from scipy.io import netcdf_file, savemat
 from sklearn.datasets import dump_svmlight_file
@@ -15,6 +15,7 @@ from sklearn.datasets import dump_svmlight_file
 from nnctl import load
 from nnctl.api.data import info, reading_of
 from nnctl.api.evaluate import evaluate
+from nnctl.data import dataset
 from nnctl.data.columns import is_sparse
 from nnctl.data.sources import open_splits
 from nnctl.errors import InputError
@@ -198,3 +199,18 @@ def test_every_svmlight_file_is_read_like_the_training_file(zero_based):
     Path("train.txt").unlink()
     Path("wider.txt").write_text(f"0 {2 - zero_based}:3 99:1\n")
     assert np.allclose(model.probabilities("wider.txt"), model.probabilities([[0, 3, 0, 0]]), atol=1e-6)
+
+
+def test_a_glob_that_the_shell_has_expanded():
+    for index, part in enumerate(np.split(X, 12)):
+        np.save(f"x_{index}", part)
+    np.save("y", Y)
+    assert nnctl("data", "import", *sorted(map(str, Path().glob("*.npy"))), "-o", "out.h5").returncode == 0
+    assert (read("out.h5").x[:] == X).all()
+
+
+def test_a_large_sparse_matrix_is_streamed(monkeypatch):
+    monkeypatch.setattr(dataset, "SPARSE_MEMORY", 1000)
+    sparse.save_npz("x.npz", sparse.csr_array(THIN))
+    rows, _ = dataset.load_rows(read("x.npz"), "autoencoder", None, 10**9)
+    assert not rows.in_memory

@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from helpers import fit
+from helpers import fit, write_h5
 from PIL import Image
 
 from nnctl import load
@@ -147,3 +147,10 @@ def test_images_come_in_natural_order():
     for index in range(12):
         save(f"p/a/{index}.png", np.full((2, 2), index, "uint8"))
     assert read()[0]["train"].x[:][:, 0, 0, 0].tolist() == list(range(12))
+
+
+def test_a_model_of_byte_arrays_takes_sixteen_bits_as_eight():
+    write_h5(x=np.random.default_rng(0).integers(256, size=(20, 4, 6, 1), dtype="uint8"), y=np.arange(20) % 2)
+    model = load(fit()["run"])
+    save("deep.png", BYTES.astype("uint16") * 257)
+    assert np.allclose(model.probabilities("deep.png"), model.probabilities(BYTES[None, ..., None]))

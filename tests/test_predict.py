@@ -53,7 +53,7 @@ def test_a_missing_column_is_named_and_a_new_category_counted():
         library.load(run).predict({"weight": [1], "town": ["Oslo"]})
     done = nnctl("predict", run, input="size,weight,town\n1,,Rome\n")
     assert len(rows_of(done)) == 1
-    assert "categories: town 1" in done.stderr
+    assert "categories: town (1)" in done.stderr
 
 
 def test_rows_without_a_header_may_lack_the_target():

@@ -106,13 +106,13 @@ def test_a_first_row_of_data_is_data():
     [
         (CLEAN.replace(ROWS[7], "7,1.5"), "line 9 of t.csv has 2 cells, but the table has 5"),
         (CLEAN.replace(ROWS[7], "\n7,12 kg,1,Oslo,ant"), "line 10 of t.csv: column 'size' holds '12 kg'"),
-        (CLEAN.replace(ROWS[7], "7,inf,1,Oslo,ant"), "holds 'inf', which is not a finite number"),
-        (CLEAN + HEADER, "line 122 .* holds 'id'"),
-        (CLEAN + "Total,,,,\n", "Total"),
+        (CLEAN.replace(ROWS[7], "7,big,1,Oslo,ant"), "holds 'big', which is not a number; .* data.csv.missing"),
+        (CLEAN + HEADER, "line 122 .* the header is repeated"),
+        (CLEAN.replace(ROWS[7], "7,12 kg,1,Oslo,ant"), "a number with a unit"),
         (CLEAN.replace("weight", "size"), "names two columns 'size'"),
         (CLEAN.replace("kind", "kinds"), "no column 'kind'; did you mean 'kinds'"),
-        ("a;kind\n1,234;x\n2,500;y\n", "line 2 of t.csv: 1,234 may have decimals or thousands"),
-        ("a,kind\n" + "".join(f"${n}.50,x\n" for n in range(9)), r"holds '\$0.50'"),
+        ("a;kind\n1,234;x\n2,500;y\n", "line 2 of t.csv: column 'a' holds '1,234', which may have decimals or"),
+        ("a,kind\n" + "".join(f"${n}.50,x\n" for n in range(9)) + "€5,y", r"holds '€5', but its amounts are in \$"),
         (CLEAN.replace("ant", "Ant", 1), "both 'Ant' and 'ant'"),
         (
             CLEAN.replace(ROWS[7], ROWS[7].replace("ant", '"ant')).replace(ROWS[11], ROWS[11] + '"'),
@@ -121,7 +121,7 @@ def test_a_first_row_of_data_is_data():
         ("a,kind\nx,p\ny,q\na,kind\n", "repeats its header"),
         (HEADER, "has no rows"),
         ('{"a": 1, "kind": 0}\n{"a": ', "line 2 of t.csv is not JSON"),
-        (b"\x00\x01\xfe\xff" * 9, "not a kind of file|not text"),
+        (b"\x00\x01\xfe\xff" * 9, "not a kind of file|not text|binary"),
     ],
     ids=range(15),
 )
@@ -139,7 +139,7 @@ def test_what_is_left_out_is_reported():
         "t.csv: skipped 1 line above the table",
         "column 'id' is left out: an identifier or row index",
         "column 'note' is left out: free text or an identifier",
-        "t.csv: left out 1 rows that have no kind",
+        "t.csv: left out 1 row with no kind; if 'NA' is a class and not a gap, list all the classes in data.classes",
     ]
 
 

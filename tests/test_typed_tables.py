@@ -17,6 +17,7 @@ from nnctl.api.data import info, reading_of
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.data.readers import array_records
+from nnctl.data.readers.records import Shortcut
 from nnctl.data.sources import open_files
 from nnctl.errors import InputError
 from nnctl.events import ignore
@@ -37,7 +38,9 @@ def opened(path, *overrides, **keys):
 
 def table_of(path, *overrides, **keys):
     files = opened(path, *overrides, **keys)
-    return pa.concat_tables(cells.table for file in files.tables() for cells in file.blocks(file.names, ()))
+    return pa.concat_tables(
+        cells.table for file in files.tables() for cells in (file.head, *file.rest(None, Shortcut()))
+    )
 
 
 def write_table(name):
@@ -115,8 +118,8 @@ def test_stored_types_and_fill_values():
     table = table_of("d.h5", y="colour")
     assert table.to_pydict() == {"colour": ["blue", "red"], "ok": [True, False], "at.x": [0.5, 1.5], "name": ["é", "b"]}
     assert pa.types.is_dictionary(table["colour"].type)
-    assert table_of("d.h5", "data.sheet=g").to_pydict() == {"m": [1, 2], "n": [4, None]}
-    with pytest.raises(InputError, match=r"several tables \(compound, g\); choose one with data.sheet"):
+    assert table_of("d.h5", "data.csv.sheet=g").to_pydict() == {"m": [1, 2], "n": [4, None]}
+    with pytest.raises(InputError, match=r"several tables \(compound, g\); choose one with data.csv.sheet"):
         opened("d.h5")
     np.savez("d.npz", day=np.array(["2024-02-29T10", "NaT"], "datetime64[h]"), a=[1, 2], b=[1, 2])
     assert table_of("d.npz")["day"].to_pylist() == [datetime(2024, 2, 29, 10), None]

@@ -12,14 +12,14 @@ import numpy as np
 from nnctl.config.document import Document
 from nnctl.config.validation import validated
 from nnctl.data.description import describe_arrays, describe_table
-from nnctl.data.overwriting import check_output
 from nnctl.data.readers.base import Reading
 from nnctl.data.settings import Csv, Data
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.origins import listed, one_or_list
+from nnctl.origins import Source, listed, one_or_list
+from nnctl.runs.overwriting import check_output
 
 MEMORY = 256_000_000  # what is read beyond this passes through a temporary file
 
@@ -58,12 +58,14 @@ def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, fo
         raise InputError(
             "shares and groups are drawn when a config trains; an import keeps only the splits of its sources"
         )
+    sources = [source for source in (data, data.validation, data.test) if isinstance(source, Source)]
     beside = [
         str(Path(folder, name))
-        for name in listed(data.x) + listed(data.y)
-        for folder in ("", Path(data.paths[0]).parent)
+        for source in sources
+        for name in listed(source.x) + listed(source.y)
+        for folder in ("", Path((source.paths or data.paths)[0]).parent)
     ]
-    check_output(output, data.paths + beside, force=force)
+    check_output(output, data.all_paths + beside, force=force)
     counts = {}
     with native_file(output) as file:
         # A table that is kept whole goes straight into the output.

@@ -4,16 +4,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nnctl import __version__
 from nnctl.api.data import reading_of
 from nnctl.config.schema import config_schema
 from nnctl.config.starter import Findings, starter_config
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.keys import TARGET_WORDS
-from nnctl.data.labels import AmbiguousTaskError, find_classes, infer_task
+from nnctl.data.labels import AmbiguousTaskError, Label, encode_labels, find_classes, infer_task
 from nnctl.data.readers.base import Reading
 from nnctl.data.samples import Samples
-from nnctl.data.settings import Task
+from nnctl.data.settings import Data, Task
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError, WorkError
@@ -34,6 +36,7 @@ def init(
     if STANDARD_INPUT in paths:
         raise InputError("a config must name its data, so save standard input to a file first")
     reading = reading_of(paths, overrides, listener, y=one_or_list(targets))
+    data_keys = reading.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     if not reading.data.y and task != "autoencoder" and (target := _likely_target(reading)):
         remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
@@ -44,8 +47,9 @@ def init(
     task, why_task = (task, "As asked.") if task else _task(train)
     if task != "autoencoder" and train.y is None:
         raise InputError(f"found no targets for {train.x}; name them with --target")
-    if task == "classification" and train.y:
-        why_task += f" There are {len(find_classes(train.y, settled.classes)):,} classes."
+    classes = find_classes(train.y, settled.classes) if task == "classification" and train.y else None
+    if classes:
+        why_task += f" There are {len(classes):,} classes."
     data = reading.data.replace(x=settled.x, y=settled.y, image=settled.image)
     data = moved(data, lambda path, at: str(Path(path).absolute()))
     shape = tuple(data.shape or train.x.shape[1:]) or (1,)
@@ -54,6 +58,8 @@ def init(
         remarks.append("The short first axis of a row looks like its channels.")
     if train.schema:
         remarks += _on_columns(train.schema)
+        if "validation" not in by_split and not {"split", "time"} & data_keys:
+            data = _split_by_time(data, train, classes, remarks)
         shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
     shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
     block = data.model_dump(exclude_defaults=True)
@@ -93,11 +99,42 @@ def _task(train: Samples) -> tuple[Task, str]:
     return task, f"The targets look like {kinds[task]}."
 
 
+def _split_by_time(data: Data, train: Samples, classes: list[Label] | None, remarks: list[str]) -> Data:
+    """With the latest rows held out, if the table is in time order."""
+    from nnctl.data.tables.time_order import FEWEST_STEPS, find_time_order
+
+    assert train.schema
+    if not (order := find_time_order(train.schema, train.x)):
+        return data
+    in_order = f"The rows are in the order of {order.column!r}"
+    if classes and train.y and not _has_all_classes_early(train, classes, order.backward > order.forward):
+        remarks.append(f"{in_order}, but some classes only come late, so the split is random and flatters the scores.")
+        return data
+    remarks.append(
+        f"{in_order}, so the latest are held out. If new rows will not be later ones, remove `time` and `split`."
+    )
+    is_too_coarse = order.forward < FEWEST_STEPS and not order.backward  # to hold out a share of whole times
+    return data.replace(split="tail", time=None if is_too_coarse else order.column)
+
+
+def _has_all_classes_early(train: Samples, classes: list[Label], is_reversed: bool) -> bool:
+    assert train.y
+    labels = encode_labels(train.y, classes, train.keep)
+    labels = labels if train.keep is None else labels[train.keep]
+    early = labels[::-1] if is_reversed else labels
+    return len(np.unique(early[: len(early) * 2 // 3])) == len(classes)
+
+
 def _on_columns(schema: Schema) -> list[str]:
     groups = {
         "Numbers, scaled, with gaps filled in": [field.name for field in schema.inputs if field.kind == "number"],
+        "Booleans": [field.name for field in schema.inputs if field.kind == "boolean"],
+        "Dates, as a trend and calendar inputs": [field.name for field in schema.inputs if field.kind == "date"],
         "Categories, one-hot": [field.name for field in schema.inputs if field.kind == "category"],
         "Left out": [f"{name} ({why})" for name, why in schema.left_out.items()],
     }
     remarks = [f"{title}: {some_of(names, 20)}." for title, names in groups.items() if names]
-    return [*remarks, "To treat a column otherwise, add `columns: {name: category}`, or number, or ignore."]
+    return [
+        *remarks,
+        "To treat a column otherwise, add `columns: {name: category}`, or number, boolean, date or ignore.",
+    ]

@@ -6,14 +6,15 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.labels import Label
-from nnctl.data.overwriting import check_output
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
 from nnctl.model.trained import Model
+from nnctl.origins import paths_in
 from nnctl.prediction.inputs import Inputs, from_files, from_python
 from nnctl.prediction.predictor import Columns, Predictor, with_rows
 from nnctl.runs.checkpoint import open_checkpoint
+from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix
 
@@ -30,33 +31,42 @@ class TrainedModel:
         self.path, stored = open_checkpoint(Path(checkpoint), listener)
         self._model, self._listener = Model.restore(stored, csv), listener
         self.task: str = stored.preprocessing.task
-        self.classes: list[Label] | None = stored.preprocessing.classes
+        self._truths = stored.preprocessing.truths
+        self.classes: Sequence[Label] | None = self._truths or stored.preprocessing.classes
         self.threshold: float | None = stored.progress["anomaly_threshold"]
 
     def _run(self, inputs: Iterable[Inputs], layer: str | None) -> Iterator[Columns]:
         return Predictor(self._model, layer, self.threshold).run(inputs)
 
-    def columns(self, x: Any, layer: str | None = None) -> dict[str, Array]:
-        """All that `nnctl predict` gives, by column."""
-        blocks = list(with_rows(self._run(from_python(self._model, x, self._listener), layer)))
+    def _gathered(self, x: Any, layer: str | None, prefixes: str | tuple[str, ...]) -> dict[str, Array]:
+        blocks = [
+            {name: column for name, column in block.items() if name.startswith(prefixes)}
+            for block in with_rows(self._run(from_python(self._model, x, self._listener), layer))
+        ]
         if not blocks:
             raise InputError("the input has no rows")
-        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        if self._truths and not layer and "prediction" in columns:
+            labels = self._model.preprocessing.classes or []
+            columns["prediction"] = columns["prediction"] == labels[self._truths.index(True)]
+        return columns
+
+    def columns(self, x: Any, layer: str | None = None) -> dict[str, Array]:
+        """All that `nnctl predict` gives, by column."""
+        return self._gathered(x, layer, "")
 
     def predict(self, x: Any) -> Array:
         """Labels, values in the targets' units, 0 or 1 for each of several labels, or reconstruction errors."""
         if self.task == "multilabel":
             return (self.probabilities(x) > 0.5).astype(int)
-        wanted = [
-            column for name, column in self.columns(x).items() if name.startswith(("prediction", "reconstruction"))
-        ]
+        wanted = list(self._gathered(x, None, ("prediction", "reconstruction")).values())
         return wanted[0] if len(wanted) == 1 else np.stack(wanted, axis=1)
 
     def probabilities(self, x: Any) -> Array:
         """(rows, classes), in the order of `classes`."""
         if self.task not in ("classification", "multilabel"):
             raise InputError(f"a model for {self.task} gives no probabilities")
-        return np.stack([column for name, column in self.columns(x).items() if name.startswith("p_")], axis=1)
+        return np.stack(list(self._gathered(x, None, "p_").values()), axis=1)
 
     def features(self, x: Any, layer: str) -> Array:
         """(rows, values): a layer's outputs."""
@@ -67,7 +77,7 @@ class TrainedModel:
         return self._run(from_files(self._model, data, key, keep, self._listener), layer)
 
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
-        inputs = [str(self.path), *data, *self._model.experiment.data.all_paths]
+        inputs = [str(self.path), *data, *paths_in(self._model.experiment)]
         check_output(output, inputs, force=force or output.suffix.lower() not in HDF5_SUFFIXES)
         require_suffix(output, ".csv", ".jsonl", ".h5", also=(*HDF5_SUFFIXES, *JSON_SUFFIXES, ".txt", ".out", ""))
 

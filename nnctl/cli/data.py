@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import data_set_option, format_option
+from nnctl.cli.options import data_files, data_set_option, format_option
 from nnctl.cli.output import Result, print_result
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, callback=data_files, required=True, type=click.Path(allow_dash=True)
+)
 @data_set_option
 @format_option
 def info(files: tuple[str, ...], overrides: tuple[str, ...], form: str | None) -> None:
@@ -52,7 +54,11 @@ def _info_tables(result: Result) -> Iterator["Table"]:
             return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
         if "min" not in entry:
             return f"{entry.get('distinct', 'many')} different"
-        return "none" if math.isnan(entry["min"]) else f"{cell(entry['min'])} to {cell(entry['max'])}"
+        return (
+            "none"
+            if isinstance(entry["min"], float) and math.isnan(entry["min"])
+            else f"{cell(entry['min'])} to {cell(entry['max'])}"
+        )
 
     keys = ["name", "type", "missing"] if "columns" in result else ["name", "shape", "type", "missing"]
     entries = result.get("columns") or result["arrays"]
@@ -68,7 +74,9 @@ def _rows(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 @command.command("import")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, callback=data_files, required=True, type=click.Path(allow_dash=True)
+)
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The HDF5 file to write.")
 @click.option("--x", multiple=True, metavar="NAME", help="The inputs' key, or an input column. Repeatable.")
 @click.option(

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnctl.cli.options import csv_option, format_option
+from nnctl.cli.options import csv_option, data_files, format_option
 from nnctl.cli.output import Result, print_result, say_notices
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ MOST_DRAWN_CLASSES = 12
 
 @click.command("eval")
 @click.argument("checkpoint", type=click.Path(path_type=Path))
-@click.argument("data", nargs=-1, type=click.Path(allow_dash=True))
+@click.argument("data", nargs=-1, callback=data_files, type=click.Path(allow_dash=True))
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), help="The rows to score.")
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--y", metavar="KEY", help="The key of the targets in DATA.")

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import data_set_option
+from nnctl.cli.options import data_files, data_set_option
 from nnctl.cli.output import print_bytes
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @click.command("init")
-@click.argument("data", nargs=-1, required=True, type=click.Path(allow_dash=True))
+@click.argument("data", nargs=-1, callback=data_files, required=True, type=click.Path(allow_dash=True))
 @click.option("--target", "targets", multiple=True, metavar="COLUMN", help="The column or key to predict. Repeatable.")
 @click.option(
     "--task",

@@ -26,3 +26,12 @@ csv_option = click.option(
     metavar="KEY=VALUE",
     help="How DATA is written, such as data.csv.encoding=cp1250.",
 )
+
+
+def data_files(context: click.Context, argument: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Numbered files come in natural order, also where the shell has expanded the glob."""
+    if len(paths) < 3:
+        return paths
+    from nnctl.data.readers.paths import undo_shell_order
+
+    return tuple(undo_shell_order(paths))

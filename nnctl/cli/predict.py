@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import csv_option
+from nnctl.cli.options import csv_option, data_files
 from nnctl.cli.output import print_bytes, say_notices
 
 
 @click.command("predict")
 @click.argument("checkpoint", type=click.Path(path_type=Path))
-@click.argument("data", nargs=-1, type=click.Path(allow_dash=True))
+@click.argument("data", nargs=-1, callback=data_files, type=click.Path(allow_dash=True))
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Pass a column of the input on. Repeatable.")
 @click.option("--layer", metavar="NAME", help="Give this layer's outputs in place of predictions.")

@@ -13,6 +13,7 @@ TAG = "tag:yaml.org,2002:"
 MOST_BYTES = 1_000_000
 MOST_VALUES = 25_000
 DEEPEST = 50
+PARTS = ("optimizer", "loss", "schedule", "activation", "decoder")  # which a name alone may stand for, as a layer may
 
 # YAML 1.2's plain values, without octal: 1e-3 is a number, while `no` and 010 are text.
 PLAIN_VALUES = {
@@ -149,7 +150,7 @@ class Document:
             else:
                 if not isinstance(holder[key], dict):
                     # `optimizer: sgd` is short for `{type: sgd}`.
-                    names_part = isinstance(holder[key], str) and key in ("optimizer", "loss", "schedule", "activation")
+                    names_part = isinstance(holder[key], str) and (key in PARTS or at[-2:-1] == ("layers",))
                     holder[key] = {"type": holder[key]} if names_part else {}
                 holder, key = holder[key], word
                 holder.setdefault(key, None)
@@ -157,7 +158,9 @@ class Document:
             self._places.setdefault(at, place)
         self._places[at] = place
         self.overridden.append(at)
-        holder[key] = self._parse(text, at, place)
+        # YAML has a meaning of its own for most of the characters that delimit cells.
+        is_a_sign = len(text) == 1 and not text.isalnum() and text != "~"
+        holder[key] = text if is_a_sign else self._parse(text, at, place)
 
     def place(self, at: KeyPath) -> str:
         return next(self._places[at[:length]] for length in range(len(at), -1, -1) if at[:length] in self._places)

@@ -21,6 +21,10 @@ def config_name(config: Config) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "columns") or getattr(value, "ndim", 0) > 1:
+        raise InputError(
+            "a config names its data by a path; save the data first, for example with frame.to_parquet(path)"
+        )
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

@@ -1,6 +1,6 @@
 """A data set: its splits checked, fingerprinted, drawn, kept apart, and held in memory if they fit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column
+from nnctl.data.columns import Column, is_sparse
 from nnctl.data.duplicates import RowCounts, SeenRows, is_among
 from nnctl.data.hashing import RowHashes
 from nnctl.data.labels import Label, check_numbers, encode_labels
@@ -22,6 +22,8 @@ from nnctl.data.splits import draw_shares
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.system.ranks import world
+
+SPARSE_MEMORY = 256_000_000  # the most that the rows of a sparse matrix take at once, when they are made dense
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Dataset:
         return keep
 
 
+def _memory_for(sources: Iterable[Samples], memory: int) -> int:
+    return min(memory, SPARSE_MEMORY) if any(is_sparse(samples.x) for samples in sources) else memory
+
+
 def _rows(samples: Samples, x: Column, task: Task, classes: list[Label] | None, memory: int) -> Rows:
     y = samples.y
     if y is not None and classes is not None:
@@ -86,6 +92,7 @@ def _labels(samples: Samples, rows: Rows | None, classes: list[Label] | None) ->
 
 def load_rows(samples: Samples, task: Task, classes: list[Label] | None, memory: int) -> tuple[Rows, Scan]:
     """All the rows of a source that is no split."""
+    memory = _memory_for([samples], memory)
     x = samples.x[:] if samples.nbytes <= memory else samples.x
     rows = _rows(samples, x, task, classes, memory)
     scan = Scan(samples, x, _labels(samples, rows, classes), memory, finite=True)
@@ -105,6 +112,7 @@ def load_dataset(
 ) -> Dataset:
     """The `wanted` splits that have rows. The others are only scanned. A run of format 1 keeps its splits as drawn."""
     needed = [name for name in by_split if name in wanted or (name == "train" and set(wanted) - set(by_split))]
+    memory = _memory_for(by_split.values(), memory)
     hold = sum(by_split[name].nbytes for name in needed) <= memory
     inputs = {name: each.x[:] if hold and name in needed else each.x for name, each in by_split.items()}
     sources = {name: _rows(by_split[name], inputs[name], task, classes, memory) for name in needed}

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,13 @@ from nnctl.data.labels import count_labels
 from nnctl.data.readers.base import ArrayFile, Reading, Stored
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import BLOCK_BYTES, ranges
+from nnctl.data.tables.calendar import written_date
 from nnctl.data.tables.schema import Field
 from nnctl.errors import InputError
+from nnctl.events import Notice
+
+if TYPE_CHECKING:
+    from nnctl.data.tables.profile import ColumnProfile
 
 MOST_LISTED = 50  # distinct values
 
@@ -40,10 +45,13 @@ class _Summary:
 
     def of(self, index: int, field: Field) -> dict[str, Any]:
         written = {category: cell.strip() for cell, category in reversed(field.spellings.items())}
-        counts, names = self.counts.get(index), [written.get(category, category) for category in field.categories]
+        counts = self.counts.get(index) if field.kind != "date" else None
+        names = ["false", "true"] if field.kind == "boolean" else [written.get(each, each) for each in field.categories]
         entry: dict[str, Any] = {"name": field.name, "type": field.kind, "missing": int(self.missing[index])}
         if field.kind == "number":
             entry |= {"min": float(self.low[index]), "max": float(self.high[index])}
+        elif field.kind == "date" and self.missing[index] < self.rows:
+            entry |= {"min": written_date(self.low[index]), "max": written_date(self.high[index])}
         else:
             entry["distinct"] = len(names)
         if counts and len(counts) <= MOST_LISTED:
@@ -51,23 +59,32 @@ class _Summary:
         return entry
 
 
-def describe_table(files: Files, reading: Reading) -> dict[str, Any]:
-    from nnctl.data.tables.inference import infer_schema
-    from nnctl.data.tables.parsing import cells_of, parse
+def _describe_left_out(name: str, column: "ColumnProfile") -> dict[str, Any]:
+    if column.numbers and not column.words:
+        entry = {"type": "number", "missing": column.rows - column.numbers, "min": column.low, "max": column.high}
+    elif column.is_nested:
+        entry = {"type": "nested"}
+    else:
+        entry = {"type": "category", "missing": column.rows - column.sketch.rows, "distinct": column.sketch.distinct}
+    return {"name": name, **entry}
 
-    first = next(tables := files.tables())
-    schema, left_out = infer_schema(first, first.names, (), reading), {}
-    with suppress(InputError):
-        left_out = infer_schema(first, None, (), reading).left_out
-    blocks = (
-        parse(cells, schema.inputs, file.decimal, labels=False)
-        for each in ([first], tables)
-        for file in each
-        for cells in cells_of(file, schema, schema.inputs)
-    )
-    summary = _Summary(blocks, len(schema.inputs))
-    columns = [summary.of(index, field) for index, field in enumerate(schema.inputs)]
-    return {"rows": summary.rows, "columns": [entry | {"left_out": left_out.get(entry["name"])} for entry in columns]}
+
+def describe_table(files: Files, reading: Reading) -> dict[str, Any]:
+    from nnctl.data.tables.passes import Passes
+
+    passes = Passes(files, (), (), reading, needs_inputs=False)
+    read = passes.run(lambda blocks, schema: _Summary(blocks, len(schema.inputs)))
+    schema, profiles = read.schema, passes.profile.columns
+    assert read.inputs
+    for notice in read.notices:
+        reading.emit(Notice(notice))
+    entries = {field.name: read.inputs.of(index, field) for index, field in enumerate(schema.inputs)}
+    entries |= {
+        name: _describe_left_out(name, profiles[name]) if name in profiles else {"name": name}
+        for name in schema.left_out
+    }
+    columns = [entries[name] | {"left_out": schema.left_out.get(name)} for name in schema.columns if name in entries]
+    return {"rows": read.inputs.rows, "columns": columns}
 
 
 def _describe_array(column: Stored) -> dict[str, Any]:

@@ -10,12 +10,14 @@ from nnctl.core.arrays import Array
 from nnctl.data.columns import Coded, Column, Named, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.settings import Task
+from nnctl.data.tables.schema import TRUTH
 from nnctl.errors import InputError
 from nnctl.wording import some_of, suggest
 
 Label = int | str
 
 FEW_CLASSES = 20
+FEWEST_ROWS = 5  # of each of many classes; fewer may as well be ties among ranks
 
 
 class AmbiguousTaskError(InputError):
@@ -94,9 +96,10 @@ def find_classes(y: Column, listed: Sequence[str] | None) -> list[Label]:
 def encode_labels(y: Column, classes: Sequence[Label], keep: Array | None) -> Array:
     """Each row's index in `classes`. Rows that are not kept may have any label."""
     index = {str(label): position for position, label in enumerate(classes)}
-    for truth in ("True", "False"):  # which each format spells in its own way
-        forms = truth, truth.lower(), truth.upper()
-        index = {form: index[known] for known in forms if known in index for form in forms} | index
+    truths = [TRUTH.get(label.lower()) for label in index]
+    if set(truths) == {True, False} and len(truths) == 2:  # which each format spells in its own way
+        forms = {form(word): truth for word, truth in TRUTH.items() for form in (str.lower, str.upper, str.title)}
+        index = {word: truths.index(truth) for word, truth in forms.items()} | index
     codes = np.empty(y.shape[0], np.min_scalar_type(len(classes)))
     for start, labels, indices in _label_blocks(y):
         rows = slice(start, start + len(indices))
@@ -129,10 +132,12 @@ def infer_task(y: Column) -> Task:
     counts = count_labels(y)
     values = sorted(map(int, counts))
     numbered = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
-    if len(values) <= FEW_CLASSES or (numbered and max(counts.values()) <= 3 * min(counts.values())):
+    if len(values) <= FEW_CLASSES:
         return "classification"
-    if len(values) > y.shape[0] / 2:
+    if len(values) > y.shape[0] / 2:  # ranks are numbered from 1 too
         return "regression"
+    if numbered and FEWEST_ROWS <= min(counts.values()) >= max(counts.values()) / 3:
+        return "classification"
     raise AmbiguousTaskError(
         f"{y} holds {len(values)} different whole numbers, from {values[0]} to {values[-1]}, which may be classes "
         "or quantities; set `task: classification` or `task: regression`"

@@ -75,6 +75,18 @@ class Preprocessing:
         return cls(task, input_shape, output_shape, inputs, targets, classes, encoding, input_range=input_range)
 
     @property
+    def truths(self) -> list[bool] | None:
+        """The two classes, if they are booleans. Those of a run of format 1 stay as they were."""
+        words = [str(label).lower() for label in self.classes or ()]
+        if self.boolean_targets:
+            return [word == "1" for word in words]
+        return (
+            [word == "true" for word in words]
+            if sorted(words) == ["false", "true"] and self.reader_version > 1
+            else None
+        )
+
+    @property
     def target_names(self) -> list[str]:
         named = [field.name for field in self.encoding.schema.targets] if self.encoding else []
         return named or [str(index) for index in range(math.prod(self.output_shape))]

@@ -3,20 +3,28 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
+
+import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.arrangement import Arranged
-from nnctl.data.columns import Column, row_bytes
+from nnctl.data.columns import Column, locate, row_bytes
 from nnctl.data.hashing import TableContent
 from nnctl.data.keys import Keys
 from nnctl.data.labels import rows_of_classes
-from nnctl.data.rows import Rows
+from nnctl.data.rows import ranges
 from nnctl.data.settings import Data
-from nnctl.data.tables.encoding import Encoded, Encoder, Encoding
+from nnctl.data.tables.encoder import Encoded, Encoder, Findings
+from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice
+from nnctl.events import Listener, Notice, ignore
+
+
+def _place(x: Column, numbers: Array, index: int) -> str:
+    return locate(x, int(numbers[index]))
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Samples:
     schema: Schema | None = None  # where x holds named columns that are not yet encoded
     groups: Array | None = None  # for each row, a number that those which must stay together share
     content: Column | None = None  # what a table's rows are known by, once x is encoded
+    times: Array | None = None  # for each row, where the split goes by time
 
     @property
     def nbytes(self) -> int:
@@ -46,15 +55,22 @@ class Samples:
         )
         return samples if with_targets else replace(samples, y=None)
 
+    def _findings(self, encoder: Encoder) -> list[str]:
+        findings = Findings(encoder)
+        for rows in ranges(self.x, 1 << 26):
+            numbers = np.arange(rows.start, rows.stop)
+            block = self.x[rows].reshape(len(numbers), -1)
+            kept = slice(None) if self.keep is None else self.keep[rows]
+            findings.add(block[kept], partial(_place, self.x, numbers[kept]))
+        return findings.notices()
+
     def prepared(self, data: Data, encoding: Encoding | None, emit: Listener) -> Self:
         """With named columns encoded, and rows in height, width, channel order."""
         x, y, channels_first = self.x, self.y, data.layout == "channels_first"
         if encoding:
             encoder = Encoder(encoding, self.schema, math.prod(x.shape[1:]), x)
             x = Encoded(x, encoder)
-            for _ in Rows(x, None, self.keep, 1 << 26).blocks():  # reading the rows is what counts their gaps
-                pass
-            for notice in encoder.notices():
+            for notice in self._findings(encoder) if emit is not ignore else ():
                 emit(Notice(f"{x}: {notice}"))
         elif self.schema and (text := [field.name for field in self.schema.inputs if field.kind == "category"]):
             raise InputError(f"the model takes plain numbers, but column {text[0]!r} of {x} holds categories")

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validator
 
-from nnctl.origins import DownloadName, Selection, Source
+from nnctl.origins import DownloadName, Names, Selection, Source
 from nnctl.settings import (
     BY_FORM,
     MAPPING,
@@ -38,6 +38,10 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _tab_by_name(delimiter: object) -> object:
+    return "\t" if delimiter in ("tab", r"\t") else delimiter
+
+
 class Scale(Settings):
     """Multiply every input by one number."""
 
@@ -60,14 +64,19 @@ class Augment(Settings):
 
 
 class Csv(Settings):
-    """How delimited text is written, for where nnctl cannot tell."""
+    """How a table is written, for where nnctl cannot tell."""
 
-    delimiter: Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None = Field(
-        default=None, description='" " is any run of spaces.'
+    delimiter: Annotated[str, Field(pattern=r"^[\t !#-~]$"), BeforeValidator(_tab_by_name)] | None = Field(
+        default=None, description='One character, or tab. " " is any run of spaces.'
     )
-    decimal: Literal[".", ","] | None = None
-    header: Switch | None = None
-    encoding: Annotated[Text, AfterValidator(_known_encoding)] | None = None
+    decimal: Literal[".", ","] | None = Field(default=None, description="The decimal mark, which settles 2.500.")
+    day_first: Switch | None = Field(default=None, description="Whether 01/02/2024 is the first of February.")
+    header: Switch | None = Field(default=None, description="Whether the first row names the columns.")
+    missing: Names | None = Field(default=None, description="Further cells that mean a gap, such as -9999.")
+    encoding: Annotated[Text, AfterValidator(_known_encoding)] | None = Field(
+        default=None, description="Any that Python knows, such as cp1250."
+    )
+    sheet: Text | None = Field(default=None, description="Which sheet of a workbook, or table of an HDF5 file.")
 
 
 class ImageSettings(Settings):
@@ -119,7 +128,8 @@ Split = Annotated[
     | Annotated[Grouped, Tag(MAPPING)],
     BY_FORM,
 ]
-ColumnKind = Annotated[Literal["number", "category", "ignore"], named("number", "category", "ignore")]
+ColumnKindName = Literal["number", "category", "boolean", "date", "ignore"]
+ColumnKind = Annotated[ColumnKindName, named(*get_args(ColumnKindName))]
 
 
 class Data(Selection):
@@ -128,6 +138,7 @@ class Data(Selection):
     )
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
+    time: Text | None = Field(default=None, description="The column that orders rows. The latest are held out.")
     fold: Fold | None = None
     split_seed: Natural = 0
     normalize: Normalize = "auto"
@@ -140,8 +151,8 @@ class Data(Selection):
     augment: Augment | None = None
     columns: dict[Text, ColumnKind] | None = Field(default=None, description="Kinds for a table's columns, by name.")
     max_categories: Count = Field(default=50, description="A column's rarer categories share one input.")
+    clip: Switch = Field(default=True, description="Hold a table's numbers near the range of the training rows.")
     csv: Csv | None = None
-    sheet: Text | None = Field(default=None, description="Of a workbook. Default: the first that has the columns.")
     image: ImageSettings | None = None
 
     @property
@@ -150,8 +161,21 @@ class Data(Selection):
         return [path for source in sources for path in source.paths]
 
     @property
+    def table(self) -> Csv:
+        return self.csv or Csv.model_construct()
+
+    @property
+    def time_of_split(self) -> str | None:
+        return self.time if self.split == "tail" else None
+
+    @property
     def group(self) -> str | None:
         return self.split.group if isinstance(self.split, Grouped) else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _splits_by_time(cls, keys: object) -> object:
+        return {"split": "tail"} | keys if isinstance(keys, dict) and keys.get("time") else keys
 
     @model_validator(mode="after")
     def _has_an_origin(self) -> Self:

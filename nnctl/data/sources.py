@@ -1,5 +1,6 @@
 """From paths and keys, stated or not, to the samples of each split."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
+from nnctl.core.arrays import Array
 from nnctl.data.columns import joined
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.readers.base import ArrayFile, Reading
 from nnctl.data.readers.files import Files
+from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.data.split_files import SplitFiles, find_split_files
@@ -103,12 +106,28 @@ def read_source(
     files: Files, source: Source, splits: Sequence[SplitName | None], reading: Reading, *, with_targets: bool
 ) -> Samples:
     if files.are_tables:
-        from nnctl.data.tables.parsing import read_tables  # Arrow is slow to import
+        from nnctl.data.tables.loading import read_tables  # Arrow is slow to import
 
         # Even where it is not wanted, a target is no input.
         return read_tables(files, listed(source.x) or None, listed(source.y), reading)
     keys = find_keys(files.arrays[0], source, splits, with_targets=with_targets)
-    return read_arrays(files.arrays, keys, reading.data.group if splits is TRAINING_FIRST else None)
+    if splits is not TRAINING_FIRST:
+        return read_arrays(files.arrays, keys)
+    samples = read_arrays(files.arrays, keys, reading.data.group)
+    return (
+        replace(samples, times=_times(files.arrays, samples, name)) if (name := reading.data.time_of_split) else samples
+    )
+
+
+def _times(files: Sequence[ArrayFile], samples: Samples, name: str) -> Array:
+    """From a column of an imported table, or from an array of their own."""
+    columns = [field.name for field in samples.schema.inputs] if samples.schema else []
+    if name in columns:
+        return np.concatenate([samples.x[rows][:, columns.index(name)].copy() for rows in ranges(samples.x, 1 << 26)])
+    times = read_arrays(files, samples.keys._replace(y=name)).y
+    if times is None or times.dtype.kind not in "iuf" or math.prod(times.shape[1:]) > 1:
+        raise InputError(f"{times} must hold one number a row to be its time")
+    return times[:].ravel().astype(np.float64)
 
 
 def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Samples | None:

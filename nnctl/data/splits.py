@@ -28,6 +28,8 @@ def draw_shares(
     def draw(available: Array, share: float, stream: int) -> Array:
         if samples.groups is not None:
             return _whole_groups(available, samples.groups, share, [data.split_seed, stream])
+        if samples.times is not None:
+            return _latest(available, samples.times, share)
         if data.split == "tail":
             kept = max(1, round(np.count_nonzero(available) * (1 - share)))
             return np.asarray(available & (np.cumsum(available) > kept))
@@ -46,6 +48,15 @@ def draw_shares(
             held = draw(left, share / left_share, order.index(name))
         drawn[name], left, left_share = held, left & ~held, left_share - share
     return drawn | {"train": left}
+
+
+def _latest(available: Array, times: Array, share: float) -> Array:
+    """Rows of one time stay together, and the earliest is never held out. Rows without a time stay too."""
+    moments, sizes = np.unique(times[available & ~np.isnan(times)], return_counts=True)
+    if len(moments) < 2:
+        return np.zeros_like(available)
+    count = 1 + int(np.abs(np.cumsum(sizes[:0:-1]) - share * sizes.sum()).argmin())
+    return np.asarray(available & (times >= moments[-count]))
 
 
 def _whole_groups(available: Array, groups: Array, share: float, seed: list[int]) -> Array:

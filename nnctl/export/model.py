@@ -8,40 +8,11 @@ import onnx
 
 from nnctl.core.graph import reshaped
 from nnctl.core.layers.sequence import export_through
-from nnctl.data.tables.encoding import Code, Encoding
-from nnctl.data.tables.schema import MISSING, Field
 from nnctl.export.builder import Builder, onnx_type
+from nnctl.export.tables import table_inputs
 from nnctl.model.trained import Model
 
 SAFE_OFFSET = 1000  # in deviations; float32 keeps too little of a column that lies further from zero
-
-
-def _column(graph: Builder, field: Field, code: Code, precision: type) -> list[str]:
-    """(rows, inputs) blocks. A missing number is NaN, and a missing category an empty string."""
-    if field.kind == "number":
-        cells = graph("Unsqueeze", graph.input(field.name, precision, ()), [1])
-        missing = graph("IsNaN", cells)
-        filled = graph("Where", missing, np.array(code.fill, precision), cells)
-        return [filled, graph("Cast", missing, to=onnx_type(precision))] if code.missing else [filled]
-    width, known = code.width(field), len(field.categories)
-    places = {form(text): place for text, place in field.categories.items() for form in (str.upper, str.title, str)}
-    places |= {text: field.categories[category] for text, category in field.spellings.items()}
-    places |= dict.fromkeys(MISSING, width - 1 if code.missing else width)
-    indices = graph(
-        "ai.onnx.ml.LabelEncoder",
-        graph.input(field.name, object, ()),
-        keys_strings=list(places),
-        values_int64s=list(places.values()),
-        default_int64=known if code.rare else width,
-    )
-    return [graph("Gather", np.eye(width + 1, width, dtype=precision), indices)]
-
-
-def _table(graph: Builder, encoding: Encoding, precision: type) -> str:
-    pairs = zip(encoding.schema.inputs, encoding.codes, strict=True)
-    return graph(
-        "Concat", *(block for field, code in pairs for block in _column(graph, field, code, precision)), axis=1
-    )
 
 
 def _scaled_inputs(graph: Builder, model: Model) -> str:
@@ -54,7 +25,7 @@ def _scaled_inputs(graph: Builder, model: Model) -> str:
     )
     precision = np.float64 if np.abs(offset * factor).max() > SAFE_OFFSET else np.float32
     if preprocessing.encoding:
-        x = _table(graph, preprocessing.encoding, precision)
+        x = table_inputs(graph, preprocessing.encoding, precision)
     else:
         x = graph.input("x", precision, preprocessing.stored_shape)
     if data.layout == "channels_first":

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from nnctl.config.experiment import Experiment, Train
 from nnctl.core.activations import Activation, Linear
@@ -53,9 +53,10 @@ class Model:
         memory, encoding = min(Train().memory_bytes, self.experiment.train.memory_bytes), self.preprocessing.encoding
         data = self.experiment.data.replace(split="stratified", columns=None, csv=self.csv)
         if data.image is None and len(shape := self.preprocessing.input_shape) == 3 and shape[2] in (1, 3):
-            data = data.replace(
-                image=ImageSettings.model_construct(size=list(shape[:2]), mode="grey" if shape[2] == 1 else "rgb")
-            )
+            mode: Literal["grey", "rgb"] = "grey" if shape[2] == 1 else "rgb"
+            takes_bytes = self.preprocessing.reader_version > 1 and self.preprocessing.inputs.factor == [1 / 255]
+            image = ImageSettings.model_construct(size=list(shape[:2]), mode=mode, depth=8 if takes_bytes else None)
+            data = data.replace(image=image)
         return Reading(
             data,
             memory,

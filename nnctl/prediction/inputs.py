@@ -1,7 +1,8 @@
 """The rows to predict for, a block at a time, from any source."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +18,7 @@ from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
-from nnctl.data.tables.encoding import Encoder
+from nnctl.data.tables.encoder import Encoder, Findings
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Working, ignore
@@ -27,10 +28,18 @@ from nnctl.origins import Source, listed
 if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile
 
+BLOCK_VALUES = 1 << 21  # of the inputs, and of the outputs, that are held at a time
+
 
 class Inputs(NamedTuple):
     x: Array  # encoded and arranged, but not yet scaled
     kept: dict[str, Any]  # columns to pass on, as NumPy or Arrow arrays
+
+    def slices(self, rows: int) -> Iterator["Inputs"]:
+        """At least one, so that a table without rows still gives a header."""
+        for start in range(0, len(self.x) or 1, rows):
+            span = slice(start, start + rows)
+            yield Inputs(self.x[span], {name: column[span] for name, column in self.kept.items()})
 
 
 def from_files(
@@ -39,8 +48,11 @@ def from_files(
     reading = model.reading(emit)
     files = Files(paths, reading, beside=listed(key), apart=True, once=True)
     if files.are_tables:
+        from nnctl.data.tables.parsing import reopener
+
         known = [*keep, *(field.name for field in (reading.schema.inputs if reading.schema else ()))]
-        yield from _from_tables(model, files.tables(known), key, keep, emit)
+        for table in files.tables(known):
+            yield from _from_table(model, table, key, keep, reading, reopener(files, table, known))
     for file in files.arrays:
         source = like_the_runs(file, Source(x=key), model.experiment.data, TEST_FIRST)
         keys = find_keys(file, source, TEST_FIRST, with_targets=False)
@@ -77,38 +89,63 @@ def _in_order(model: Model, file: "TableFile", key: str | None, keep: Sequence[s
     )
 
 
-def _from_tables(
-    model: Model, files: Iterable["TableFile"], key: str | None, keep: Sequence[str], emit: Listener
+def _from_table(
+    model: Model,
+    file: "TableFile",
+    key: str | None,
+    keep: Sequence[str],
+    reading: Reading,
+    reopen: "Callable[[], TableFile] | None" = None,
 ) -> Iterator[Inputs]:
-    from nnctl.data.tables.parsing import cells_of, parse
+    from nnctl.data.tables.parsing import parsed_blocks
 
     encoding = model.preprocessing.encoding
-    for file in files:
-        schema = encoding.schema.copy() if encoding else _in_order(model, file, key, keep)
-        encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
-        has_rows = False
-        for cells in cells_of(file, schema, schema.inputs, keep):
-            has_rows, x = True, parse(cells, schema.inputs, file.decimal)
-            if not encoder and (gaps := np.isnan(x).any(axis=1)).any():
-                raise InputError(
-                    f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in"
-                )
-            x = encoder(x) if encoder else _arranged(model, x).x[:]
-            yield Inputs(x, {name: _kept(cells, name) for name in keep})
-        if not has_rows:  # the output still has its header
-            yield Inputs(np.empty((0, math.prod(model.preprocessing.input_shape))), dict.fromkeys(keep, np.empty(0)))
-        for notice in encoder.notices() if encoder else ():
-            emit(Notice(f"{file.name}: {notice}"))
+    schema = encoding.schema if encoding else _in_order(model, file, key, keep)
+    encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
+    findings = Findings(encoder) if encoder else None
+    range_check = RangeCheck(model.preprocessing)
+    done = 0
+    for cells, raw in parsed_blocks(file, schema, keep, reading, reopen):
+        kept = {name: _kept(cells, name) for name in keep}
+        if encoder and findings:
+            findings.add(raw, cells.place)
+            yield from _in_slices(raw, kept, encoder, encoder.encoding.starts[-1])
+        elif (gaps := np.isnan(raw).any(axis=1)).any():
+            raise InputError(f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in")
+        else:
+            x = _arranged(model, raw).x[:] if len(raw) else raw
+            range_check.update(x, Named(x, file.name), done)
+            yield Inputs(x, kept)
+        done += len(raw)
+    for event in range_check.notices():
+        reading.emit(event)
+    for notice in file.notices + [f"{file.name}: {each}" for each in (findings.notices() if findings else ())]:
+        reading.emit(Notice(notice))
 
 
-class Verbatim(list[Any]):
+def _in_slices(raw: Array, kept: dict[str, Any], encoder: Encoder, width: int) -> Iterator[Inputs]:
+    """One-hot rows can be far wider than the text that they come from."""
+    for piece in Inputs(raw, kept).slices(max(1, BLOCK_VALUES // width)):
+        yield piece._replace(x=encoder(piece.x))
+
+
+@dataclass(frozen=True)
+class Verbatim:
     """JSON values of any types, to be written as they came."""
+
+    values: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice) -> "Verbatim":
+        return Verbatim(self.values[rows])
 
 
 def _kept(cells: "Cells", name: str) -> Any:
     kinds = {type(row[name]) for row in cells.rows or () if name in row}
-    is_plain = len(kinds) < 2 and kinds <= {str, int, bool}
-    return cells.table[name] if is_plain or not cells.rows else Verbatim(row.get(name) for row in cells.rows)
+    is_plain = len(kinds) < 2 and kinds <= {str, int, bool} and name in cells.table.column_names
+    return cells.table[name] if is_plain or not cells.rows else Verbatim([row.get(name) for row in cells.rows])
 
 
 def _arranged(model: Model, x: Array) -> Samples:
@@ -127,9 +164,9 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
         if array.ndim == 1 and math.prod(model.preprocessing.input_shape) > 1:
             raise InputError("the input's first axis must count its rows; for one row, pass [row]")
         return _from_column(model, _arranged(model, array).x, {}, model.reading(emit))
-    from nnctl.data.readers.records import python_records
+    from nnctl.data.readers.objects import python_records
 
-    return _from_tables(model, [python_records(rows)], None, (), emit)
+    return _from_table(model, python_records(rows), None, (), model.reading(emit))
 
 
 def _is_file(row: object) -> bool:

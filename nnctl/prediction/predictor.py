@@ -14,7 +14,7 @@ from nnctl.core.step.inference import Inference
 from nnctl.errors import InputError
 from nnctl.model.metrics import class_of, reconstruction_errors
 from nnctl.model.trained import Model
-from nnctl.prediction.inputs import Inputs
+from nnctl.prediction.inputs import BLOCK_VALUES, Inputs
 from nnctl.system.machine import usable_cores
 
 Columns = dict[str, Any]  # NumPy or Arrow arrays of one length; a matrix stands for its numbered columns
@@ -35,23 +35,26 @@ class Predictor:
         self._team = Threads(self._division)
         self._inference = Inference(network, self._team, model.loss, watched=[self._layer] if self._layer else [])
         self._ready = np.zeros((self._division.round_rows, size), network.dtype)
+        output_shape = network.node(self._layer).output_shape if self._layer else network.output_shape
+        self._block_rows = max(1, BLOCK_VALUES // math.prod(output_shape))
         self._rescaling = cache(partial(model.preprocessing.inputs.rescaling, size, dtype=network.dtype))
 
     def run(self, blocks: Iterable[Inputs]) -> Iterator[Columns]:
         done = 0
-        with self._team:
-            for x, kept in blocks:
+        for x, kept in (piece for block in blocks for piece in block.slices(self._block_rows)):
+            with self._team:  # whose settings of BLAS and NumPy must not reach the caller between blocks
                 outputs = self._outputs(x)
                 if not self._model.reconstructs and not (finite := np.isfinite(outputs).all(axis=1)).all():
                     raise InputError(
                         f"row {done + finite.argmin()} (counting from 0) has values too large to compute with"
                     )
-                columns, done = self._columns(outputs), done + len(x)
-                if clash := kept.keys() & columns.keys():
-                    raise InputError(
-                        f"the output has a column {clash.pop()!r} of its own, so it cannot keep that of the input"
-                    )
-                yield kept | columns
+                columns = self._columns(outputs)
+            done += len(x)
+            if clash := kept.keys() & columns.keys():
+                raise InputError(
+                    f"the output has a column {clash.pop()!r} of its own, so it cannot keep that of the input"
+                )
+            yield kept | columns
 
     def _outputs(self, x: Array) -> Array:
         parts, rescale = [], self._rescaling(x.dtype)

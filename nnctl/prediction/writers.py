@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
 from nnctl.data.columns import Spooled
-from nnctl.data.tables.cells import as_text, holds_numbers
+from nnctl.data.tables.cells import as_text
+from nnctl.data.tables.numbers import holds_numbers
 from nnctl.errors import InputError
 from nnctl.prediction.inputs import Verbatim
 from nnctl.prediction.predictor import Columns, with_rows
@@ -24,7 +25,7 @@ FORMULA, NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+
 def _arrow(column: Any) -> pa.ChunkedArray:
     if isinstance(column, Verbatim):
         return pa.chunked_array(
-            [[cell if isinstance(cell, str | None) else json.dumps(cell) for cell in column]], pa.string()
+            [[cell if isinstance(cell, str | None) else json.dumps(cell) for cell in column.values]], pa.string()
         )
     if isinstance(column, np.ndarray) and any(isinstance(cell, bytes) for cell in column[:1]):
         column = [cell.decode(errors="backslashreplace") for cell in column.tolist()]
@@ -56,7 +57,7 @@ def _csv_cells(column: Any) -> pa.ChunkedArray:
 
 def _json_cells(column: Any) -> pa.ChunkedArray:
     if isinstance(column, Verbatim):
-        return pa.chunked_array([["null" if cell != cell else json.dumps(cell) for cell in column]])
+        return pa.chunked_array([["null" if cell != cell else json.dumps(cell) for cell in column.values]])
     cells = _arrow(column)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_finite(cells), cells, None)

@@ -92,7 +92,7 @@ def _chosen(tables: Sequence[ArrayTable], wanted: Collection[str], stated: str |
     best = [table for table, count in zip(tables, found, strict=True) if count == max(found)]
     if len(best) > 1:
         names = some_of([table.name for table in best], 20)
-        raise InputError(f"{file.name} holds several tables ({names}); choose one with data.sheet")
+        raise InputError(f"{file.name} holds several tables ({names}); choose one with data.csv.sheet")
     return best[0]
 
 
@@ -104,7 +104,7 @@ def table_in(file: ArrayFile, reading: Reading, named: Sequence[str], *, is_trai
     if not _is_table(file, tables, reading, named, is_training=is_training):
         return None
     inputs = [field.name for field in reading.schema.inputs] if reading.schema else []
-    table = _chosen(tables, [*named, *inputs], reading.data.sheet)
+    table = _chosen(tables, [*named, *inputs], reading.data.table.sheet)
     if not is_training or reading.schema or isinstance(reading.data.x, list):
         return table
     rows = file.shapes[next(iter(table.keys.values()))][0]

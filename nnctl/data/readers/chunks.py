@@ -9,7 +9,6 @@ from itertools import chain
 from typing import IO
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from nnctl.data.readers.base import Reading, reporting
 from nnctl.errors import InputError
@@ -47,22 +46,31 @@ def _as_they_arrive(pipe: BufferedReader, start: bytes) -> Iterator[bytes]:
 
 
 def as_utf8(raw: Iterator[bytes], name: str, reading: Reading) -> Iterator[bytes]:
-    first, encoding = next(raw, b""), reading.data.csv.encoding if reading.data.csv else None
-    if encoding is None:
-        sample = first if len(first) < PIECE else first.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
-        guess = from_bytes(
-            sample, cp_isolation=["utf_8", "utf_16", reading.habits.encoding or "cp1252"], threshold=1.0
-        ).best()
-        if guess is None:
-            raise InputError(
-                f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding"
-            )
-        encoding = guess.encoding
+    encoding = reading.data.table.encoding
+    for piece in raw:
+        if encoding or not piece.isascii():
+            yield from _transcoded(chain([piece], raw), encoding or _encoding_of(piece, name, reading), name)
+        else:  # which is the same in all the encodings that it could turn out to be in
+            yield piece
+
+
+def _encoding_of(piece: bytes, name: str, reading: Reading) -> str:
+    from charset_normalizer import from_bytes
+
+    whole_characters = piece if len(piece) < PIECE else piece.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
+    candidates = ["utf_8", "utf_16", reading.habits.encoding or "cp1252"]
+    # Text that is valid UTF-8 is so by no accident, however odd its characters look.
+    if found := from_bytes(whole_characters, cp_isolation=candidates, threshold=1.0):
+        return min(found, key=lambda match: "utf_8" not in match.could_be_from_charset).encoding
+    raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding")
+
+
+def _transcoded(raw: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
     if codecs.lookup(encoding).name == "utf-8":
-        yield from chain([first.removeprefix(codecs.BOM_UTF8)], raw)
+        yield from (piece.removeprefix(codecs.BOM_UTF8) for piece in raw)
         return
     try:
-        yield from (text.encode() for text in codecs.iterdecode(chain([first], raw), encoding))
+        yield from (text.encode() for text in codecs.iterdecode(raw, encoding))
     except UnicodeError as error:
         raise InputError(f"{name} is not all {encoding} ({error}); name its encoding with data.csv.encoding") from None
 
@@ -86,11 +94,11 @@ def whole_rows(text: Iterator[bytes], name: str, *, quoted: bool) -> Iterator[tu
     line, rest = 1, b""
     for piece in text:
         rest += piece
+        if len(rest) > LONGEST_ROW and not any(rest.find(end, 0, LONGEST_ROW + 1) >= 0 for end in b"\n\r"):
+            raise InputError(f"line {line} of {name} is longer than the limit of {LONGEST_ROW:,} bytes")
         if end := _end_of_rows(rest, quoted=quoted):
             chunk, rest = rest[:end], rest[end:]
             yield line, chunk
             line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n" if b"\n" in chunk else "\r")))
-        elif len(rest) > LONGEST_ROW:
-            raise InputError(f"line {line} of {name} is longer than the limit of {LONGEST_ROW:,} bytes")
     if rest:
         yield line, rest

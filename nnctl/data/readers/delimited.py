@@ -1,135 +1,46 @@
 """CSV and other delimited text, parsed by Arrow a chunk at a time."""
 
 import re
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Hashable, Iterator
 from itertools import chain, islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.chunks import whole_rows
-from nnctl.data.readers.dialect import SAMPLE_ROWS, SPACES, rows_of, sniff, squeezed
-from nnctl.data.readers.records import Cells, TableFile
-from nnctl.data.tables.cells import MISSING_NUMBERS
+from nnctl.data.readers.dialect import ONE_COLUMN, SAMPLE_LINES, SPACES, Dialect, Row, sniff
+from nnctl.data.readers.header import MOST_TITLES, find_header, footer_kind
+from nnctl.data.readers.records import Cells, Shortcut, TableFile, numbered_names
+from nnctl.data.tables.numbers import matches
+from nnctl.data.tables.schema import GAPS
 from nnctl.errors import InputError
-from nnctl.events import Notice
 
-TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt):?$", re.IGNORECASE)
+SAMPLE_BYTES = 1 << 22
+SAMPLE_CELLS = 20_000
+MOST_FOOTER_LINES = 10
+CACHED_BYTES = 1 << 17
+LINE = rb"[^\r\n]*(?:\r\n|\r|\n|$)"
+NO_SHORTCUT = Shortcut()
 
 
-class DelimitedFile(TableFile):
-    def __init__(
-        self, name: str, identity: Hashable, text: Iterator[bytes], reading: Reading, known: Collection[str]
-    ) -> None:
-        self.name, self.identity, self._emit = name, identity, reading.emit
-        self._chunks, start = whole_rows(text, name, quoted=True), b""
-        for _, chunk in self._chunks:
-            start += chunk
-            if start.count(b"\n") > SAMPLE_ROWS or len(start) > 1 << 22:  # however slowly a pipe sends them
-                break
-        if b"\0" in start:
-            raise InputError(
-                f"{name} is not a kind of file that nnctl reads, nor text in UTF-8; see `nnctl data --help`"
-            )
-        dialect = sniff(start, name, reading, known)
-        self.names, self.headed, self.decimal = dialect.names, dialect.headed, dialect.decimal
-        self._delimiter = dialect.delimiter
-        above = re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n|$)){%d}" % (dialect.first_line - 1), start)
-        self._first = dialect.first_line, start[above.end() if above else 0 :]
-        self._empty_rows, self._is_for_training = 0, not (reading.schema or reading.as_array)
-        if count := dialect.title_lines:
-            self._emit(Notice(f"{name}: skipped {count} {'line' if count == 1 else 'lines'} above the table"))
+def _after_lines(text: bytes, count: int) -> int:
+    lines = re.match(rb"(?:%s){%d}" % (LINE, count), text)
+    return lines.end() if lines else len(text)
 
-    @cached_property
-    def head(self) -> Cells:
-        return self._parse(*self._first, self.names, ())
 
-    def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
-        self._empty_rows, last = 0, self._first[1]
-        for line, chunk in chain([self._first], self._chunks):
-            cells = self._parse(line, chunk, wanted, numbers)
-            if b'"' in chunk and len(cells.table) < chunk.count(b"\n"):
-                self._check_quotes(line, chunk)
-            if len(cells.table):
-                last = chunk
-                yield cells
-        if self._is_for_training:
-            self._check_last_row(last)
-        if self._empty_rows:
-            self._emit(Notice(f"{self.name}: skipped {self._empty_rows:,} empty rows"))
-
-    def _parse(self, line: int, chunk: bytes, wanted: Sequence[str], numbers: Collection[str]) -> Cells:
-        def place(row: int) -> str:
-            return f"line {next(islice(rows_of(chunk, self._delimiter, line), row, None), (line,))[0]} of {self.name}"
-
-        text, delimiter = chunk, re.escape(self._delimiter.encode())
-        if self._delimiter == SPACES:
-            text = squeezed(text)
-        elif b'"' in text and self._delimiter.encode() + b' "' in text:
-            text = re.sub(rb'("[^"]*")|(?<=%s) +(?=")' % delimiter, lambda found: found[1] or b"", text)
-        # Clean chunks take the first way. The second leaves numbers as text, for the slower reading of cells.
-        if numbers and (table := self._try(text, wanted, numbers)) and not _has_blank_row(table):
-            return Cells(table, place)
-        text, count = re.subn(rb'(?m)\n(?:[ \t%s]|"")+(?=\r?$)' % delimiter, b"\n", b"\n" + text)
-        self._empty_rows += count
-        if (table := self._try(text, wanted, ())) is None:
-            raise self._why_unreadable(line, chunk)
-        return Cells(table, place)
-
-    def _check_last_row(self, chunk: bytes) -> None:
-        """A spreadsheet's line of totals would pass for a row."""
-        rows = list(rows_of(chunk[-4096:].partition(b"\n")[2], self._delimiter))
-        first = rows[-1][1][0] if rows else ""
-        if TOTALS.match(first) and chunk.lower().count(first.lower().encode()) == 1:
-            raise InputError(f"the last line of {self.name} begins with {first!r}, so it is no row of data; remove it")
-
-    def _check_quotes(self, first: int, chunk: bytes) -> None:
-        """A quote that was never meant to open a cell swallows whole rows, up to the next one."""
-        between_cells = re.compile(re.escape(self._delimiter) + "(?! )")
-        for line, cells in rows_of(chunk, self._delimiter, first):
-            for cell in (cell for cell in cells if "\n" in cell):
-                counts = [len(between_cells.findall(each)) for each in cell.split("\n")[1:]]
-                holds_rows = set(counts[:-1] or counts) == {len(self.names) - 1}
-                if holds_rows and len(self.names) > 2 and self._delimiter != SPACES:
-                    raise InputError(
-                        f"line {line - len(counts)} of {self.name} opens a quote that takes in the rows below it; "
-                        "close it, or write it twice inside a quoted cell"
-                    )
-
-    def _try(self, text: bytes, wanted: Sequence[str], numbers: Collection[str]) -> pa.Table | None:
-        types = {name: pa.float64() if name in numbers else pa.string() for name in wanted}
-        if not text or text.isspace():
-            return pa.schema(types).empty_table()
-        try:
-            return csv.read_csv(
-                pa.py_buffer(text),
-                csv.ReadOptions(
-                    column_names=self.names, block_size=max(1 << 20, 64 * len(self.names)) if numbers else len(text) + 1
-                ),
-                csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=b'"' in text),
-                csv.ConvertOptions(
-                    column_types=types,
-                    include_columns=wanted,
-                    null_values=MISSING_NUMBERS,
-                    decimal_point=self.decimal or ".",
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-
-    def _why_unreadable(self, first: int, chunk: bytes) -> InputError:
-        for line, cells in rows_of(chunk, self._delimiter, first):
-            if len(cells) != len(self.names):
-                return InputError(
-                    f"line {line} of {self.name} has {len(cells)} cells, but the table has {len(self.names)} columns; "
-                    "complete or remove it, or put text that holds the delimiter in quotes"
-                )
-            if any("\ufffd" in cell for cell in cells):
-                return InputError(f"line {line} of {self.name} is not UTF-8; name its encoding with data.csv.encoding")
-        return InputError(f"{self.name} cannot be read as a table from line {first} on; check its quotes")
+def _has_leading_zero(text: bytes, delimiter: str) -> bool:
+    """Whether any cell may begin with a 0 and another digit."""
+    codes = np.frombuffer(b"\n" + text, np.uint8)
+    for start in range(0, len(codes), CACHED_BYTES):
+        part = codes[start : start + CACHED_BYTES + 2]
+        before, zero, after = part[:-2], part[1:-1], part[2:]
+        begins = (before == ord(delimiter)) | (before <= ord('"'))  # a line end, a space or a quote
+        if ((zero == ord("0")) & (after - np.uint8(ord("0")) < 10) & begins).any():
+            return True
+    return False
 
 
 def _has_blank_row(table: pa.Table) -> bool:
@@ -140,3 +51,197 @@ def _has_blank_row(table: pa.Table) -> bool:
     for column in numbers[1:]:
         blank = pc.and_(blank, pc.is_null(column))
     return bool(pc.any(blank).as_py())
+
+
+def _stated_header(reading: Reading) -> bool | None:
+    """A run of format 1 that found no header has split its rows accordingly."""
+    columns = reading.schema.columns if reading.schema else []
+    if (
+        reading.version == 1
+        and columns
+        and columns == numbered_names(len(columns))
+        and reading.data.table.header is None
+    ):
+        return False
+    return reading.data.table.header
+
+
+class DelimitedFile(TableFile):
+    def __init__(
+        self, name: str, identity: Hashable, text: Iterator[bytes], reading: Reading, known: Collection[str]
+    ) -> None:
+        """`known` are names that the header is expected to hold."""
+        super().__init__(name, identity)
+        chunks = whole_rows(text, name, quoted=True)
+        start = self._start_of(chunks)
+        dialect = sniff(start[: _after_lines(start, SAMPLE_LINES)], reading.data.table.delimiter, known)
+        self._dialect = dialect if reading.version > 1 else Dialect(dialect.delimiter)  # which knew only one quote
+        self.delimiter = None if dialect.delimiter == ONE_COLUMN else dialect.delimiter
+        rows = self._sample(start)
+        header = find_header(rows, name, _stated_header(reading), known, needs_all=not reading.schema)
+        self.names = header.names
+        self.headed = header.is_present
+        self.notices += [f"{name}: skipped {lines}" for lines in header.skipped]
+        self._empty_rows = 0
+        self._not_plain: set[str] = set()  # columns whose numbers Arrow has failed to parse
+        data = start[_after_lines(start, header.first_line - 1) :]
+        self._chunks = self._without_footer(chain([(header.first_line, data)], chunks))
+        _, first = next(self._chunks)
+        head_lines = rows[-1].line + 1 - header.first_line
+        head_end = _after_lines(first, head_lines)
+        self.head = self._parse(header.first_line, first[:head_end], self.names, NO_SHORTCUT)
+        self._after_head = header.first_line + head_lines, first[head_end:]
+
+    def _sample(self, start: bytes) -> list[Row]:
+        """The first rows, and fewer of them the wider they are."""
+        rows, cells = [], 0
+        for row in islice(self._dialect.rows(start), SAMPLE_LINES):
+            rows.append(row)
+            cells += len(row.cells)
+            if cells > SAMPLE_CELLS and len(rows) > MOST_TITLES:
+                break
+        if not rows:
+            raise InputError(f"{self.name} is empty")
+        return rows
+
+    def _start_of(self, chunks: Iterator[tuple[int, bytes]]) -> bytes:
+        start = b""
+        for _, chunk in chunks:
+            start += chunk
+            if len(start) > SAMPLE_BYTES or start.count(b"\n") > SAMPLE_LINES:  # however slowly a pipe sends them
+                break
+        if (place := start.find(b"\0")) >= 0:
+            line = start.count(b"\n", 0, place) + 1
+            raise InputError(
+                f"line {line} of {self.name} holds a NUL byte, so it is not text in UTF-8; "
+                "remove that, or name the encoding with data.csv.encoding"
+            )
+        return start
+
+    def _footer(self, chunk: bytes) -> tuple[int, list[str]]:
+        """Where the lines begin that would be totals or notes if nothing followed, and what to say of each."""
+        start = end = len(chunk)
+        remarks: list[str] = []
+        for line in chunk[-CACHED_BYTES:].splitlines(keepends=True)[:0:-1][: 100 * MOST_FOOTER_LINES]:
+            end -= len(line)
+            if (row := next(self._dialect.rows(line), None)) is None:
+                continue
+            kind, first = footer_kind(row.cells, len(self.names)), next(filter(None, row.cells))
+            # A word that also begins a row further up is a category.
+            if (
+                not kind
+                or line.count(b'"') % 2
+                or len(remarks) == MOST_FOOTER_LINES
+                or first.encode() + self._dialect.delimiter.encode() in chunk[:end]
+            ):
+                break
+            start, remarks = end, [f"{kind} below the table, {first[:40]!r}", *remarks]
+        return start, remarks
+
+    def _without_footer(self, chunks: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+        held, remarks = b"", list[str]()
+        for line, chunk in chunks:
+            line, chunk = line - len(held.splitlines()), held + chunk
+            end, remarks = self._footer(chunk)
+            held = chunk[end:]
+            yield line, chunk[:end]
+        self.notices += [f"{self.name}: skipped {remark}" for remark in remarks]
+
+    def rest(self, wanted: Collection[str] | None, shortcut: Shortcut) -> Iterator[Cells]:
+        names = [name for name in self.names if wanted is None or name in wanted]
+        for line, chunk in chain([self._after_head], self._chunks):
+            if len((cells := self._parse(line, chunk, names, shortcut)).table):
+                yield cells
+        if count := self._empty_rows:
+            self.notices.append(f"{self.name}: skipped {count:,} empty {'row' if count == 1 else 'rows'}")
+
+    def _parsed_at_once(self, text: bytes, shortcut: Shortcut) -> set[str]:
+        numbers = set(shortcut.numbers) - self._not_plain
+        if not shortcut.decimal and (b"." in text or b"," in text):
+            return set()
+        if numbers.intersection(shortcut.whole) and _has_leading_zero(text, self._dialect.delimiter):
+            return numbers.difference(shortcut.whole)
+        return numbers
+
+    def _parse(self, line: int, chunk: bytes, names: list[str], shortcut: Shortcut) -> Cells:
+        def place(row: int) -> str:
+            if len(self.names) == 1:
+                return f"line {line + row} of {self.name}"
+            return f"line {next(islice(self._dialect.rows(chunk, line), row, None), (line,))[0]} of {self.name}"
+
+        text = self._dialect.tidied(chunk)
+        numbers = self._parsed_at_once(text, shortcut).intersection(names)
+        table = self._try(text, names, numbers, shortcut.decimal) if numbers else None
+        if table is None or _has_blank_row(table):
+            table = self._as_text(line, chunk, text, names)
+            plain = rf"^\s*([-+]?\d*[{shortcut.decimal or '.'}]?\d*([eE][-+]?\d+)?\s*|[^\d]*)$"
+            self._not_plain |= {
+                name for name in numbers if not matches(table[name][:100].combine_chunks(), plain).all()
+            }
+        if b'"' in chunk and len(table) < chunk.count(b"\n"):
+            self._check_quotes(line, chunk)
+        return Cells(table, place)
+
+    def _as_text(self, line: int, chunk: bytes, text: bytes, names: list[str]) -> pa.Table:
+        table = self._try(text, names, (), None)
+        # Arrow refuses a line of spaces, and takes one of bare delimiters for a row.
+        if len(self.names) > 1 and (table is None or pc.any(pc.equal(pc.utf8_trim_whitespace(table[0]), "")).as_py()):
+            blank = rb'(?m)\n(?:[ \t%s]|"")+(?=\r?$)' % re.escape(self._dialect.delimiter.encode())
+            text, count = re.subn(blank, b"\n", b"\n" + text)
+            self._empty_rows += count
+            table = self._try(text, names, (), None) if count else table
+        if table is None:
+            raise self._why_unreadable(line, chunk)
+        return table
+
+    def _check_quotes(self, first: int, chunk: bytes) -> None:
+        """A quote that was never meant to open a cell swallows whole rows, up to the next one."""
+        if len(self.names) <= 2 or self._dialect.delimiter == SPACES:
+            return
+        between_cells = re.compile(re.escape(self._dialect.delimiter) + "(?! )")
+        for line, cells in self._dialect.rows(chunk, first):
+            for cell in (cell for cell in cells if "\n" in cell):
+                counts = [len(between_cells.findall(each)) for each in cell.split("\n")[1:]]
+                if set(counts[:-1] or counts) == {len(self.names) - 1}:
+                    raise InputError(
+                        f"line {line - len(counts)} of {self.name} opens a quote that takes in the rows below it; "
+                        "close it, or write it twice inside a quoted cell"
+                    )
+
+    def _try(self, text: bytes, names: list[str], numbers: Collection[str], decimal: str | None) -> pa.Table | None:
+        types = {name: pa.float64() if name in numbers else pa.string() for name in names}
+        has_one_column = len(self.names) == 1  # in which an empty line is a row with a gap
+        if not text or (text.isspace() and not has_one_column):
+            return pa.schema(types).empty_table()
+        dialect = self._dialect
+        try:
+            return csv.read_csv(
+                pa.py_buffer(text),
+                # Blocks are parsed side by side, but no row may be longer than one.
+                csv.ReadOptions(
+                    column_names=self.names, block_size=max(1 << 20, 64 * len(self.names)) if numbers else len(text) + 1
+                ),
+                csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote,
+                    escape_char=dialect.escape or False,
+                    newlines_in_values=dialect.quote.encode() in text,
+                    ignore_empty_lines=not has_one_column,
+                ),
+                csv.ConvertOptions(
+                    column_types=types, include_columns=names, null_values=GAPS, decimal_point=decimal or "."
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+
+    def _why_unreadable(self, first: int, chunk: bytes) -> InputError:
+        for line, cells in self._dialect.rows(chunk, first):
+            if len(cells) != len(self.names):
+                return InputError(
+                    f"line {line} of {self.name} has {len(cells)} cells, but the table has {len(self.names)} columns; "
+                    "complete or remove it, or put text that holds the delimiter in quotes"
+                )
+            if any("\ufffd" in cell for cell in cells):
+                return InputError(f"line {line} of {self.name} is not UTF-8; name its encoding with data.csv.encoding")
+        return InputError(f"{self.name} cannot be read as a table from line {first} on; check its quotes")

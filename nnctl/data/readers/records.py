@@ -1,17 +1,14 @@
-"""Tables of named columns, read a block of rows at a time: the common form, Parquet, JSON Lines and Python objects."""
+"""Tables of named columns, read a block of rows at a time: what all have in common, and those that come with types."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.data.tables.cells import holds_numbers
+from nnctl.data.tables.numbers import holds_numbers
 from nnctl.errors import InputError
 
 
@@ -19,144 +16,132 @@ class Cells(NamedTuple):
     table: pa.Table
     place: Callable[[int], str]  # of a row, for a message
     rows: Sequence[Mapping[str, Any]] | None = None  # as JSON had them, before a column was given one type
+    optional: Collection[str] = ()  # the keys that only some of those rows have
+
+
+class Shortcut(NamedTuple):
+    """Columns that a reader of text may parse as numbers itself, which is several times as fast."""
+
+    numbers: Collection[str] = ()
+    decimal: str | None = None  # without one, only text that has neither mark
+    whole: Collection[str] = ()  # those among them that must stay text wherever a cell has a leading zero
 
 
 class TableFile(ABC):
     name: str
     identity: Hashable
     names: list[str]
+    head: Cells  # the first block, with text as it was written
+    delimiter: str | None = None
     headed = True  # False where the columns only have their numbers for names
     may_omit = False  # whether a row may leave out a column to say that its value is missing
+    has_stored_types = False
     is_pipe = False
-    decimal: str | None = None  # the mark in numbers written as text, where the file shows it
 
-    @property
-    @abstractmethod
-    def head(self) -> Cells:
-        """The first block, with text as it was written."""
+    def __init__(self, name: str, identity: Hashable) -> None:
+        self.name, self.identity = name, identity
+        self.notices: list[str] = []  # complete once every block has been read
 
     @abstractmethod
-    def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
-        """All rows, once. Columns in `numbers` may come parsed."""
+    def rest(self, wanted: Collection[str] | None, shortcut: Shortcut) -> Iterator[Cells]:
+        """The blocks after the head, once, with at least those of the `wanted` columns that they have, or with all."""
 
     def respell(self, known: Collection[str]) -> None:
         """A column answers to a known name that differs from its own only in case or surrounding space."""
-        lacking = {name.casefold(): name for name in set(known) - set(self.names)}
-        self.rename([name if name in known else lacking.pop(name.strip().casefold(), name) for name in self.names])
+        self.rename(respelt(self.names, known))
 
     def rename(self, names: list[str]) -> None:
         self.names = names
+        self.head = self.head._replace(table=self.head.table.rename_columns(names))
 
 
-def _spread_lists(table: pa.Table) -> pa.Table:
-    """A column of lists of one length becomes the columns name[0], name[1] and so on."""
-    columns: dict[str, Any] = {}
-    for key, column in zip(table.column_names, table.columns, strict=True):
-        values = column.combine_chunks()
-        while (
-            hasattr(values, "value_lengths") and len(pc.unique(values.value_lengths())) == 1 and not values.null_count
-        ):
-            values = values.flatten()
-        if values.type != column.type and holds_numbers(values) and len(values):
-            spread = values.to_numpy(zero_copy_only=False).reshape(len(table), -1).T
-            columns |= {f"{key}[{index}]": each for index, each in enumerate(spread)}
-        else:
-            columns[key] = column
-    return pa.table(columns)
+def respelt(names: Sequence[str], known: Collection[str]) -> list[str]:
+    known = set(known)
+    lacking = {name.casefold(): name for name in known - set(names)}
+    return [name if name in known else lacking.pop(name.strip().casefold(), name) for name in names]
 
 
-class Records(TableFile):
-    """Blocks that come with names and types."""
-
-    def __init__(self, name: str, identity: Hashable, blocks: Iterable[Cells], *, may_omit: bool = False) -> None:
-        self.name, self.identity, self.may_omit = name, identity, may_omit
-        self._blocks = (cells._replace(table=_spread_lists(cells.table)) for cells in blocks if len(cells.table))
-        if (head := next(self._blocks, None)) is None:
-            raise InputError(f"{name} has no rows")
-        self._first, self.names = head, head.table.column_names
-        self.headed = self.names != [f"c{index + 1}" for index in range(len(self.names))]
-
-    @property
-    def head(self) -> Cells:
-        return self._first._replace(table=self._first.table.rename_columns(self.names))
-
-    def blocks(self, wanted: Sequence[str], numbers: Collection[str]) -> Iterator[Cells]:
-        stored = dict(zip(self.names, self._first.table.column_names, strict=True))
-        for cells in chain([self._first], self._blocks):
-            table = cells.table
-            present = {key.strip().casefold(): key for key in table.column_names}
-            present |= {key: key for key in table.column_names}
-            keys = {name: present.get(stored.get(name, name), present.get(name.casefold())) for name in wanted}
-            columns = {name: pa.nulls(len(table)) if key is None else table[key] for name, key in keys.items()}
-            yield cells._replace(table=pa.table(columns))
+def numbered_names(count: int) -> list[str]:
+    return [f"c{number}" for number in range(1, count + 1)]
 
 
 def counted_from(name: object, first: int) -> Callable[[int], str]:
     return lambda row: f"row {first + row} (counting from 0) of {name}"
 
 
-def _array(values: Sequence[Any]) -> pa.Array:
-    """Values of mixed types, such as numbers and "NA", become text."""
-    try:
-        array = pa.array(values)
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        array = None
-    if array is None or pa.types.is_struct(array.type):
-        texts = (value if isinstance(value, str) else json.dumps(value, default=str) for value in values)
-        array = pa.array([text.encode(errors="replace") for text in texts], pa.string())
-    return array
+def _pandas_categoricals(table: pa.Table) -> set[str]:
+    """Parquet keeps categories that are numbers as plain numbers, and only pandas' note tells."""
+    columns = json.loads((table.schema.metadata or {}).get(b"pandas", b"{}")).get("columns", ())
+    return {column["field_name"] for column in columns if column.get("pandas_type") == "categorical"}
 
 
-def _numbered(row: Any) -> dict[str, Any]:
-    return {f"c{index}": value for index, value in enumerate(np.array(row, object).ravel().tolist(), 1)}
+def _is_list(cells: pa.Array | pa.ChunkedArray) -> bool:
+    kind = cells.type
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _from_rows(rows: Sequence[Any], place: Callable[[int], str]) -> Cells:
-    rows = [row if isinstance(row, Mapping) else _numbered(row) for row in rows]
-    keys = dict.fromkeys(chain.from_iterable(rows))
-    return Cells(pa.table({str(key): _array([row.get(key) for row in rows]) for key in keys or [""]}), place, rows)
+def _list_values(lists: pa.Array) -> pa.Array | None:
+    """The numbers in lists of one shape, one after another. None for any other lists."""
+    while _is_list(lists):
+        if lists.null_count or len(pc.unique(pc.list_value_length(lists))) != 1:
+            return None
+        lists = lists.flatten()
+    return lists if holds_numbers(lists) and len(lists) else None
 
 
-def json_blocks(name: str, chunks: Iterable[tuple[int, bytes]]) -> Iterator[Cells]:
-    """Each line is an object, or a list of numbers."""
-    for first, chunk in chunks:
-        rows, numbers = [], []
-        for number, line in enumerate(chunk.splitlines(), first):
-            if line.strip():
-                try:
-                    row = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    problem = getattr(error, "msg", error)
-                    raise InputError(
-                        f"line {number} of {name} is not JSON ({problem}); each row needs one whole line"
-                    ) from None
-                found = row if isinstance(row, list) and row and isinstance(row[0], dict) else [row]  # a JSON array
-                rows += found
-                numbers += [number] * len(found)
-        if len(widths := {len(row) for row in rows if isinstance(row, list)}) > 1:
-            raise InputError(f"the lists from line {first} of {name} on have {min(widths)} to {max(widths)} values")
-        yield _from_rows(rows, partial(_on_line, name, numbers))
+class Records(TableFile):
+    """Blocks that come with names and types. Lists of one length become the columns name[0], name[1] and so on."""
 
+    def __init__(self, name: str, identity: Hashable, blocks: Iterable[Cells], *, may_omit: bool = False) -> None:
+        super().__init__(name, identity)
+        self._blocks = (cells for cells in blocks if len(cells.table))
+        if (head := next(self._blocks, None)) is None:
+            raise InputError(f"{name} has no rows")
+        if len(set(head.table.column_names)) < head.table.num_columns:
+            twice = next(each for each in head.table.column_names if head.table.column_names.count(each) > 1)
+            raise InputError(f"{name} has two columns named {twice!r}; rename one")
+        self._categoricals = _pandas_categoricals(head.table)
+        self._lengths: dict[str, int] = {}  # of each column's lists
+        self.head = self._plain(head)
+        self.names = self.head.table.column_names
+        self._renamed = dict(zip(self.names, self.names, strict=True))
+        self._known: Collection[str] = ()
+        self.headed = self.names != numbered_names(len(self.names))
+        self.may_omit = may_omit
+        # A table that holds nothing but text was never given types.
+        self.has_stored_types = head.rows is None and any(map(holds_numbers, self.head.table.columns))
 
-def _on_line(name: str, numbers: list[int], row: int) -> str:
-    return f"line {numbers[row]} of {name}"
+    def _spread(self, key: str, cells: pa.ChunkedArray) -> dict[str, Any]:
+        lists = cells.combine_chunks()
+        if lists.null_count == len(lists):
+            return {key: pa.nulls(len(lists))}
+        values = _list_values(present := lists.drop_null())
+        if values is None or self._lengths.setdefault(key, length := len(values) // len(present)) != length:
+            return {key: cells}
+        is_present = lists.is_valid()
+        rows = pc.if_else(is_present, pc.subtract(pc.cumulative_sum(is_present.cast(pa.int64())), 1), None)
+        matrix = values.to_numpy(zero_copy_only=False).reshape(-1, length).T
+        columns = (pa.array(each).take(rows) if lists.null_count else each for each in matrix)
+        return {f"{key}[{index}]": column for index, column in enumerate(columns)}
 
+    def _plain(self, cells: Cells) -> Cells:
+        columns: dict[str, Any] = {}
+        for key, column in zip(cells.table.column_names, cells.table.columns, strict=True):
+            if _is_list(column):
+                columns |= self._spread(key, column)
+            else:
+                columns[key] = column.dictionary_encode() if key in self._categoricals else column
+        return cells._replace(table=pa.table(columns))
 
-def python_records(rows: Any) -> Records:
-    """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
-    place = counted_from("the input", 0)
-    try:
-        if hasattr(rows, "iloc"):  # a pandas frame, or one of its rows
-            rows = rows.astype(object).where(rows.notna(), None)
-            rows = rows.to_dict("list") if hasattr(rows, "columns") else rows.to_dict()
-        if isinstance(rows, Mapping) and all(map(np.ndim, rows.values())):
-            cells = Cells(pa.table({str(key): _array(values) for key, values in rows.items()}), place)
-        elif hasattr(rows, "__arrow_c_stream__"):
-            cells = Cells(pa.table(rows), place)
-        else:
-            cells = _from_rows([rows] if isinstance(rows, Mapping) else list(rows), place)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"cannot read the input as rows ({error}); give an array, a data frame or a list of rows"
-        ) from None
-    return Records("the input", None, [cells], may_omit=True)
+    def respell(self, known: Collection[str]) -> None:
+        self._known = {*self._known, *known}
+        super().respell(known)
+
+    def rename(self, names: list[str]) -> None:
+        self._renamed = dict(zip(self._renamed, names, strict=True))
+        super().rename(names)
+
+    def rest(self, wanted: Collection[str] | None, shortcut: Shortcut) -> Iterator[Cells]:
+        for cells in map(self._plain, self._blocks):
+            names = [self._renamed.get(key, key) for key in cells.table.column_names]
+            yield cells._replace(table=cells.table.rename_columns(respelt(names, {*self._known, *self.names})))

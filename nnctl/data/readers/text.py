@@ -4,9 +4,10 @@ from collections.abc import Collection, Hashable
 from typing import IO
 
 from nnctl.data.readers.base import Reading
-from nnctl.data.readers.chunks import as_utf8, pieces, whole_rows
+from nnctl.data.readers.chunks import as_utf8, pieces
 from nnctl.data.readers.delimited import DelimitedFile
-from nnctl.data.readers.records import Records, TableFile, json_blocks
+from nnctl.data.readers.json_text import json_blocks
+from nnctl.data.readers.records import Records, TableFile
 
 
 def text_table(
@@ -15,5 +16,5 @@ def text_table(
     """`start` is what has been taken from the stream already."""
     text = as_utf8(pieces(stream, name, reading, start), name, reading)
     if kind == "json":
-        return Records(name, identity, json_blocks(name, whole_rows(text, name, quoted=False)), may_omit=True)
+        return Records(name, identity, json_blocks(text, name, known, is_live=bool(start)), may_omit=True)
     return DelimitedFile(name, identity, text, reading, known)

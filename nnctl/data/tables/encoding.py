@@ -1,143 +1,125 @@
-"""A table's columns as a network's inputs: gaps filled, and categories one-hot. Fitted on training rows."""
+"""A table's columns as a network's inputs. All of it is fitted on training rows."""
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column
+from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_width
 from nnctl.data.tables.schema import Field, Schema
-from nnctl.errors import InputError
-from nnctl.wording import some_of
 
-PIECE = 1 << 18  # values that are encoded at a time
+# How far past the training range a value still counts, in widths of that range. Dates are expected to run on.
+MARGINS = {"number": 0.5, "date": 1.0}
 
 
 @dataclass(frozen=True)
 class Code:
-    """A number is one input, and a category one for each in its field. Either may be followed by flags."""
+    """A number or a boolean is one input, a date its trend and its calendar inputs, and a category one-hot.
 
-    fill: float = 0.0  # for a missing number: the mean
+    Any of them may be followed by flags.
+    """
+
+    fill: float = 0.0  # for a missing value: the mean
     missing: int = 0  # training cells; if any, a flag says that the cell is missing
     rare: int = 0  # training cells of the categories past the bound; if any, a flag stands for those and for new ones
+    extremes: tuple[float, float] | None = None  # of a number or a date
+    cycles: list[Cycle] = field(default_factory=list)
 
     def width(self, field: Field) -> int:
-        return (1 if field.kind == "number" else len(field.categories)) + bool(self.missing) + bool(self.rare)
+        values = len(field.categories) if field.kind == "category" else 1 + sum(map(cycle_width, self.cycles))
+        return values + bool(self.missing) + bool(self.rare)
+
+    def bounds(self, field: Field) -> tuple[float, float]:
+        """Outside these, a value is far from those of training."""
+        if not self.extremes:
+            return -np.inf, np.inf
+        low, high = self.extremes
+        margin = MARGINS[field.kind] * (high - low)
+        return low - margin, high + margin
+
+
+class _Statistics:
+    """Of each column of raw rows."""
+
+    def __init__(self, fields: list[Field], blocks: Iterable[Array]) -> None:
+        self.rows = 0
+        self.sums = np.zeros(len(fields))
+        self.missing = np.zeros(len(fields), int)
+        self.low = np.full(len(fields), np.nan)
+        self.high = np.full(len(fields), np.nan)
+        kinds = list(enumerate(each.kind for each in fields))
+        self.counts = {n: np.zeros(len(fields[n].categories), int) for n, kind in kinds if kind == "category"}
+        self.cycles = {index: CycleFinder() for index, kind in kinds if kind == "date"}
+        for block in blocks:
+            self._add(block)
+
+    def _add(self, block: Array) -> None:
+        is_present = ~np.isnan(block)
+        self.rows += len(block)
+        self.sums += block.sum(axis=0, where=is_present)
+        self.missing += len(block) - np.count_nonzero(is_present, axis=0)
+        self.low = np.fmin(self.low, np.fmin.reduce(block))
+        self.high = np.fmax(self.high, np.fmax.reduce(block))
+        for index, counts in self.counts.items():
+            indices = block[:, index]
+            counts += np.bincount(indices[indices >= 0].astype(int), minlength=len(counts))
+        for index, finder in self.cycles.items():
+            finder.add(block[:, index])
+
+
+def _commonest(field: Field, counts: list[int], most: int) -> Field:
+    """With only those categories. Of equally common ones, the first in the alphabet stay."""
+    by_text = Counter({text: counts[index] for text, index in sorted(field.categories.items()) if counts[index]})
+    categories = {text: place for place, text in enumerate(sorted(dict(by_text.most_common(most))))}
+    spellings = {cell: text for cell, text in sorted(field.spellings.items()) if text in categories}
+    aliases = {value: text for value, text in field.aliases.items() if text in categories}
+    return replace(field, categories=categories, spellings=spellings, aliases=aliases)
 
 
 @dataclass(frozen=True)
 class Encoding:
     schema: Schema  # with only the categories that have an input
     codes: list[Code]
+    clips: bool = False  # whether values are held within their bounds
 
     @classmethod
-    def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int) -> Self:
-        size = len(schema.inputs)
-        sums, present, rows = np.zeros(size), np.zeros(size, int), 0
-        counts = {index: Counter[int]() for index, field in enumerate(schema.inputs) if field.kind == "category"}
-        for block in blocks:
-            is_present = ~np.isnan(block)
-            sums += block.sum(axis=0, where=is_present)
-            present += is_present.sum(axis=0)
-            rows += len(block)
-            for index, counter in counts.items():
-                found, times = np.unique(block[is_present[:, index], index].astype(int), return_counts=True)
-                counter.update(dict(zip(found.tolist(), times.tolist(), strict=True)))
+    def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int, *, clips: bool) -> Self:
+        statistics = _Statistics(schema.inputs, blocks)
         fields, codes = [], []
-        for index, field in enumerate(schema.inputs):
-            missing, seen = rows - int(present[index]), counts.get(index, Counter())
-            by_text = {text: seen[code] for text, code in sorted(field.categories.items()) if seen[code]}
-            usual = dict(Counter(by_text).most_common(most_categories))
-            categories = {text: place for place, text in enumerate(sorted(usual))}
-            spellings = {cell: text for cell, text in field.spellings.items() if text in categories}
-            fields.append(replace(field, categories=categories, spellings=spellings, may_be_absent=missing > 0))
-            fill = float(sums[index] / max(1, present[index])) if field.kind == "number" else 0.0
-            codes.append(Code(fill, missing, seen.total() - sum(usual.values())))
-        targets = [Field(each.name, each.kind) for each in schema.targets]
-        return cls(replace(schema, inputs=fields, targets=targets), codes)
+        for index, each in enumerate(schema.inputs):
+            code = Code(missing=int(statistics.missing[index]))
+            present = statistics.rows - code.missing
+            if each.kind == "category":
+                counts = statistics.counts[index].tolist()
+                fitted = _commonest(each, counts, most_categories)
+                code = replace(code, rare=present - sum(counts[each.categories[text]] for text in fitted.categories))
+                each = fitted
+            elif present:
+                low, high = float(statistics.low[index]), float(statistics.high[index])
+                cycles = statistics.cycles[index].cycles(high - low) if each.kind == "date" else []
+                extremes = (low, high) if each.kind in MARGINS else None
+                code = replace(code, fill=float(statistics.sums[index] / present), extremes=extremes, cycles=cycles)
+            fields.append(replace(each, may_be_absent=code.missing > 0))
+            codes.append(code)
+        return cls(replace(schema, inputs=fields, targets=[each.emptied() for each in schema.targets]), codes, clips)
 
     @property
+    def columns(self) -> list[tuple[Field, Code]]:
+        return list(zip(self.schema.inputs, self.codes, strict=True))
+
+    @cached_property
     def starts(self) -> list[int]:
         """Where each field's inputs begin, and then their total."""
-        widths = (code.width(field) for field, code in zip(self.schema.inputs, self.codes, strict=True))
-        return [0, *np.cumsum(list(widths)).tolist()]
+        return list(accumulate((code.width(field) for field, code in self.columns), initial=0))
 
     @property
     def is_number(self) -> Array:
-        """Marks the inputs that are numbers, not flags."""
+        """Marks the inputs that need scaling: numbers and trends, but no flags or calendar inputs."""
         marks = np.zeros(self.starts[-1], bool)
-        marks[self.starts[:-1]] = [field.kind == "number" for field in self.schema.inputs]
+        marks[self.starts[:-1]] = [field.kind in MARGINS for field in self.schema.inputs]
         return marks
-
-
-class Encoder:
-    """Encodes blocks of one reading of a table, and counts what was missing or new in them."""
-
-    def __init__(self, encoding: Encoding, found: Schema | None, width: int, name: object) -> None:
-        self.encoding, self.missing, self.unseen = encoding, Counter[str](), Counter[str]()
-        wanted = encoding.schema.inputs
-        if found is None and (width != len(wanted) or any(field.kind == "category" for field in wanted)):
-            names = some_of([field.name for field in wanted], 30)
-            raise InputError(f"the model takes a table with the columns {names}, which {name} cannot stand for")
-        self._found = found.inputs if found else wanted
-        places = {field.name: index for index, field in enumerate(self._found)}
-        for field in wanted:
-            if field.name not in places or self._found[places[field.name]].kind != field.kind:
-                raise InputError(f"{name} has no {field.kind} column {field.name!r}")
-        self._places, self._starts = [places[field.name] for field in wanted], encoding.starts
-        self._is_plain = encoding.is_number.all() and self._places == list(range(width))
-
-    def __call__(self, block: Array) -> Array:
-        if self._is_plain and not np.isnan(block).any():
-            return block
-        out = np.zeros((self._starts[-1], len(block)))
-        for index, (field, code) in enumerate(zip(self.encoding.schema.inputs, self.encoding.codes, strict=True)):
-            cells, inputs = block[:, self._places[index]], out[self._starts[index] : self._starts[index + 1]]
-            missing = np.isnan(cells)
-            self.missing[field.name] += int(np.count_nonzero(missing))
-            if code.missing:
-                inputs[-1] = missing
-            if field.kind == "number":
-                inputs[0] = np.where(missing, code.fill, cells)
-                continue
-            found, known = self._found[self._places[index]].categories, len(field.categories)
-            for text, place in field.categories.items():
-                inputs[place] = cells == found.get(text, np.nan)
-            other = ~(missing | inputs[:known].any(axis=0))
-            self.unseen[field.name] += int(np.count_nonzero(other))
-            if code.rare:
-                inputs[known] = other
-        return out.T
-
-    def notices(self) -> list[str]:
-        kinds = {
-            "missing cells, filled in from the training rows": self.missing,
-            "unseen or rare categories": self.unseen,
-        }
-        return [
-            f"{kind}: {', '.join(f'{name} {count:,}' for name, count in (+counts).items())}"
-            for kind, counts in kinds.items()
-            if +counts
-        ]
-
-
-class Encoded:
-    """A table's column of raw rows, read as network inputs."""
-
-    def __init__(self, source: Column, encoder: Encoder) -> None:
-        self.source, self._encoder = source, encoder
-        self.shape, self.dtype = (source.shape[0], encoder.encoding.starts[-1]), np.dtype(np.float64)
-
-    def __str__(self) -> str:
-        return str(self.source)
-
-    def __getitem__(self, rows: slice) -> Array:
-        first, stop, _ = rows.indices(self.shape[0])
-        encoded, step = np.empty((stop - first, self.shape[1])), max(1, PIECE // self.shape[1])
-        for start in range(first, stop, step):
-            block = self.source[start : min(stop, start + step)]
-            encoded[start - first : start - first + step] = self._encoder(block.reshape(len(block), -1))
-        return encoded

@@ -1,123 +1,216 @@
-"""Which of a table's columns are numbers, which categories, and which of no use, going by its first block."""
+"""From a source's profile to its schema: each column's kind and notation, and which columns are of no use."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from nnctl.core.arrays import Array
 from nnctl.data.readers.base import Reading
-from nnctl.data.readers.records import Cells, TableFile
-from nnctl.data.tables.cells import as_categories, as_numbers, as_text, holds_numbers
-from nnctl.data.tables.schema import Field, Kind, Schema
-from nnctl.errors import InputError
-from nnctl.wording import suggest
+from nnctl.data.settings import Csv
+from nnctl.data.tables.categories import MOST_CATEGORIES
+from nnctl.data.tables.cells import folded, truth_of
+from nnctl.data.tables.notations import NOTATIONS, stated_notation
+from nnctl.data.tables.profile import IDENTIFIER_NAME, IN_LIST, ColumnProfile, Profile
+from nnctl.data.tables.schema import Field, Kind, Notation, Schema
+from nnctl.origins import listed
 
 FEW = 20  # distinct values, up to which text is never taken for free text
-SAMPLE_CELLS = 200_000
-IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid)|index|idx|row(id|_?n[a-z]*|\.names)?|no\.?|#|unnamed: \d+|__index.*)$|.*[a-z](Id|ID)$"
+LONGEST_EXACT = 1e15  # longer whole numbers would not survive as floats
+TIME_NAME = re.compile(
+    r"(?i:(.*[\W_])?(date|datetime|time|timestamp|year|yr|month|week|day|hour)([\W_].*)?|t|ts)$|.*[a-z](Date|Time|Year)$"
 )
-CODE = r"^\s*(0\d|\d{16})"  # digits that would not survive as a number
-DECORATED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d+([.,]\d+)*( ?[%$€£]|\)| [^\d\s]{1,4})?$")
 
 
-def not_a_number(cells: Cells, name: str, row: int) -> InputError:
-    return InputError(
-        f"{cells.place(row)}: column {name!r} holds {cells.table[name][row].as_py()!r}, which is not a finite number; "
-        f"write it plainly, leave it empty, or train with `data.columns: {{{name}: category}}`"
-    )
-
-
-def require(file: TableFile, names: Sequence[str]) -> None:
-    present = set(file.names)
-    if missing := [name for name in names if name not in present]:
-        header = "" if file.headed else " (it has no header, so its columns are c1, c2 and so on)"
-        others = f"; it also lacks {', '.join(missing[1:9])}" if missing[1:] else ""
-        raise InputError(
-            f"{file.name} has no column {missing[0]!r}{header}; {suggest(missing[0], file.names[:200])}{others}"
-        )
-
-
-def _kind(file: TableFile, head: Cells, whole: Cells, name: str, *, is_target: bool) -> Kind:
-    cells = head.table[name]
-    values, odd = as_numbers(cells, file.decimal)
-    if not odd.any() and np.isnan(values).all() and len(whole.table) > len(head.table):  # a sparse column
-        return _kind(file, whole, whole, name, is_target=is_target)
-    if not odd.any():
-        is_code = is_target and not holds_numbers(cells) and pc.any(pc.match_substring_regex(cells, CODE)).as_py()
-        return "category" if is_code else "number"
-    numbers, words = values[~np.isnan(values)], pc.unique(as_text(cells).filter(pa.array(odd))).to_pylist()
-    # A few words among many numbers, or numbers with units, are a mistake rather than categories.
-    strays = len(np.unique(numbers)) > max(5, 2 * len(words)) and len(numbers) > 4 * odd.sum()
-    have_units = len(words) > 5 and all(DECORATED_NUMBER.match(word.strip()) for word in words)
-    if strays or have_units or holds_numbers(cells):
-        raise not_a_number(head, name, int(odd.argmax()))
-    return "category"
-
-
-def _is_identifier(file: TableFile, name: str, values: Array) -> bool:
-    if len(values) < 3 or (values != np.round(values)).any():
+def _is_boolean(column: ColumnProfile) -> bool:
+    words = {folded(word).lower() for word in column.distinct_words}
+    letters = {word for word in words if len(word) == 1}  # N and F are not both false
+    has_other_numbers = column.numbers and not (column.all_whole and column.low >= 0 and column.high <= 1)
+    if not words or has_other_numbers or column.dates or column.with_units:
         return False
-    distinct, steps, is_first = len(np.unique(values)) / len(values), np.diff(values), name == file.names[0]
+    return None not in map(truth_of, words) and letters in (set(), {"t", "f"}, {"y", "n"})
+
+
+def _is_date(name: str, column: ColumnProfile) -> bool:
+    compact = column.numbers if column.all_compact_dates else 0
+    if column.dates:
+        return column.dates + compact > 4 * (column.words + column.numbers - compact)
+    spans_months = column.high - column.low > 100
+    return bool(compact and not column.words and (TIME_NAME.match(name) or (compact >= 10 and spans_months)))
+
+
+def _is_mixed_code(column: ColumnProfile) -> bool:
+    """Whole numbers, a few of which have a letter."""
+    return not column.is_text and column.all_whole and 0 < column.codes == column.words < column.numbers
+
+
+def _is_flawed_number(name: str, column: ColumnProfile) -> bool:
+    """A few words among many numbers, or numbers with units, are a mistake to report rather than categories."""
+    if _is_mixed_code(column) or (IDENTIFIER_NAME.match(name) and column.all_whole):
+        return False
+    words, quantities = len(column.distinct_words), column.numbers + column.with_units
+    is_varied = column.sketch.distinct - words > max(5, 2 * words)
+    return is_varied and quantities > 4 * (column.words + column.dates - column.with_units)
+
+
+def _looks_unique(column: ColumnProfile) -> bool:
+    sketch = column.sketch
+    if sketch.commonest >= max(FEW, sketch.rows / 10):
+        return False
+    return sketch.distinct > sketch.rows / 2 and (sketch.distinct > FEW or sketch.distinct == sketch.rows >= 10)
+
+
+def _kind(name: str, profile: Profile, *, is_target: bool) -> Kind:
+    column = profile.columns[name]
+    if column.is_text or column.is_nested:
+        return "category"
+    if not is_target and _is_boolean(column):
+        return "boolean"
+    if not is_target and _is_date(name, column):
+        return "date"
+    if column.words or column.dates:
+        return "number" if _is_flawed_number(name, column) else "category"
+    may_be_codes = column.numbers and column.all_whole and column.low >= 0 and not column.currencies
+    if is_target:
+        is_too_long = column.has_text and column.high >= LONGEST_EXACT
+        return "category" if may_be_codes and (column.has_leading_zeros or is_too_long) else "number"
+    is_stored_as_text = profile.has_stored_types and column.has_text and not column.notations
+    is_code = may_be_codes and (column.has_leading_zeros or is_stored_as_text)
+    return "category" if is_code or column.is_dictionary else "number"
+
+
+def _is_row_number(name: str, profile: Profile) -> bool:
+    column = profile.columns[name]
+    if column.numbers < 3 or not column.all_whole or column.words:
+        return False
+    distinct = column.whole_numbers.distinct / column.numbers if column.whole_numbers else 0
     if IDENTIFIER_NAME.match(name):
         return distinct > 0.5
-    counts_up = len(values) >= 10 and ((steps == 1).all() or (is_first and (steps > 0).all()))
-    return bool(counts_up or (is_first and not file.headed and distinct > 0.9 and values.min() >= 10_000))
+    are_years = column.low >= 1500 and column.high <= 2200
+    if column.numbers >= 10 and column.counts_up:
+        return not (are_years or TIME_NAME.match(name))
+    return distinct > 0.9 and column.low >= 10_000  # in the first column of a table without a header
 
 
-def _why_useless(file: TableFile, head: Cells, field: Field) -> str | None:
+def _why_useless(field: Field, profile: Profile) -> str | None:
+    column = profile.columns[field.name]
     if field.kind == "number":
-        values = as_numbers(head.table[field.name], file.decimal)[0]
-        if np.isnan(values).all():
+        if not (column.numbers or column.words):
             return "empty" if field.name.startswith("Unnamed: ") else None
-        return "an identifier or row index" if _is_identifier(file, field.name, values[~np.isnan(values)]) else None
-    cells, indices = as_categories(head.table[field.name])
-    texts = list(cells.values())
-    distinct, present = len(set(texts) - {None}), np.array([text is not None for text in texts])[indices].sum()
-    is_free = distinct > present / 2 and (distinct > FEW or distinct == present >= 10)
-    return "free text or an identifier" if is_free else None
+        return "an identifier or row index" if _is_row_number(field.name, profile) else None
+    if field.kind != "category":
+        return None
+    if _is_mixed_code(column) and column.sketch.distinct > FEW:
+        return "an identifier or row index"
+    return "free text or an identifier" if _looks_unique(column) or column.sketch.distinct > MOST_CATEGORIES else None
 
 
-def _with_lists_spread(wanted: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+def _unusable(profile: Profile, wanted: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Columns that cannot be inputs, each with the reason. Those that are `wanted` may have gaps for whole files."""
+    for name, column in profile.columns.items():
+        whole = profile.columns.get(IN_LIST.sub("", name), column)
+        lacking = next((file for file, names in profile.files.items() if names and name not in names), None)
+        if column.is_nested:
+            yield name, "nested values, or lists of different lengths"
+        elif whole.is_nested or f"{name}[0]" in profile.columns:  # one of those lists' values, or only missing lists
+            yield name, ""
+        elif lacking and name not in wanted:
+            yield name, f"{lacking} lacks it; to use it with gaps there, give its kind in data.columns"
+
+
+def table_notation(profile: Profile, names: Collection[str], kind: str) -> Notation | None:
+    """The one that all these columns of a kind agree on."""
+    columns = [profile.columns[name] for name in names]
+    shown = {notation for column in columns for notation in column.notations if notation in NOTATIONS[kind]}
+    if kind == "number" and not (shown or profile.has_semicolons or any(each.has_doubtful_number for each in columns)):
+        return "."
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _with_notations(fields: Sequence[Field], profile: Profile, settings: Csv) -> Iterator[Field]:
+    """A column that shows no notation has that of the others."""
+    usual = {kind: table_notation(profile, [f.name for f in fields if f.kind == kind], kind) for kind in NOTATIONS}
+    for field in fields:
+        column = profile.columns[field.name]
+        if field.kind in NOTATIONS:
+            own = column.notations.intersection(NOTATIONS[field.kind])
+            found = usual[field.kind] if not own else own.pop() if len(own) == 1 else None
+            currency = min(column.currencies, default=None) if field.kind == "number" else None
+            field = replace(field, notation=stated_notation(settings, field.kind) or found, currency=currency)
+        yield field
+
+
+def _labels_that_look_missing(column: ColumnProfile, classes: Sequence[str]) -> list[str]:
+    """NA is North America among AS and EU, and so is anything that the config lists as a class."""
+    labels = column.distinct_words
+    among_codes = len(labels) > 1 and all(re.fullmatch("[A-Z]{2}", label) for label in labels) and not column.numbers
+    return sorted(gap for gap in column.gaps if gap in classes or (gap == "NA" and among_codes))
+
+
+def _field(name: str, profile: Profile, reading: Reading, *, is_target: bool) -> Field:
+    column, stated = profile.columns[name], (reading.data.columns or {}).get(name, "ignore")
+    kind = _kind(name, profile, is_target=is_target) if stated == "ignore" else stated
+    if reading.as_array and not is_target:
+        kind = "number"
+    field = Field(name, "category" if is_target and kind != "number" else kind)
+    field = replace(field, missing=listed(reading.data.table.missing))
+    if field.kind != "category":
+        return field
+    not_missing = _labels_that_look_missing(column, reading.data.classes or ()) if is_target else []
+    return replace(field, is_text=column.has_text, not_missing=not_missing)
+
+
+def _with_lists_spread(wanted: Sequence[str], names: Collection[str]) -> Iterator[str]:
     """The name of a column of lists stands for all their values."""
-    present = set(names)
     for name in wanted:
-        spread = [] if name in present else [other for other in names if other.startswith(f"{name}[")]
+        spread = [] if name in names else [other for other in names if other.startswith(f"{name}[")]
         yield from spread or [name]
 
 
-def infer_schema(file: TableFile, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Schema:
+def _inputs(
+    profile: Profile, x: Sequence[str], y: Sequence[str], reading: Reading
+) -> tuple[list[Field], dict[str, str]]:
+    """And the columns that are left out, each with the reason."""
     stated, group = reading.data.columns or {}, reading.data.group
-    x = x and list(_with_lists_spread(x, file.names))
-    require(file, [*(x or ()), *y, *stated, *filter(None, [group])])
-    if both := set(x or ()) & set(y):
-        raise InputError(f"column {both.pop()!r} is both an input and a target")
-    if not len((whole := file.head).table):
-        raise InputError(f"{file.name} has no rows")
-    head = whole._replace(table=whole.table[: max(1000, SAMPLE_CELLS // len(file.names))])
-
-    def field(name: str) -> Field:
-        kind = "number" if reading.as_array and name not in y else stated.get(name)
-        return Field(
-            name, kind if kind in ("number", "category") else _kind(file, head, whole, name, is_target=name in y)
-        )
-
-    left_out = {name: "set to ignore" for name, kind in stated.items() if kind == "ignore"}
+    named = list(_with_lists_spread(x, profile.columns))
+    candidates = [name for name in named or profile.names if name not in y and name in profile.columns]
+    left_out = {name: why for name, why in _unusable(profile, {*named, *stated}) if name in candidates}
+    left_out |= {name: "set to ignore" for name, kind in stated.items() if kind == "ignore"}
     if group and not x:
         left_out[group] = "the group of the split"
-    inputs = [field(name) for name in x or file.names if name not in y and name not in left_out]
+    inputs = [_field(name, profile, reading, is_target=False) for name in candidates if name not in left_out]
     if not (x or reading.as_array):
         useless = {
-            each.name: why for each in inputs if each.name not in stated and (why := _why_useless(file, head, each))
+            each.name: why for each in inputs if each.name not in stated and (why := _why_useless(each, profile))
         }
         # A curve's only input may well count up.
-        left_out |= useless if len(useless) < len(inputs) or (inputs[:1] and inputs[-1].kind == "category") else {}
-    if not (inputs := [each for each in inputs if each.name not in left_out]):
-        raise InputError(f"{file.name} has no columns left to learn from; list the inputs with data.x")
-    targets = [field(name) for name in y]
-    if len(targets) > 1 and (text := [each.name for each in targets if each.kind == "category"]):
-        raise InputError(f"several targets must all be numbers, but column {text[0]!r} holds text")
-    return Schema(inputs, targets, file.names, left_out)
+        if len(useless) < len(inputs) or (inputs and inputs[-1].kind == "category"):
+            left_out |= useless
+    return [each for each in inputs if each.name not in left_out], {name: why for name, why in left_out.items() if why}
+
+
+def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], reading: Reading) -> Schema:
+    """What `reading.schema` has decided stands. Columns that the profile has not met yet are passed over."""
+    stored = reading.schema
+    stated = reading.data.columns or {}
+    stored_targets = (
+        {each.name: each for each in stored.targets if stated.get(each.name, each.kind) == each.kind} if stored else {}
+    )
+    inputs, left_out = ([], {}) if stored else _inputs(profile, x, y, reading)
+    fresh = [name for name in y if name in profile.columns and name not in stored_targets]
+    targets = [_field(name, profile, reading, is_target=True) for name in fresh]
+    if len(y) > 1:  # booleans are 0 and 1 there
+        targets = [Field(each.name, "number") if _is_boolean(profile.columns[each.name]) else each for each in targets]
+    fields = {each.name: each for each in _with_notations(inputs + targets, profile, reading.data.table)}
+    fields |= {name: each.emptied() for name, each in stored_targets.items()}
+    targets = [fields[name] for name in y if name in fields]
+    if stored:
+        return replace(stored, targets=targets if y else stored.targets)
+    return Schema([fields[each.name] for each in inputs], targets, profile.names, left_out, profile.delimiter)
+
+
+def time_field(profile: Profile, reading: Reading) -> Field | None:
+    """The column that orders the rows for the split. It need not be an input."""
+    if (name := reading.data.time_of_split) not in profile.columns:
+        return None
+    field = _field(name, profile, reading, is_target=False)
+    [field] = _with_notations([field if field.kind == "number" else Field(name, "date")], profile, reading.data.table)
+    return field

@@ -1,143 +1,197 @@
-"""A table file's rows as blocks of numbers, and whole files as one set."""
+"""A table file's blocks as numbers, by a schema."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Coded, Column, Named, collected
-from nnctl.data.keys import Keys
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.files import Files
-from nnctl.data.readers.records import Cells, TableFile
-from nnctl.data.samples import Samples
+from nnctl.data.readers.records import Cells, Shortcut, TableFile
 from nnctl.data.streaming import prefetched
-from nnctl.data.tables.cells import as_categories, as_numbers, folded
-from nnctl.data.tables.inference import infer_schema, not_a_number, require
-from nnctl.data.tables.schema import UNLISTED, Field, Schema
+from nnctl.data.tables.categories import Vocabulary
+from nnctl.data.tables.cells import ColumnCells
+from nnctl.data.tables.notations import NOTATIONS, Alternatives, Notations, UnsettledError
+from nnctl.data.tables.numbers import currencies, matches
+from nnctl.data.tables.profile import IN_LIST, WITH_UNIT
+from nnctl.data.tables.schema import UNLISTED, Field, Notation, Schema
 from nnctl.errors import InputError
-from nnctl.events import Notice
-
-HELD_BYTES = 1 << 27  # raw rows are read only a few times before they are encoded, so a large table waits on disk
-MOST_CATEGORIES = 100_000  # that are told apart in one input column while it is read
+from nnctl.origins import listed
+from nnctl.wording import suggest
 
 
-def parse(cells: Cells, fields: Sequence[Field], decimal: str | None, *, labels: bool = False) -> Array:
-    """(rows, fields) numbers. `labels` keep their spelling, and have no bound on their number."""
-    columns = np.empty((len(fields), len(cells.table)))
-    for field, column in zip(fields, columns, strict=True):
-        if field.kind == "number":
-            column[:], odd = as_numbers(cells.table[field.name], decimal)
-            if odd.any():
-                raise not_a_number(cells, field.name, int(odd.argmax()))
-            continue
-        texts, indices = as_categories(cells.table[field.name], as_written=labels)
-        known = field.categories
-        for cell, text in texts.items():
-            if text is not None and (labels or len(known) < MOST_CATEGORIES):
-                known.setdefault(text, len(known))
-                if cell != text and len(field.spellings) < MOST_CATEGORIES:
-                    field.spellings[cell] = text
-        codes = [np.nan if text is None else known.get(text, UNLISTED) for text in texts.values()]
-        column[:] = np.array(codes)[indices]
-    return columns.T
+def require(file: TableFile, names: Sequence[str], present: Collection[str] = (), taken: Collection[str] = ()) -> None:
+    """`present` are further columns of its later rows. Those that are `taken` are in use, and so not suggested."""
+    having = {*file.names, *present}
+    having |= {IN_LIST.sub("", name) for name in having}
+    taken = set(taken)
+    if missing := [name for name in names if name not in having and IN_LIST.sub("", name) not in file.names]:
+        header = "" if file.headed else " (it has no header, so its columns are c1, c2 and so on)"
+        free = [name for name in file.names if name not in taken][:200]
+        others = f"; it also lacks {', '.join(missing[1:9])}" if missing[1:] else ""
+        cure = suggest(missing[0], free) if free else "add it"
+        raise InputError(f"{file.name} has no column {missing[0]!r}{header}; {cure}{others}")
 
 
-def cells_of(
-    file: TableFile, schema: Schema, fields: Sequence[Field], as_text: Collection[str] = ()
-) -> Iterator[Cells]:
-    """The blocks of a file that should have these fields, and the columns `as_text`."""
-    if not file.headed:  # columns are then known by their place, with or without the targets
-        targets, inputs = {each.name for each in schema.targets}, [each.name for each in schema.inputs]
-        orders = schema.columns, [name for name in schema.columns if name not in targets], inputs
-        file.rename(next((order for order in orders if len(order) == len(file.names)), file.names))
-    require(file, [*(each.name for each in fields if not (file.may_omit and each.may_be_absent)), *as_text])
-    numbers = {each.name for each in fields if each.kind == "number"} - set(as_text)
-    blocks = file.blocks(list(dict.fromkeys([*(each.name for each in fields), *as_text])), numbers)
-    return blocks if file.is_pipe else prefetched(blocks)  # a thread that waits on a pipe could not be stopped
+def match_columns(file: TableFile, schema: Schema) -> None:
+    """Without a header, columns are known by their place, with or without the targets."""
+    if file.headed:
+        file.respell(schema.columns)
+        return
+    targets = {each.name for each in schema.targets}
+    without_targets = [name for name in schema.columns if name not in targets]
+    orders = schema.columns, without_targets, [each.name for each in schema.inputs]
+    file.rename(next((order for order in orders if len(order) == len(file.names)), file.names))
 
 
-def expected_names(schema: Schema | None, *names: str) -> list[str]:
-    return [*names, *(each.name for each in (schema.inputs + schema.targets if schema else ()))]
+def reopener(files: Files, file: TableFile, known: Collection[str]) -> Callable[[], TableFile] | None:
+    if file.is_pipe:
+        return None
+    return lambda: next(each for each in files.tables(known) if each.identity == file.identity)
 
 
-class _Gathering:
-    """Reads files one after another. Inputs are handed on in blocks; targets and groups are small, and kept."""
+class Block:
+    """Some rows of a table, whose columns are looked into when they are first asked for."""
 
-    def __init__(self, files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> None:
-        self._files, self._reading = files.tables(expected_names(reading.schema, *(x or ()), *y)), reading
-        self._file: TableFile | None = next(self._files)
-        self.name = self._file.name + (f" with {len(files.paths) - 1} more" if files.paths[1:] else "")
-        if reading.schema:
-            self.schema = replace(
-                reading.schema, inputs=[replace(each, categories={}, spellings={}) for each in reading.schema.inputs]
-            ).copy()
-            targets = [replace(old, name=new) for old, new in zip(self.schema.targets, y, strict=False)]
-            if y:
-                self.schema = replace(self.schema, targets=targets or [Field(name, "category") for name in y])
-        else:
-            self.schema = infer_schema(self._file, x, y, reading)
-        self._targets = self.schema.targets if y else []
-        self._groups = [Field(group, "category")] if (group := reading.data.group) else []
-        self.parts: dict[Hashable, int] = {}
-        self.others: list[Array] = []
+    def __init__(self, cells: Cells, missing: Callable[[str], Collection[str]]) -> None:
+        self.cells, self.rows = cells, len(cells.table)
+        self._stored = dict(zip(cells.table.column_names, cells.table.columns, strict=True))
+        self._missing = missing
+        self._columns: dict[str, ColumnCells] = {}
 
-    def inputs(self) -> Iterator[Array]:
-        fields, groups = self.schema.inputs + self._targets, [each.name for each in self._groups]
-        while file := self._file:
-            self.parts[file.identity] = 0
-            for cells in cells_of(file, self.schema, fields, groups):
-                self.parts[file.identity] += len(cells.table)
-                self.others.append(parse(cells, self._targets + self._groups, file.decimal, labels=True))
-                yield np.ascontiguousarray(parse(cells, self.schema.inputs, file.decimal))
-            self._file = next(self._files, None)
-        hold_their_names = all({each.name, folded(each.name)} & each.categories.keys() for each in fields)
-        if hold_their_names and len(fields) > 1 and not self._reading.schema:
-            raise InputError(
-                f"{self.name} repeats its header among its rows; remove that line, or list the files apart"
-            )
-        if not self.others:
-            raise InputError(f"{self.name} has no rows")
+    def __getitem__(self, name: str) -> ColumnCells:
+        if name not in self._columns:
+            cells = self._stored[name] if name in self._stored else self._in_place_of(name)
+            self._columns[name] = ColumnCells(name, cells, self.cells.place, self._missing(name))
+        return self._columns[name]
+
+    def _in_place_of(self, name: str) -> pa.ChunkedArray:
+        """Lists of the wrong length, which no kind can read, or else gaps."""
+        return self._stored.get(IN_LIST.sub("", name), pa.chunked_array([pa.nulls(self.rows)]))
 
 
-def _check_spellings(labels: Field, name: str) -> None:
-    """Predictions repeat a label as it was written, so it cannot have two spellings."""
-    first: dict[str, str] = {}
-    for label in labels.categories:
-        if (other := first.setdefault(folded(label), label)) != label:
-            raise InputError(
-                f"column {labels.name!r} of {name} has both {other!r} and {label!r}; write one class one way"
-            )
+def _stored_notations(file: TableFile, schema: Schema, reading: Reading) -> dict[str, Notation]:
+    """Those of training, unless this file's delimiter says that it was written elsewhere."""
+    is_like_training = file.delimiter in (None, schema.delimiter)
+    unlikely = () if is_like_training else (file.delimiter, "." if file.delimiter == ";" else None)
+    stated = reading.habits.decimal if reading.habits.decimal != file.delimiter else None
+    notations = {each.name: each.notation for each in schema.inputs + schema.targets if each.notation not in unlikely}
+    notations |= {each.name: stated for each in schema.inputs + schema.targets if stated and each.kind == "number"}
+    return {name: notation for name, notation in notations.items() if notation}
 
 
-def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Samples:
-    """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
-    gathering = _Gathering(files, x, y, reading)
-    name, schema = gathering.name, gathering.schema
-    if not reading.schema:
-        for column, reason in schema.left_out.items():
-            reading.emit(Notice(f"column {column!r} is left out: {reason}"))
-    store = reading.store or partial(collected, memory=min(reading.memory // 2, HELD_BYTES))
-    inputs = Named(store(gathering.inputs()), name)
-    targets, groups = np.split(np.concatenate(gathering.others), [len(y)], axis=1)
-    labelled = ~np.isnan(targets).any(axis=1)
-    if not labelled.any():
-        raise InputError(f"no row of {name} has a value for {', '.join(y)}")
-    if unlabelled := int(np.count_nonzero(~labelled)):
-        reading.emit(Notice(f"{name}: left out {unlabelled:,} rows that have no {' or '.join(y)}"))
-        targets[~labelled] = targets[labelled.argmax()]
-    stored: Column = np.ascontiguousarray(targets)
-    if y and schema.targets[0].kind == "category":
-        _check_spellings(schema.targets[0], name)
-        stored = Coded(targets[:, 0].astype(np.int32), list(schema.targets[0].categories))
-    return Samples(
-        inputs,
-        Named(stored, f"column {', '.join(y)} in {name}") if y else None,
-        Keys(name, ", ".join(y) or None),
-        gathering.parts,
-        labelled if unlabelled else None,
-        schema,
-        groups[:, 0] if groups.size else None,
-    )
+class Parser:
+    """Reads one file by a schema."""
+
+    def __init__(
+        self, file: TableFile, schema: Schema, reading: Reading, reopen: Callable[[], TableFile] | None = None
+    ) -> None:
+        """With `reopen`, a cell that the rows so far leave ambiguous is settled by those further down."""
+        self._file, self._schema, self._reopen = file, schema, reopen
+        self._is_training = not (reading.schema or reading.as_array)
+        self._fields = schema.inputs + schema.targets
+        stated = listed(reading.data.table.missing)
+        missing = {each.name: stated + each.missing for each in self._fields}
+        self.block = partial(Block, missing=lambda name: missing.get(name, stated))
+        stored = _stored_notations(file, schema, reading)
+        self._notations = Notations(reading.data.table, stored, trusts_points=file.delimiter != ";")
+
+    def shortcut(self, names: Collection[str], whole: Collection[str] = ()) -> Shortcut:
+        """For these columns of numbers, with the decimal mark that most are expected to have."""
+        marks = {name: self._notations.expected(Field(name, "number")) for name in names}
+        [(mark, _)] = Counter(marks.values()).most_common(1) or [(None, 0)]
+        return Shortcut([name for name in names if marks[name] == mark], mark, whole)
+
+    def rest(self, wanted: Collection[str] | None, shortcut: Shortcut) -> Iterator[Block]:
+        blocks = self._file.rest(wanted, shortcut)
+        # A thread that waits on a pipe could not be stopped.
+        return map(self.block, blocks if self._file.is_pipe else prefetched(blocks))
+
+    def _observe(self, block: Block, fields: Sequence[Field]) -> None:
+        for field in fields:
+            if field.kind in NOTATIONS and not (cells := block[field.name]).is_typed:
+                self._notations.observe(field, _alternatives(field, cells), cells.quote)
+
+    def _look_ahead(self, reopen: Callable[[], TableFile]) -> None:
+        file = reopen()
+        file.rename(self._file.names)
+        for cells in file.rest({each.name for each in self._fields}, Shortcut()):
+            self._observe(self.block(cells), self._fields)
+
+    def parse(self, block: Block, fields: Sequence[Field], vocabularies: Mapping[str, Vocabulary]) -> Array:
+        """(rows, fields) numbers."""
+        self._observe(block, fields)
+        columns = np.empty((len(fields), block.rows))
+        for field, column in zip(fields, columns, strict=True):
+            cells = block[field.name]
+            if field.kind == "category":
+                column[:] = vocabularies[field.name].indices(cells)
+            elif field.kind == "boolean":
+                column[:] = cells.by_row(np.where(np.isnan(cells.booleans) & ~cells.gaps, UNLISTED, cells.booleans))
+            else:
+                column[:] = cells.by_row(self._values(field, cells))
+        return columns.T
+
+    def _settled(self, field: Field, cells: ColumnCells) -> Array:
+        try:
+            return self._notations.values(field, _alternatives(field, cells), cells.quote)
+        except UnsettledError:
+            if not (reopen := self._reopen):
+                raise
+        self._reopen = None
+        self._look_ahead(reopen)
+        return self._settled(field, cells)
+
+    def _values(self, field: Field, cells: ColumnCells) -> Array:
+        if field.kind == "number" and cells.is_numeric:
+            return cells.numbers.first
+        values = self._settled(field, cells)
+        if (unread := np.isnan(values) & ~cells.gaps).any() and field.kind == "number":
+            values = np.where(unread, cells.booleans, values)
+            unread &= np.isnan(values)
+        if unread.any():
+            raise self._unreadable(field, cells, unread)
+        if field.currency:
+            found = currencies(cells.text).to_numpy(zero_copy_only=False)
+            if (others := np.array([each not in (None, field.currency) for each in found])).any():
+                raise InputError(
+                    f"{cells.quote(others)}, but its amounts are in {field.currency}; convert them to one currency"
+                )
+        return values
+
+    def _unreadable(self, field: Field, cells: ColumnCells, marks: Array) -> InputError:
+        place = cells.quote(marks)
+        if pa.types.is_nested(cells.cells.type):
+            return InputError(f"{place}, but it takes one {field.kind} a row, or lists that all have one length")
+        if not cells.is_typed and cells.text.filter(marks)[0].as_py().casefold() == field.name.casefold():
+            return InputError(f"{place}, so the header is repeated there; remove that line, or list the files apart")
+        if field.kind == "number" and not cells.is_typed and matches(cells.text.filter(marks), WITH_UNIT).all():
+            return InputError(f"{place}, a number with a unit; write all of the column in one unit, and leave that out")
+        example = "2024-01-31" if field.kind == "date" else "1234.5"
+        cures = [f"write it like {example}", "list it in data.csv.missing if it means a gap"]
+        if self._is_training and field in self._schema.inputs:
+            cures.append("set the column to `ignore` or `category` in data.columns")
+        return InputError(f"{place}, which is not a {field.kind}; {', or '.join(cures)}")
+
+
+def _alternatives(field: Field, cells: ColumnCells) -> Alternatives:
+    return cells.dates if field.kind == "date" else cells.numbers
+
+
+def parsed_blocks(
+    file: TableFile, schema: Schema, as_text: Collection[str], reading: Reading, reopen: Callable[[], TableFile] | None
+) -> Iterator[tuple[Cells, Array]]:
+    """Each block with its inputs, by a schema that is settled. The columns `as_text` come as they were written."""
+    match_columns(file, schema)
+    names = [each.name for each in schema.inputs]
+    needed = [each.name for each in schema.inputs if not (file.may_omit and each.may_be_absent)]
+    require(file, [*needed, *as_text], taken=schema.columns)
+    parser = Parser(file, schema, reading, reopen)
+    vocabularies = {each.name: Vocabulary(each) for each in schema.inputs if each.kind == "category"}
+    yield file.head, parser.parse(parser.block(file.head), schema.inputs, vocabularies)
+    numbers = [each.name for each in schema.inputs if each.kind == "number" and each.name not in as_text]
+    for block in parser.rest({*names, *as_text}, parser.shortcut(numbers)):
+        yield block.cells, parser.parse(block, schema.inputs, vocabularies)

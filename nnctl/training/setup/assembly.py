@@ -32,7 +32,7 @@ def set_up(
     experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None, opener: Opener = open_splits
 ) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
-    experiment, lenders = (experiment, {}) if fitted else world().from_first(partial(open_lenders, experiment))
+    experiment, lenders = (experiment, {}) if fitted else world().from_first(partial(open_lenders, experiment, emit))
     earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
     reader_version = fitted.reader_version if fitted else READER_VERSION
     designed = design(experiment, emit, earlier.encoding if earlier else None, opener, reader_version)

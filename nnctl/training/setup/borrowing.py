@@ -18,7 +18,7 @@ from nnctl.events import Listener, Notice, Status
 from nnctl.model.trained import Model
 from nnctl.origins import Borrowed, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
-from nnctl.runs.folder import find_checkpoint
+from nnctl.runs.folder import find_checkpoint, unfinished_run
 
 STRAY_SHARE = 0.02  # of held-out rows, up to which a source run's copies of them are only counted
 
@@ -122,7 +122,7 @@ class Loan:
             tensor.of(network.values)[...] = source.of(self.lender.network.values)
 
 
-def open_lenders(experiment: Experiment) -> tuple[Experiment, dict[str, Checkpoint]]:
+def open_lenders(experiment: Experiment, emit: Listener) -> tuple[Experiment, dict[str, Checkpoint]]:
     """Pins each lender by its file and its weights: a config's newest run changes, and so does a resumed one."""
     lenders: dict[str, Checkpoint] = {}
 
@@ -131,6 +131,8 @@ def open_lenders(experiment: Experiment) -> tuple[Experiment, dict[str, Checkpoi
             path = str(find_checkpoint(Path(borrowed.checkpoint)))
         except InputError as error:
             raise InputError(str(error), (*at, "checkpoint")) from None
+        if path not in lenders and (remark := unfinished_run(Path(borrowed.checkpoint))):
+            emit(Notice(remark))
         lenders[path] = lenders.get(path) or load_checkpoint(Path(path))
         if borrowed.checksum not in (None, checksum := lenders[path].weights_checksum):
             problem = f"the weights in {path} have changed, or are not those that this config borrowed"

@@ -70,7 +70,8 @@ def design(
     data, stored_shape = _with_layout(data, train, experiment), train.x.shape[1:]
     if train.schema and not encoding:
         rows = Rows(train.x, None, draw_shares(train, data, classes)["train"], 1 << 26)
-        encoding = Encoding.fit(train.schema, (x for x, _ in rows.blocks()), data.max_categories)
+        clips = data.clip and task != "autoencoder"  # to which a far value is an anomaly
+        encoding = Encoding.fit(train.schema, (x for x, _ in rows.blocks()), data.max_categories, clips=clips)
     by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
     train = by_split["train"]
     loss = experiment.loss or _default_loss(task, last_activation(experiment.layers))

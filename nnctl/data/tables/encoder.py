@@ -1,0 +1,164 @@
+"""Applying a table's encoding to raw rows, and saying what was missing, new or far out in them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Column
+from nnctl.data.tables.calendar import DAY, calendar_inputs, written_date
+from nnctl.data.tables.encoding import Encoding
+from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
+from nnctl.errors import InputError
+from nnctl.wording import counted, rounded, some_of
+
+PIECE = 1 << 18  # values that are encoded at a time
+MOST_NAMED = 20  # columns in a notice
+
+
+def _as_categories(field: Field) -> dict[str, int]:
+    return field.categories if field.kind == "category" else {word: int(truth) for word, truth in TRUTH.items()}
+
+
+def _translation(found: Field, wanted: Field) -> Array:
+    """For each index in `found`, and last for UNLISTED, the one in `wanted`."""
+    ours, theirs = _as_categories(found), _as_categories(wanted)
+    indices = np.full(max(ours.values(), default=0) + 2, UNLISTED)
+    for text, index in ours.items():
+        if (text := text if found.kind == wanted.kind else text.lower()) in theirs:
+            indices[index] = theirs[text]
+    return indices
+
+
+class Encoder:
+    """For raw rows of `width` values whose schema is `found`; those of an array have none."""
+
+    def __init__(self, encoding: Encoding, found: Schema | None, width: int, name: object) -> None:
+        self.encoding = encoding
+        wanted = encoding.schema.inputs
+        if found is None and (width != len(wanted) or any(field.kind == "category" for field in wanted)):
+            names = some_of([field.name for field in wanted], 30)
+            raise InputError(f"the model takes a table with the columns {names}, which {name} cannot stand for")
+        fields = found.inputs if found else wanted
+        places = {field.name: index for index, field in enumerate(fields)}
+        for field in wanted:
+            kind = fields[places[field.name]].kind if field.name in places else None
+            if kind != field.kind and {kind, field.kind} != {"boolean", "category"}:
+                raise InputError(f"{name} has no {field.kind} column {field.name!r}")
+        self._places = [places[field.name] for field in wanted]
+        self._translations = {
+            index: _translation(fields[place], field)
+            for index, (place, field) in enumerate(zip(self._places, wanted, strict=True))
+            if found and field.kind in ("category", "boolean")
+        }
+        self._starts = np.array(encoding.starts)
+        kinds = np.array([field.kind for field in wanted])
+        self._not_numbers = np.flatnonzero(kinds != "number").tolist()
+        self._is_date = kinds == "date"
+        self._has_value = kinds != "category"
+        self._has_flag = np.array([code.missing > 0 for code in encoding.codes])
+        self._fills = np.array([[code.fill] for code in encoding.codes])
+        self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T[..., None]
+
+    def columns(self, block: Array) -> Array:
+        """(fields, rows), with the categories numbered as the encoding has them."""
+        columns = block.T[self._places].astype(np.float64, copy=False)
+        for index, translation in self._translations.items():
+            is_missing = np.isnan(columns[index])
+            indices = translation[np.where(is_missing, UNLISTED, columns[index]).astype(int)]
+            columns[index] = np.where(is_missing, np.nan, indices)
+        return columns
+
+    def __call__(self, block: Array) -> Array:
+        columns = self.columns(block)
+        inputs = np.zeros((self._starts[-1], len(block)))
+        for index in self._not_numbers:
+            self._encode_column(index, columns[index], inputs[self._starts[index] : self._starts[index + 1]])
+        is_missing = np.isnan(columns)
+        np.copyto(columns, self._fills, where=is_missing)
+        if self.encoding.clips:
+            np.clip(columns, self.low, self.high, out=columns)
+        columns[self._is_date] /= DAY
+        inputs[self._starts[:-1][self._has_value]] = columns[self._has_value]
+        inputs[self._starts[1:][self._has_flag] - 1] = is_missing[self._has_flag]
+        return inputs.T
+
+    def _encode_column(self, index: int, cells: Array, inputs: Array) -> None:
+        """Fills in the inputs that only this kind has."""
+        field, code = self.encoding.schema.inputs[index], self.encoding.codes[index]
+        if field.kind == "boolean":
+            cells[cells == UNLISTED] = np.nan
+        elif field.kind == "category":
+            places = np.where(cells == UNLISTED, len(field.categories), cells) if code.rare else cells
+            rows = np.flatnonzero(places >= 0)
+            inputs[places[rows].astype(int), rows] = 1
+        elif code.cycles:
+            calendar = np.hstack([calendar_inputs(cells, cycle) for cycle in code.cycles]).T
+            inputs[1 : 1 + len(calendar)] = calendar
+
+
+class Findings:
+    """What the rows given to `add` held that the training rows did not."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._fields = encoder.encoding.schema.inputs
+        self._is_listed = np.array([field.kind in ("category", "boolean") for field in self._fields])
+        self._missing, self._unseen, self._far = np.zeros((3, len(self._fields)), int)
+        self._far_rows = 0
+        self._first_far = ""
+
+    def add(self, block: Array, place: Callable[[int], str]) -> None:
+        columns = self._encoder.columns(block)
+        self._missing += np.count_nonzero(np.isnan(columns), axis=1)
+        self._unseen[self._is_listed] += np.count_nonzero(columns[self._is_listed] == UNLISTED, axis=1)
+        is_far = (columns < self._encoder.low) | (columns > self._encoder.high)
+        if is_far.any():
+            self._far += np.count_nonzero(is_far, axis=1)
+            self._far_rows += int(np.count_nonzero(is_far.any(axis=0)))
+            row, index = np.argwhere(is_far.T)[0].tolist()
+            self._first_far = self._first_far or f"{place(row)}, {self._describe(index, columns[index, row])}"
+
+    def _describe(self, index: int, value: float) -> str:
+        field, code = self._encoder.encoding.columns[index]
+        show = written_date if field.kind == "date" else rounded
+        low, high = code.extremes or (value, value)
+        return f"where {field.name!r} is {show(value)}, against {show(low)} to {show(high)} in training"
+
+    def _by_column(self, counts: Array) -> str:
+        return some_of(
+            [f"{self._fields[index].name} ({counts[index]:,})" for index in np.flatnonzero(counts)], MOST_NAMED
+        )
+
+    def notices(self) -> list[str]:
+        notices = []
+        if self._missing.any():
+            notices.append(f"missing cells, filled in from the training rows: {self._by_column(self._missing)}")
+        if self._unseen.any():
+            notices.append(f"cells of unseen or rare categories: {self._by_column(self._unseen)}")
+        if self._far_rows:
+            held = ", and held near it" if self._encoder.encoding.clips else ""
+            notices.append(
+                f"{counted(self._far_rows, 'row')} far outside the training range{held}: "
+                f"{self._by_column(self._far)}. The first is {self._first_far}"
+            )
+        return notices
+
+
+class Encoded:
+    """A table's column of raw rows, read as network inputs."""
+
+    def __init__(self, source: Column, encoder: Encoder) -> None:
+        self.source, self._encoder = source, encoder
+        self.shape, self.dtype = (source.shape[0], encoder.encoding.starts[-1]), np.dtype(np.float64)
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    def __getitem__(self, rows: slice) -> Array:
+        first, stop, _ = rows.indices(self.shape[0])
+        encoded, step = np.empty((stop - first, self.shape[1])), max(64, PIECE // self.shape[1])
+        for start in range(first, stop, step):
+            block = self.source[start : min(stop, start + step)]
+            encoded[start - first : start - first + step] = self._encoder(block.reshape(len(block), -1))
+        return encoded

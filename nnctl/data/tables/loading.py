@@ -1,0 +1,102 @@
+"""The files of a table as one set of samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.columns import Coded, Column, Named, collected
+from nnctl.data.keys import Keys
+from nnctl.data.readers.base import Reading
+from nnctl.data.readers.files import Files
+from nnctl.data.samples import Samples
+from nnctl.data.tables.categories import MOST_CATEGORIES, aliases_of
+from nnctl.data.tables.cells import folded, truth_of
+from nnctl.data.tables.passes import Passes
+from nnctl.data.tables.profile import Profile
+from nnctl.data.tables.schema import Field, Schema
+from nnctl.errors import InputError
+from nnctl.events import Notice
+from nnctl.wording import counted, some_of
+
+HELD_BYTES = 1 << 27  # raw rows are read only a few times before they are encoded, so a large table waits on disk
+
+
+def _check_schema(schema: Schema, name: str) -> None:
+    fields = schema.inputs + schema.targets
+    if len(fields) > 1 and all({each.name, folded(each.name)} & each.categories.keys() for each in fields):
+        raise InputError(f"{name} repeats its header among its rows; remove that line, or list the files apart")
+    if len(schema.targets) > 1 and (text := [each.name for each in schema.targets if each.kind == "category"]):
+        raise InputError(f"several targets must all be numbers, but column {text[0]!r} holds text")
+    if full := [each.name for each in schema.inputs if len(each.categories) >= MOST_CATEGORIES]:
+        raise InputError(
+            f"column {full[0]!r} of {name} passes the limit of {MOST_CATEGORIES:,} categories; "
+            "set it to `ignore` in data.columns"
+        )
+
+
+def _one_spelling_each(labels: Field, name: str) -> list[str]:
+    """Predictions repeat a label as it was written, so it cannot have two spellings. Booleans get one."""
+    written = list(labels.categories)
+    truths = [truth_of(label) for label in written]
+    if None not in truths and all(label.isdecimal() or folded(label) in ("true", "false") for label in written):
+        words = dict(sorted(zip(truths, written, strict=True), key=lambda pair: pair[1]))
+        return [words[truth] for truth in truths]
+    first: dict[str, str] = {}
+    for label in written:
+        if (other := first.setdefault(folded(label), label)) != label:
+            raise InputError(
+                f"column {labels.name!r} of {name} has both {other!r} and {label!r}; write one class one way"
+            )
+    return written
+
+
+def _without_targets(count: int, targets: Sequence[Field], profile: Profile) -> str:
+    notice = f"left out {counted(count, 'row')} with no {' or '.join(each.name for each in targets)}"
+    gaps = sum((profile.columns[each.name].gaps for each in targets if each.kind == "category"), Counter[str]())
+    if words := [repr(gap) for gap in sorted(gaps) if gap and gap not in targets[0].not_missing]:
+        return f"{notice}; if {some_of(words, 5)} is a class and not a gap, list all the classes in data.classes"
+    return notice
+
+
+def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> Column:
+    if targets[0].kind == "number":
+        return np.ascontiguousarray(values)
+    spellings = _one_spelling_each(targets[0], name)
+    indices = {label: index for index, label in enumerate(dict.fromkeys(spellings))}
+    return Coded(np.array([indices[label] for label in spellings], np.int32)[values[:, 0].astype(int)], list(indices))
+
+
+def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Samples:
+    """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
+    store = reading.store or partial(collected, memory=min(reading.memory // 2, HELD_BYTES))
+    passes = Passes(files, x or (), y, reading)
+    read = passes.run(lambda blocks, schema: store(blocks))
+    name, schema = read.name, read.schema
+    assert read.inputs is not None
+    _check_schema(replace(schema, inputs=[] if reading.schema else schema.inputs), name)
+    notices = [] if reading.schema else [f"column {key!r} is left out: {why}" for key, why in schema.left_out.items()]
+    if not reading.schema:
+        schema = replace(schema, inputs=[replace(each, aliases=aliases_of(each.categories)) for each in schema.inputs])
+    targets = np.concatenate(read.targets)
+    labelled = ~np.isnan(targets).any(axis=1)
+    if not labelled.any():
+        raise InputError(f"no row of {name} has a value for {', '.join(y)}")
+    if unlabelled := int(np.count_nonzero(~labelled)):
+        notices.append(f"{name}: {_without_targets(unlabelled, schema.targets, passes.profile)}")
+        targets[~labelled] = targets[labelled.argmax()]
+    for notice in read.notices + notices:
+        reading.emit(Notice(notice))
+    return Samples(
+        Named(read.inputs, name),
+        Named(_stored_targets(targets, schema.targets, name), f"column {', '.join(y)} in {name}") if y else None,
+        Keys(name, ", ".join(y) or None),
+        read.parts,
+        labelled if unlabelled else None,
+        schema,
+        np.concatenate(read.groups) if read.groups else None,
+        times=np.concatenate(read.times) if read.times else None,
+    )

@@ -1,0 +1,88 @@
+"""A table's encoding as a graph, with an input for each column. A gap is NaN, or empty text."""
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.tables.calendar import DAY, HARMONICS, MONDAY, PERIODS, WEEKDAYS, Cycle
+from nnctl.data.tables.categories import missing_cells
+from nnctl.data.tables.encoding import Code, Encoding
+from nnctl.data.tables.schema import TRUTH, Field
+from nnctl.export.builder import Builder, onnx_type
+
+CASES = (str.upper, str.title, str)
+
+
+def _looked_up(graph: Builder, field: Field, places: dict[str, int], default: int, table: Array) -> str:
+    indices = graph(
+        "ai.onnx.ml.LabelEncoder",
+        graph.input(field.name, object, ()),
+        keys_strings=list(places),
+        values_int64s=list(places.values()),
+        default_int64=default,
+    )
+    return graph("Gather", table, indices)
+
+
+def _category(graph: Builder, field: Field, code: Code, precision: type) -> str:
+    width = code.width(field)
+    places = {case(text): place for case in CASES for text, place in field.categories.items()}
+    places |= {cell: field.categories[text] for cell, text in (field.aliases | field.spellings).items()}
+    places |= dict.fromkeys(missing_cells(field), width - 1 if code.missing else width)
+    other = len(field.categories) if code.rare else width
+    return _looked_up(graph, field, places, other, np.eye(width + 1, width, dtype=precision))
+
+
+def _boolean(graph: Builder, field: Field, code: Code, precision: type) -> str:
+    places = {case(word): int(truth) for word, truth in TRUTH.items() for case in CASES}
+    values_and_flags: Array = np.array([[0, 0], [1, 0], [code.fill, 1]], precision)
+    return _looked_up(graph, field, places, 2, values_and_flags[:, : code.width(field)].copy())
+
+
+def _calendar(graph: Builder, seconds: str, cycle: Cycle) -> str:
+    """As `calendar_inputs`, in float32."""
+    cycles = graph("Div", graph("Sub", seconds, np.array(MONDAY, float)), np.array(PERIODS[cycle], float))
+    turns = graph("Sub", cycles, graph("Floor", cycles))
+    if cycle == "week":
+        weekday = graph("Floor", graph("Add", graph("Mul", turns, np.array(WEEKDAYS, float)), np.array(1e-9)))
+        matches = graph(
+            "Equal", graph("Cast", weekday, to=onnx_type(np.float32)), np.arange(WEEKDAYS, dtype=np.float32)
+        )
+        return graph("Cast", matches, to=onnx_type(np.float32))
+    angles = graph("Cast", graph("Mul", turns, 2 * np.pi * np.array(HARMONICS)), to=onnx_type(np.float32))
+    return graph("Concat", graph("Sin", angles), graph("Cos", angles), axis=1)
+
+
+def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clips: bool) -> list[str]:
+    """A number, or a date as seconds since 1970, for which float32 is too coarse."""
+    given = np.float64 if field.kind == "date" else precision
+    cells = graph("Unsqueeze", graph.input(field.name, given, ()), [1])
+    missing = graph("IsNaN", cells)
+    for gap in (np.inf, -np.inf, *(each for each in map(_number, field.missing) if each is not None)):
+        bound: Array = np.array(gap, given)
+        is_gap = graph("And", graph("GreaterOrEqual", cells, bound), graph("LessOrEqual", cells, bound))
+        missing = graph("Or", missing, is_gap)
+    value = filled = graph("Where", missing, np.array(code.fill, given), cells)
+    if clips and code.extremes:
+        value = graph("Clip", value, *(np.array(bound, given) for bound in code.bounds(field)))
+    blocks = [graph("Div", value, np.array(DAY, given)) if field.kind == "date" else value]
+    blocks += [graph("Where", missing, 0.0, _calendar(graph, filled, cycle)) for cycle in code.cycles]
+    blocks += [missing] if code.missing else []
+    return [graph("Cast", block, to=onnx_type(precision)) for block in blocks]
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def table_inputs(graph: Builder, encoding: Encoding, precision: type) -> str:
+    """(rows, inputs), not yet scaled."""
+    blocks = []
+    for field, code in encoding.columns:
+        if field.kind in ("number", "date"):
+            blocks += _quantity(graph, field, code, precision, clips=encoding.clips)
+        else:
+            blocks.append((_category if field.kind == "category" else _boolean)(graph, field, code, precision))
+    return graph("Concat", *blocks, axis=1)
