@@ -21,10 +21,10 @@ class Status(Notice):
 
 
 @dataclass(frozen=True)
-class Working:
-    """A long task other than training has come this far."""
+class Progressed:
+    """Long work other than training has come this far."""
 
-    task: str
+    description: str
     done: int
     total: int | None
 
@@ -40,7 +40,7 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Advanced:
+class StepEnded:
     """Sent a few times a second. `loss` is the mean over the epoch so far."""
 
     epoch: int
@@ -65,7 +65,7 @@ class Finished:
     """Training ran to its end, or stopped early."""
 
 
-Event = Notice | Working | Started | Advanced | CheckpointDue | EpochEnded | Finished
+Event = Notice | Progressed | Started | StepEnded | CheckpointDue | EpochEnded | Finished
 Listener = Callable[[Event], None]
 
 
@@ -79,7 +79,7 @@ def warn(event: Event) -> None:
         warnings.warn(event.text, NnctlWarning, stacklevel=2)
 
 
-def broadcast(*listeners: Listener) -> Listener:
+def fan_out(*listeners: Listener) -> Listener:
     def emit(event: Event) -> None:
         for listener in listeners:
             listener(event)

@@ -1,6 +1,7 @@
 """How names, lists and numbers are put in messages and tables."""
 
 import difflib
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -59,3 +60,8 @@ def require_suffix(output: Path, *suffixes: str, also: Collection[str] = ()) -> 
     """`also` are accepted, but not suggested."""
     if output.suffix.lower() not in (*suffixes, *also):
         raise InputError(f"give -o a name that ends in {' or '.join(suffixes)}, not {output.name}")
+
+
+def printable(text: str) -> str:
+    """Text from users' files cannot steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)

@@ -16,7 +16,7 @@ from nnctl import load
 from nnctl.api.data import info, reading_of
 from nnctl.api.evaluate import evaluate
 from nnctl.data import dataset
-from nnctl.data.columns import is_sparse
+from nnctl.data.lazy_arrays import is_sparse
 from nnctl.data.sources import open_splits
 from nnctl.errors import InputError
 from nnctl.events import ignore

@@ -16,7 +16,7 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.train import train
 from nnctl.data import downloads
 from nnctl.errors import WorkError
-from nnctl.events import Working, ignore
+from nnctl.events import Progressed, ignore
 
 IMAGES, LABELS = (
     np.random.default_rng(0).integers(256, size=(30, 4, 4), dtype="uint8"),
@@ -43,7 +43,7 @@ def mirror(monkeypatch):
 def test_a_named_set_is_downloaded_once(mirror):
     events = []
     run = train(write_config(data={"path": None, "name": "MNIST"}), listener=events.append)["run"]
-    assert {event.task for event in events if isinstance(event, Working)} >= set(downloads.FILES.values())
+    assert {event.description for event in events if isinstance(event, Progressed)} >= set(downloads.FILES.values())
     mirror.rename("gone")
     assert evaluate(Path(run))["rows"] == 6
     with h5py.File(downloads.fetch("mnist", ignore)) as file:

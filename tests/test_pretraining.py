@@ -114,7 +114,7 @@ def test_a_stage_sees_no_held_out_row(main, other, count, monkeypatch):
         kept = stage._dataset.splits["train"].keep
         held_out.extend(np.flatnonzero(~kept & np.isin(Y, main.get("classes", Y))))
 
-    monkeypatch.setattr(stages.Stage, "run", spy)
+    monkeypatch.setattr(stages.PretrainingStage, "run", spy)
     fit(
         data={"validation": 0.25, "test": 0.25, **main},
         layers=[dense(2, pretrain={"data": other}), dense()],

@@ -49,7 +49,7 @@ def test_every_row_comes_once_an_epoch_with_its_target(count, chunk, batch_rows,
 def test_streamed_batches_span_the_file_and_differ_by_epoch(chunk):
     batches = Batches(Rows(numbered_rows(20_000, chunk, "x.h5"), None, None, 60_000), RAW, 200, "float32", 0)
     first = order_of(batches, 1)
-    assert batches.pools.spools == (chunk == 5000)
+    assert batches.shuffle_buffer.spools == (chunk == 5000)
     assert all(len(np.unique(np.floor_divide(batch, 2000))) == 10 for batch in first)
     assert first == order_of(batches, 1) != order_of(batches, 2)
 

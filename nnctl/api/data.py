@@ -18,7 +18,7 @@ from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.origins import Source, listed, one_or_list
+from nnctl.file_settings import Source, listed, one_or_list
 from nnctl.runs.overwriting import check_output
 
 MEMORY = 256_000_000  # what is read beyond this passes through a temporary file

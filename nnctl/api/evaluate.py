@@ -13,10 +13,10 @@ from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_split
 from nnctl.data.split_files import find_split_files
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
+from nnctl.file_settings import STANDARD_INPUT, Source
 from nnctl.inspection.diagnosis import diagnose
 from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
-from nnctl.origins import STANDARD_INPUT, Source
 from nnctl.runs.checkpoint import Checkpoint, open_checkpoint
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from nnctl import __version__
 from nnctl.api.data import reading_of
 from nnctl.config.schema import config_schema
-from nnctl.config.starter import Findings, starter_config
+from nnctl.config.starter import DataSummary, starter_config
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import AmbiguousTaskError, Label, encode_labels, find_classes, infer_task
@@ -20,7 +20,7 @@ from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
-from nnctl.origins import STANDARD_INPUT, moved, one_or_list
+from nnctl.file_settings import STANDARD_INPUT, moved, one_or_list
 from nnctl.system.files import cache_folder, write_text, writing
 from nnctl.wording import some_of
 
@@ -64,7 +64,7 @@ def init(
     shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
     block = data.model_dump(exclude_defaults=True)
     return _schema_line() + starter_config(
-        Findings(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in by_split)
+        DataSummary(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in by_split)
     )
 
 

@@ -9,8 +9,8 @@ from nnctl.data.labels import Label
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
+from nnctl.file_settings import paths_in
 from nnctl.model.trained import Model
-from nnctl.origins import paths_in
 from nnctl.prediction.inputs import Inputs, from_files, from_python
 from nnctl.prediction.predictor import Columns, Predictor, with_rows
 from nnctl.runs.checkpoint import open_checkpoint

@@ -10,8 +10,8 @@ from nnctl.config.loading import config_name, load_config, portable, validate
 from nnctl.config.sweep import Range
 from nnctl.errors import InputError, WorkError, require_extra
 from nnctl.events import Listener, ignore
+from nnctl.file_settings import STANDARD_INPUT
 from nnctl.model.metrics import metric_names
-from nnctl.origins import STANDARD_INPUT
 from nnctl.runs.folder import RUNS
 from nnctl.sweeps.pool import Pool, warm_up
 from nnctl.sweeps.signature import signatures

@@ -8,7 +8,7 @@ from typing import Any
 from nnctl.config.loading import Config, config_name, load_config
 from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError, require_extra
-from nnctl.events import CheckpointDue, Listener, Status, broadcast, ignore, warn
+from nnctl.events import CheckpointDue, Listener, Status, fan_out, ignore, warn
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import load_progress
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
@@ -18,7 +18,7 @@ from nnctl.runs.tensorboard import tensorboard_log
 from nnctl.system.interruption import interruption
 from nnctl.system.ranks import join, world
 from nnctl.training.loop import Trainer
-from nnctl.training.pretraining.stages import Stage, plan_stages
+from nnctl.training.pretraining.stages import PretrainingStage, plan_stages
 from nnctl.training.progress import Progress
 from nnctl.training.resuming import resumed_trainer
 from nnctl.training.setup.assembly import set_up
@@ -46,8 +46,8 @@ def train_this_rank(
 ) -> dict[str, Any]:
     """If this raises, the caller must end the other ranks."""
     ranks, name, out = join(), config_name(config), Path(out) if out else None
-    listener = ignore if ranks.rank else listener  # the first rank alone speaks and writes
-    experiment, document = ranks.from_first(partial(load_config, config, overrides))
+    listener = ignore if ranks.rank else listener  # rank 0 alone speaks and writes
+    experiment, document = ranks.on_rank_zero(partial(load_config, config, overrides))
     if experiment.train.tensorboard:
         require_extra("tensorboardX", "tensorboard")
     with ExitStack() as stack, document.locating():
@@ -58,19 +58,19 @@ def train_this_rank(
             return folder
 
         if resume:
-            folder = ranks.from_first(claim)
+            folder = ranks.on_rank_zero(claim)
             trainer = resumed_trainer(experiment, folder, listener)
         else:
-            ranks.from_first(partial(check_unused, out))
+            ranks.on_rank_zero(partial(check_unused, out))
             trainer = trainer_for(*set_up(experiment, listener))
         stages = plan_stages(trainer.model, trainer.dataset, listener, trainer.progress.stages)
         stack.enter_context(interruption.deferred())
-        folder = folder if resume else ranks.from_first(claim)
+        folder = folder if resume else ranks.on_rank_zero(claim)
         if ranks.rank:
             _run(trainer, stages, ignore, ignore)
         else:
             _run_and_record(trainer, stages, folder, listener)
-        return ranks.from_first(partial(_result, folder, trainer.progress))  # so none returns before the files exist
+        return ranks.on_rank_zero(partial(_result, folder, trainer.progress))  # so none returns before the files exist
 
 
 def _result(folder: Path, progress: Progress) -> dict[str, Any]:
@@ -85,16 +85,16 @@ def _result(folder: Path, progress: Progress) -> dict[str, Any]:
     }
 
 
-def _run(trainer: Trainer, stages: list[Stage], emit: Listener, record: Listener) -> None:
+def _run(trainer: Trainer, stages: list[PretrainingStage], emit: Listener, record: Listener) -> None:
     """`record` hears only of the whole network."""
     for stage in stages:
         stage.run(emit)
         trainer.progress.stages += 1
         record(CheckpointDue())
-    trainer.run(broadcast(emit, record))
+    trainer.run(fan_out(emit, record))
 
 
-def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listener: Listener) -> None:
+def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Path, listener: Listener) -> None:
     experiment = trainer.model.experiment
     describe_run(folder, experiment, trainer.dataset.fingerprints)
     listener(Status(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
@@ -106,7 +106,7 @@ def _run_and_record(trainer: Trainer, stages: list[Stage], folder: Path, listene
             tensorboard_log(folder) if experiment.train.tensorboard else nullcontext(ignore) as board,
         ):
             try:
-                _run(trainer, stages, broadcast(log, listener), broadcast(board, checkpoints))
+                _run(trainer, stages, fan_out(log, listener), fan_out(board, checkpoints))
             finally:
                 checkpoints.write()
     except StoppedError as stop:

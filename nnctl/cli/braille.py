@@ -8,8 +8,8 @@ import plotille
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from nnctl.cli.output import printable
 from nnctl.reports.charts import Chart, Curve
+from nnctl.wording import printable
 
 COLOURS = ("cyan", "dark_orange", "green", "magenta", "yellow", "blue", "red")
 BLANK, MARGIN, WIDEST = "\u2800", 10, 120

@@ -106,7 +106,7 @@ def import_(
       nnctl data import photos/ --set data.image.size=64 --classes cat,dog -o photos.h5
     """
     from nnctl.api.data import import_data, reading_of
-    from nnctl.origins import one_or_list
+    from nnctl.file_settings import one_or_list
 
     labels = classes and [name.strip() for name in classes.split(",")]
     with progress_display() as display:

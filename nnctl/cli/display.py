@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from nnctl.cli.output import printable, say, say_notices
-from nnctl.events import Advanced, EpochEnded, Event, Listener, Notice, Started, Working
+from nnctl.cli.output import say, say_notices
+from nnctl.events import EpochEnded, Event, Listener, Notice, Progressed, Started, StepEnded
+from nnctl.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -86,16 +87,16 @@ class _Live:
         match event:
             case Notice(text):
                 self.live.console.print(printable(text), soft_wrap=True)
-            case Working(task, done, total):
-                if task != self._bar.tasks[0].description:
+            case Progressed(description, done, total):
+                if description != self._bar.tasks[0].description:
                     self._bar.reset(self._task)
-                self._bar.update(self._task, completed=done, total=total, description=task)
+                self._bar.update(self._task, completed=done, total=total, description=description)
             case Started(epochs, steps_per_epoch, stage, step):
                 self._started, self._scores.plain, self._points = event, "", {}
                 self._bar.remove_task(self._task)
                 title = f"pretraining {printable(stage)}" if stage else "training"
                 self._task = self._bar.add_task(title, total=epochs * steps_per_epoch or None, completed=step)
-            case Advanced(epoch, step, loss, lr):
+            case StepEnded(epoch, step, loss, lr):
                 self._bar.update(self._task, completed=step, description=_title(self._started, epoch))
                 if epoch == 1 and step < self._started.steps_per_epoch:  # until there are epochs to show
                     self._note("loss", step / self._started.steps_per_epoch, loss)

@@ -3,23 +3,18 @@
 import json
 import math
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TextIO
 
 from nnctl.errors import WorkError
 from nnctl.events import Event, Notice
+from nnctl.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Result = dict[str, Any]
-
-
-def printable(text: str) -> str:
-    """Text from users' files cannot steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)
 
 
 def _write(stream: TextIO, text: str) -> bool:

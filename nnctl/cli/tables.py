@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich import box
 from rich.table import Table
 
-from nnctl.cli.output import printable
-from nnctl.wording import rounded
+from nnctl.wording import printable, rounded
 
 
 def cell(value: object) -> str:

@@ -11,7 +11,7 @@ from nnctl.config.document import MOST_BYTES, Document
 from nnctl.config.experiment import Experiment
 from nnctl.config.validation import validated
 from nnctl.errors import InputError, KeyPath
-from nnctl.origins import STANDARD_INPUT, moved
+from nnctl.file_settings import STANDARD_INPUT, moved
 
 Config = str | Path | Mapping[str, Any]
 

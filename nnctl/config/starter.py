@@ -13,7 +13,7 @@ SMALL_SET = 2000  # rows
 
 
 @dataclass(frozen=True)
-class Findings:
+class DataSummary:
     task: Task
     why_task: str
     data: dict[str, Any]  # the config's block
@@ -68,7 +68,7 @@ def _block(comment: str, values: dict[str, Any]) -> str:
     return "".join(line + "\n" for line in lines) + to_yaml(values)
 
 
-def starter_config(found: Findings) -> str:
+def starter_config(found: DataSummary) -> str:
     size, is_image = math.prod(found.shape), len(found.shape) in (2, 3) and min(found.shape[:2]) >= 8
     if found.task == "autoencoder":
         why_layers, layers = _autoencoder(size)

@@ -9,7 +9,7 @@ from nnctl.core.losses import AnyLoss
 from nnctl.core.optimizers import AnyOptimizer
 from nnctl.core.penalties import Activity, Regularization, Sparsity
 from nnctl.core.schedules import AnySchedule
-from nnctl.origins import Selection
+from nnctl.file_settings import Selection
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, BatchSize, Count, Fraction, Positive, Settings, named
 
 Method = Literal["autoencoder", "kmeans", "gmm", "supervised"]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnctl.core.arrays import Array, Shape, describe_shape
-from nnctl.data.columns import Column, chunk_rows
+from nnctl.data.lazy_arrays import LazyArray, chunk_rows
 from nnctl.errors import InputError
 
 
@@ -14,16 +14,16 @@ def looks_channels_first(stored: Shape) -> bool:
 
 
 class Arranged:
-    def __init__(self, column: Column, stored: Shape, *, channels_first: bool) -> None:
-        if math.prod(stored) != math.prod(column.shape[1:]):
+    def __init__(self, array: LazyArray, stored: Shape, *, channels_first: bool) -> None:
+        if math.prod(stored) != math.prod(array.shape[1:]):
             raise InputError(
                 f"a row of {describe_shape(stored)} has {math.prod(stored)} values, "
-                f"but those of {column} are {describe_shape(column.shape[1:])}",
+                f"but those of {array} are {describe_shape(array.shape[1:])}",
                 ("data", "shape"),
             )
-        self.source, self._stored, self._moves = column, stored, channels_first and len(stored) > 1
-        self.shape = (column.shape[0], *(stored[1:] + stored[:1] if self._moves else stored))
-        self.dtype, self.chunk_rows = column.dtype, chunk_rows(column)
+        self.source, self._stored, self._moves = array, stored, channels_first and len(stored) > 1
+        self.shape = (array.shape[0], *(stored[1:] + stored[:1] if self._moves else stored))
+        self.dtype, self.chunk_rows = array.dtype, chunk_rows(array)
 
     def __str__(self) -> str:
         return str(self.source)

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 
 from nnctl.core.arrays import Array, aligned
 from nnctl.core.step.rounds import Batch
-from nnctl.data.columns import Column
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Block, Rows
-from nnctl.data.streaming import Pools, prefetched
+from nnctl.data.streaming import ShuffleBuffer, prefetched
 from nnctl.system.ranks import ALONE, World
 
 GATHER_VALUES = 1 << 16  # small batches are gathered and scaled many at a time, up to this
@@ -23,14 +23,14 @@ def _length(share: slice) -> int:
     return int(share.stop - share.start)
 
 
-class _Tray:
-    """Raw rows of one column as they are gathered, and their values after a `transform`, if there is one."""
+class _StagingBuffer:
+    """Raw rows of one array as they are gathered, and their values after a `transform`, if there is one."""
 
-    def __init__(self, column: Column, ready: Array, transform: Callable[[Array, Array], None] | None) -> None:
-        self.raw = np.empty((len(ready), *column.shape[1:]), column.dtype)
+    def __init__(self, array: LazyArray, ready: Array, transform: Callable[[Array, Array], None] | None) -> None:
+        self.raw = np.empty((len(ready), *array.shape[1:]), array.dtype)
         self._ready, self._transform, self.ready_bytes = ready, transform, ready[0].nbytes
 
-    def serve(self, rows: int) -> Array:
+    def ready(self, rows: int) -> Array:
         if not self._transform:
             return self.raw.reshape(self._ready.shape)[:rows]
         self._transform(self.raw[:rows], self._ready[:rows])
@@ -68,15 +68,15 @@ class Batches:
         self.rows = rows
         inputs, outputs = math.prod(preprocessing.input_shape), math.prod(preprocessing.output_shape)
         self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
-        room, dtype = self._at_once * _length(self._share) + 1 + spare, np.dtype(dtype)
+        capacity, dtype = self._at_once * _length(self._share) + 1 + spare, np.dtype(dtype)
         rescaling = preprocessing.inputs.rescaling(inputs, rows.x.dtype, dtype)
         self.rescaling = rescaling if as_stored else None
-        self._trays = [_Tray(rows.x, aligned((room, inputs), dtype), None if as_stored else rescaling)]
+        self._staging = [_StagingBuffer(rows.x, aligned((capacity, inputs), dtype), None if as_stored else rescaling)]
         if rows.y is not None:
             transform = preprocessing.target_transformer(rows.y.dtype, dtype)
-            self._trays.append(_Tray(rows.y, aligned((room, outputs), dtype), transform))
+            self._staging.append(_StagingBuffer(rows.y, aligned((capacity, outputs), dtype), transform))
         streams = seed is not None and not rows.in_memory and rows.count > 0
-        self.pools = Pools(rows, len(preprocessing.classes or ())) if streams else None
+        self.shuffle_buffer = ShuffleBuffer(rows, len(preprocessing.classes or ())) if streams else None
 
     def epoch(self, number: int = 0) -> Iterator[Batch]:
         """Every row once. A batch is valid until the next is asked for."""
@@ -90,17 +90,17 @@ class Batches:
                 if not len(order):
                     block, order = next(drawn)
                 taken, order = order[: wanted - filled], order[wanted - filled :]
-                for tray, values in zip(self._trays, block, strict=False):
+                for buffer, values in zip(self._staging, block, strict=False):
                     assert values is not None
-                    values.take(taken, 0, tray.raw[filled : filled + len(taken)], "clip")  # "raise" would copy
+                    values.take(taken, 0, buffer.raw[filled : filled + len(taken)], "clip")  # "raise" would copy
                 filled += len(taken)
-            x, *y = (tray.serve(filled) for tray in self._trays)
+            x, *y = (buffer.ready(filled) for buffer in self._staging)
             for start, stop in pairwise(accumulate(sizes, initial=0)):
                 yield x[start:stop], y[0][start:stop] if y else None
 
     def reusable(self) -> Callable[[], Iterable[Batch]]:
         """For going through the same batches many times: they are kept ready, if memory allows."""
-        row_bytes = sum(tray.ready_bytes for tray in self._trays)
+        row_bytes = sum(buffer.ready_bytes for buffer in self._staging)
         if not self.rows.in_memory or self.rows.count * row_bytes > self.rows.memory // 2:
             return self.epoch
         return cache(lambda: [(x.copy(), None if y is None else y.copy()) for x, y in self.epoch()])
@@ -116,8 +116,8 @@ class Batches:
                 usual, last = order[: -self.last_rows].reshape(-1, self.batch_rows), order[-self.last_rows :]
                 order = np.append(usual[:, self._share], last[self._last_share])
             yield (rows.x[:], None if rows.y is None else rows.y[:]), order
-        elif self.pools:
-            for block in prefetched(self.pools.epoch(random.spawn(self._world.size)[self._world.rank])):
+        elif self.shuffle_buffer:
+            for block in prefetched(self.shuffle_buffer.epoch(random.spawn(self._world.size)[self._world.rank])):
                 yield block, random.permutation(len(block[0]))
         else:
             for block in prefetched(rows.blocks()):

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, is_sparse
 from nnctl.data.duplicates import RowCounts, SeenRows, is_among
 from nnctl.data.hashing import RowHashes
 from nnctl.data.labels import Label, check_numbers, encode_labels
+from nnctl.data.lazy_arrays import LazyArray, is_sparse
 from nnctl.data.leakage import Marks, both, separate_shares, separate_sources
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
@@ -69,7 +69,7 @@ def _memory_for(sources: Iterable[Samples], memory: int) -> int:
     return min(memory, SPARSE_MEMORY) if any(is_sparse(samples.x) for samples in sources) else memory
 
 
-def _rows(samples: Samples, x: Column, task: Task, classes: list[Label] | None, memory: int) -> Rows:
+def _rows(samples: Samples, x: LazyArray, task: Task, classes: list[Label] | None, memory: int) -> Rows:
     y = samples.y
     if y is not None and classes is not None:
         y = encode_labels(y, classes, samples.keep)
@@ -136,8 +136,8 @@ def load_dataset(
         marks = own | drawn
         return {name: both(mark, allowed.get(name if name in own else "train")) for name, mark in marks.items()}
 
-    fingerprints = world().from_first(scan_sources)
-    marks = world().from_first(mark_splits)
+    fingerprints = world().on_rank_zero(scan_sources)
+    marks = world().on_rank_zero(mark_splits)
     splits = {
         name: replace(sources.get(name) or sources["train"], keep=marks[name]) for name in wanted if name in marks
     }

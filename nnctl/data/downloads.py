@@ -16,7 +16,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.native import native_file
 from nnctl.data.readers.arrays import read_header
 from nnctl.errors import WorkError
-from nnctl.events import Listener, Notice, Working
+from nnctl.events import Listener, Notice, Progressed
 from nnctl.system.files import cache_folder, writing
 
 MOST_BYTES = 100_000_000
@@ -62,12 +62,12 @@ DOWNLOADS = {
 class _Meter:
     """The progress bar that pooch expects, as events."""
 
-    def __init__(self, task: str, emit: Listener) -> None:
-        self._task, self._emit, self._done, self.total = task, emit, 0, 0
+    def __init__(self, description: str, emit: Listener) -> None:
+        self._description, self._emit, self._done, self.total = description, emit, 0, 0
 
     def update(self, size: int) -> None:
         self._done += size
-        self._emit(Working(self._task, self._done, self.total or None))
+        self._emit(Progressed(self._description, self._done, self.total or None))
 
     def reset(self) -> None:
         self._done = 0

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.schema import Schema
 
 LARGEST_HASH = 2**64 - 1
@@ -124,7 +124,7 @@ class TableContent:
     Encoded rows would not do: they merge rare categories, so that different rows look alike.
     """
 
-    def __init__(self, source: Column, found: Schema, wanted: Schema) -> None:
+    def __init__(self, source: LazyArray, found: Schema, wanted: Schema) -> None:
         places = {field.name: index for index, field in enumerate(found.inputs)}
         self._source = source
         self._places = [places[field.name] for field in wanted.inputs]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Coded, Column, Named, locate
+from nnctl.data.lazy_arrays import Coded, LazyArray, Named, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.settings import Task
 from nnctl.data.tables.schema import TRUTH
@@ -24,19 +24,19 @@ class AmbiguousTaskError(InputError):
     """The targets could be classes or quantities."""
 
 
-def _blocks(y: Column) -> Iterator[tuple[int, Array]]:
+def _blocks(y: LazyArray) -> Iterator[tuple[int, Array]]:
     for rows in ranges(y, 16 * BLOCK_BYTES):
         yield rows.start, y[rows].reshape(rows.stop - rows.start, -1)
 
 
-def _refuse(y: Column, start: int, block: Array, wrong: Array, reason: str) -> None:
+def _refuse(y: LazyArray, start: int, block: Array, wrong: Array, reason: str) -> None:
     if wrong.any():
         row = int(wrong.reshape(len(block), -1).any(axis=1).argmax())
         value = np.array2string(block[row].squeeze(), threshold=12)
         raise InputError(f"{locate(y, start + row)} is {value}, {reason}")
 
 
-def _is_text(y: Column) -> bool:
+def _is_text(y: LazyArray) -> bool:
     return y.dtype.kind in "SOU"
 
 
@@ -44,9 +44,9 @@ def _is_one_hot(block: Array) -> Array:
     return np.asarray(np.isin(block, (0, 1)).all(axis=1) & (block.sum(axis=1) == 1))
 
 
-def _label_blocks(y: Column) -> Iterator[tuple[int, list[Label], Array]]:
+def _label_blocks(y: LazyArray) -> Iterator[tuple[int, list[Label], Array]]:
     """For each block: its first row, its distinct labels, and each row's index among those."""
-    if isinstance(y, Named) and isinstance(coded := y.column, Coded):
+    if isinstance(y, Named) and isinstance(coded := y.array, Coded):
         yield 0, [text.decode() for text in coded.texts.tolist()], coded.codes
         return
     for start, block in _blocks(y):
@@ -63,14 +63,14 @@ def _label_blocks(y: Column) -> Iterator[tuple[int, list[Label], Array]]:
         yield start, [as_label(value) for value in distinct.tolist()], indices
 
 
-def count_labels(y: Column) -> Counter[Label]:
+def count_labels(y: LazyArray) -> Counter[Label]:
     counts: Counter[Label] = Counter()
     for _, labels, indices in _label_blocks(y):
         counts.update(dict(zip(labels, np.bincount(indices).tolist(), strict=True)))
     return counts
 
 
-def rows_of_classes(y: Column, classes: Sequence[str], *, all_present: bool) -> Array:
+def rows_of_classes(y: LazyArray, classes: Sequence[str], *, all_present: bool) -> Array:
     keep, present = np.empty(y.shape[0], bool), set[str]()
     for start, labels, indices in _label_blocks(y):
         present.update(map(str, labels))
@@ -82,7 +82,7 @@ def rows_of_classes(y: Column, classes: Sequence[str], *, all_present: bool) -> 
     return keep
 
 
-def find_classes(y: Column, listed: Sequence[str] | None) -> list[Label]:
+def find_classes(y: LazyArray, listed: Sequence[str] | None) -> list[Label]:
     columns = math.prod(y.shape[1:])
     found: Sequence[Label] = range(columns) if columns > 1 else sorted(count_labels(y))
     classes = [label for label in found if not listed or str(label) in listed]
@@ -93,7 +93,7 @@ def find_classes(y: Column, listed: Sequence[str] | None) -> list[Label]:
     return classes
 
 
-def encode_labels(y: Column, classes: Sequence[Label], keep: Array | None) -> Array:
+def encode_labels(y: LazyArray, classes: Sequence[Label], keep: Array | None) -> Array:
     """Each row's index in `classes`. Rows that are not kept may have any label."""
     index = {str(label): position for position, label in enumerate(classes)}
     truths = [TRUTH.get(label.lower()) for label in index]
@@ -112,7 +112,7 @@ def encode_labels(y: Column, classes: Sequence[Label], keep: Array | None) -> Ar
     return codes
 
 
-def check_numbers(y: Column, task: Task) -> None:
+def check_numbers(y: LazyArray, task: Task) -> None:
     if _is_text(y):
         raise InputError(f"{y} holds text, but {task} needs numbers; for classes, set `task: classification`")
     if task == "multilabel":
@@ -120,7 +120,7 @@ def check_numbers(y: Column, task: Task) -> None:
             _refuse(y, start, block, ~np.isin(block, (0, 1)), "but multilabel targets are 0 or 1")
 
 
-def infer_task(y: Column) -> Task:
+def infer_task(y: LazyArray) -> Task:
     if _is_text(y):
         return "classification"
     if math.prod(y.shape[1:]) > 1:

@@ -9,9 +9,9 @@ from typing import Any
 import h5py
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import BLOCK_BYTES, Rows
-from nnctl.events import Listener, Working, ignore
+from nnctl.events import Listener, Progressed, ignore
 from nnctl.system.files import atomically, write_all
 
 CHUNK_BYTES = 1 << 20
@@ -50,7 +50,7 @@ def native_file(path: Path) -> Iterator[h5py.File]:
 
 
 def write_column(
-    file: h5py.File, key: str, column: Column, keep: Array | None = None, emit: Listener = ignore
+    file: h5py.File, key: str, column: LazyArray, keep: Array | None = None, emit: Listener = ignore
 ) -> h5py.Dataset:
     if isinstance(grown := getattr(column, "column", None), h5py.Dataset) and keep is None:
         file[key] = grown
@@ -58,7 +58,7 @@ def write_column(
     rows, done = Rows(column, None, keep, 64 * BLOCK_BYTES), 0
     dataset = file.create_dataset(key, (rows.count, *column.shape[1:]), column.dtype)
     for block, _ in rows.blocks():
-        emit(Working(f"writing {key}", done, rows.count))
+        emit(Progressed(f"writing {key}", done, rows.count))
         dataset[done : done + len(block)] = block
         done += len(block)
     return dataset

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from nnctl.core.arrays import Array, Shape
-from nnctl.data.columns import Column, locate
+from nnctl.data.lazy_arrays import LazyArray, locate
 from nnctl.data.rows import ranges
 from nnctl.data.scaling import Statistics
 from nnctl.errors import InputError
@@ -19,7 +19,7 @@ USUAL_FILLS = (9.969e36, 3.403e38, 1.797e308)  # netCDF's, and the largest float
 MOST_RANGES = 4096  # more columns than this share one range
 
 
-def check_finite(block: Array, origin: Column, first_row: int) -> None:
+def check_finite(block: Array, origin: LazyArray, first_row: int) -> None:
     if block.dtype.kind == "f" and not np.isfinite(block).all():
         values = block.reshape(len(block), -1)
         row, position = np.argwhere(~np.isfinite(values))[0]
@@ -36,7 +36,7 @@ def largest_magnitude(block: Array) -> float:
     return 0.0
 
 
-def check_fill_values(column: Column, origin: Column, keep: Array | None, largest: float, memory: int) -> None:
+def check_fill_values(column: LazyArray, origin: LazyArray, keep: Array | None, largest: float, memory: int) -> None:
     """Refuses a huge value that stands apart in its column or channel. `largest` is the largest magnitude of all."""
     if largest < SMALLEST_FILL:
         return

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnctl.core.activations import UNBOUNDED, Bounds
 from nnctl.core.arrays import Array, Shape, same_values
-from nnctl.data.columns import Column
 from nnctl.data.labels import Label
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.outliers import InputRange
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
@@ -91,7 +91,7 @@ class Preprocessing:
         named = [field.name for field in self.encoding.schema.targets] if self.encoding else []
         return named or [str(index) for index in range(math.prod(self.output_shape))]
 
-    def check_fits(self, x: Column, y: Column | None) -> None:
+    def check_fits(self, x: LazyArray, y: LazyArray | None) -> None:
         if not same_values(x.shape[1:], self.input_shape):
             raise InputError(f"{x} has rows of shape {x.shape[1:]}, but the model takes {self.input_shape}")
         outputs = math.prod(self.output_shape)

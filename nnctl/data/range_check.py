@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, locate
+from nnctl.data.lazy_arrays import LazyArray, locate
 from nnctl.data.outliers import InputRange
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Rows, ranges
@@ -45,7 +45,7 @@ class RangeCheck:
         self._far = _Finding()
         self._shrunk = _Finding()
 
-    def update(self, block: Array, origin: Column, first_row: int, keep: Array | None = None) -> None:
+    def update(self, block: Array, origin: LazyArray, first_row: int, keep: Array | None = None) -> None:
         """`block` holds the rows of `origin` from `first_row` on, of which only those that `keep` marks count."""
         if not (self._has_range and len(block)):
             return
@@ -60,7 +60,7 @@ class RangeCheck:
             if self._takes_pixels and values.dtype.kind == "f":
                 self._find_shrunk(values, rows, origin)
 
-    def _find_far(self, values: Array, rows: Array, origin: Column) -> None:
+    def _find_far(self, values: Array, rows: Array, origin: LazyArray) -> None:
         if float(values.min()) >= self._floor.max() and float(values.max()) <= self._ceiling.min():
             return
         is_far = (values < self._floor) | (values > self._ceiling)
@@ -76,7 +76,7 @@ class RangeCheck:
             if self._high.max() <= 1 and self._low.min() >= -1 and 100 <= values[row].max() <= 255:
                 self._far.first += "; if these are 8-bit images, scale them as the training images were"
 
-    def _find_shrunk(self, values: Array, rows: Array, origin: Column) -> None:
+    def _find_shrunk(self, values: Array, rows: Array, origin: LazyArray) -> None:
         peaks = np.abs(values).max(axis=1)
         is_shrunk = (peaks > 0) & (peaks <= self._high.max() / SHRUNK)
         self._shrunk.count += int(np.count_nonzero(is_shrunk))
@@ -100,7 +100,7 @@ class RangeCheck:
         ]
 
 
-def range_notices(preprocessing: Preprocessing, rows: Rows, origin: Column) -> list[Notice]:
+def range_notices(preprocessing: Preprocessing, rows: Rows, origin: LazyArray) -> list[Notice]:
     """For a whole split, whose rows are those of `origin`."""
     check = RangeCheck(preprocessing)
     for span in ranges(rows.x, rows.memory) if preprocessing.input_range else ():

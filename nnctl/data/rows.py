@@ -7,29 +7,29 @@ from functools import cached_property
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, chunk_rows, row_bytes, stretch
+from nnctl.data.lazy_arrays import LazyArray, chunk_rows, row_bytes, stretch
 
 BLOCK_BYTES = 4 << 20
 
 Block = tuple[Array, Array | None]
 
 
-def ranges(column: Column, memory: int) -> Iterator[slice]:
+def ranges(array: LazyArray, memory: int) -> Iterator[slice]:
     """Consecutive ranges that are quick to read: a few megabytes, or whole chunks if `memory` allows."""
-    most = max(1, memory // 2 // row_bytes(column))
-    rows = max(1, BLOCK_BYTES // max(row_bytes(column), 32))
-    rows = min(most, rows + -rows % chunk_rows(column))
-    if rows > chunk_rows(column):
-        rows -= rows % chunk_rows(column)
-    return (slice(start, min(start + rows, column.shape[0])) for start in range(0, column.shape[0], rows))
+    most = max(1, memory // 2 // row_bytes(array))
+    rows = max(1, BLOCK_BYTES // max(row_bytes(array), 32))
+    rows = min(most, rows + -rows % chunk_rows(array))
+    if rows > chunk_rows(array):
+        rows -= rows % chunk_rows(array)
+    return (slice(start, min(start + rows, array.shape[0])) for start in range(0, array.shape[0], rows))
 
 
 @dataclass(frozen=True)
 class Rows:
     """The rows of `x` and `y` that `keep` marks, or all of them. Class labels are already indices."""
 
-    x: Column
-    y: Column | None
+    x: LazyArray
+    y: LazyArray | None
     keep: Array | None
     memory: int  # the bytes that reading them may take
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.arrangement import Arranged
-from nnctl.data.columns import Column, locate, row_bytes
 from nnctl.data.hashing import TableContent
 from nnctl.data.keys import Keys
 from nnctl.data.labels import rows_of_classes
+from nnctl.data.lazy_arrays import LazyArray, locate, row_bytes
 from nnctl.data.rows import ranges
 from nnctl.data.settings import Data
 from nnctl.data.tables.encoder import Encoded, Encoder, Findings
@@ -23,20 +23,20 @@ from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
 
 
-def _place(x: Column, numbers: Array, index: int) -> str:
+def _place(x: LazyArray, numbers: Array, index: int) -> str:
     return locate(x, int(numbers[index]))
 
 
 @dataclass(frozen=True)
 class Samples:
-    x: Column
-    y: Column | None
+    x: LazyArray
+    y: LazyArray | None
     keys: Keys
     parts: dict[Hashable, int]  # the identity and length of each stored array behind x
     keep: Array | None = None
     schema: Schema | None = None  # where x holds named columns that are not yet encoded
     groups: Array | None = None  # for each row, a number that those which must stay together share
-    content: Column | None = None  # what a table's rows are known by, once x is encoded
+    content: LazyArray | None = None  # what a table's rows are known by, once x is encoded
     times: Array | None = None  # for each row, where the split goes by time
 
     @property

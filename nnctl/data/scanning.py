@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column
 from nnctl.data.hashing import LARGEST_HASH, RowHashes, threshold_for
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.outliers import check_fill_values, check_finite, largest_magnitude
 from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
@@ -16,23 +16,23 @@ from nnctl.data.samples import Samples
 SAMPLED_ROWS = 1 << 19  # whose hashes are kept; those of all rows are computed only where these show copies
 
 
-def _blocks(column: Column, memory: int) -> Iterator[Array]:
-    return (column[rows] for rows in ranges(column, memory))
+def _blocks(array: LazyArray, memory: int) -> Iterator[Array]:
+    return (array[rows] for rows in ranges(array, memory))
 
 
-class _ColumnScan:
-    """Blocks of a column, of which a checksum and the largest magnitude are taken on the way."""
+class _ArrayScan:
+    """Blocks of an array, of which a checksum and the largest magnitude are taken on the way."""
 
-    def __init__(self, column: Column, origin: Column, memory: int, *, finite: bool) -> None:
-        self.column = column
+    def __init__(self, array: LazyArray, origin: LazyArray, memory: int, *, finite: bool) -> None:
+        self.array = array
         self.origin = origin
-        self.checksum = zlib.crc32(repr(column.shape).encode())
+        self.checksum = zlib.crc32(repr(array.shape).encode())
         self.largest = 0.0
         self.blocks = self._read(memory, finite=finite)
 
     def _read(self, memory: int, *, finite: bool) -> Iterator[Array]:
-        for rows in ranges(self.column, memory):
-            block = self.column[rows]
+        for rows in ranges(self.array, memory):
+            block = self.array[rows]
             largest = largest_magnitude(block)
             if finite and not np.isfinite(largest):
                 check_finite(block, self.origin, rows.start)
@@ -52,13 +52,13 @@ class Scan:
     With `finite`, NaN and infinity are refused.
     """
 
-    def __init__(self, samples: Samples, x: Column, labels: Array | None, memory: int, *, finite: bool) -> None:
+    def __init__(self, samples: Samples, x: LazyArray, labels: Array | None, memory: int, *, finite: bool) -> None:
         self.samples = samples
         self.labels = labels
         self._memory = memory
         self._content = x if samples.content is None else samples.content
-        self._inputs = _ColumnScan(x, samples.x, memory, finite=finite)
-        self._targets = None if samples.y is None else _ColumnScan(samples.y, samples.y, memory, finite=finite)
+        self._inputs = _ArrayScan(x, samples.x, memory, finite=finite)
+        self._targets = None if samples.y is None else _ArrayScan(samples.y, samples.y, memory, finite=finite)
         blocks = self._inputs.blocks if samples.content is None else _blocks(self._content, memory)
         hashes = RowHashes.of(blocks, samples.keep, threshold_for(x.shape[0], SAMPLED_ROWS))
         self._inputs.finish()
@@ -88,9 +88,9 @@ class Scan:
         return RowHashes.of(_blocks(self._content, self._memory), None, LARGEST_HASH).inputs
 
     def check_fill_values(self) -> None:
-        are_names = self.labels is not None and self._targets and self._targets.column.dtype.kind != "f"
+        are_names = self.labels is not None and self._targets and self._targets.array.dtype.kind != "f"
         for scan in filter(None, [self._inputs, None if are_names else self._targets]):
-            check_fill_values(scan.column, scan.origin, self.samples.keep, scan.largest, self._memory)
+            check_fill_values(scan.array, scan.origin, self.samples.keep, scan.largest, self._memory)
 
     @property
     def fingerprint(self) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validator
 
-from nnctl.origins import DownloadName, Names, Selection, Source
+from nnctl.file_settings import DownloadName, Names, Selection, Source
 from nnctl.settings import (
     BY_FORM,
     MAPPING,

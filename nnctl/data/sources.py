@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import joined
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
+from nnctl.data.lazy_arrays import joined
 from nnctl.data.readers.base import ArrayFile, Reading
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
@@ -19,7 +19,7 @@ from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.data.split_files import SplitFiles, find_split_files
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Status, ignore
-from nnctl.origins import Selection, Source, listed
+from nnctl.file_settings import Selection, Source, listed
 from nnctl.wording import some_of, suggest
 
 TRAINING_FIRST: tuple[SplitName | None, ...] = ("train", None, *HELD_OUT)

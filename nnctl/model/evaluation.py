@@ -49,7 +49,7 @@ class Evaluator:
         for _, outcome, targets in self.outcomes():
             own.add(outcome.predictions, targets, outcome.logits)
             loss += outcome.loss
-        (metrics, *others), losses, errors = zip(*self._world.gather((own, loss, self.errors)), strict=True)
+        (metrics, *others), losses, errors = zip(*self._world.allgather((own, loss, self.errors)), strict=True)
         for other in others:
             metrics.absorb(other)
         self.errors = list(chain.from_iterable(errors))
@@ -65,7 +65,7 @@ def evaluator(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Iterator
         yield Evaluator(model, rows, team, watched=watched)
 
 
-def surveyed(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Evaluator:
+def statistics_pass(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Evaluator:
     """After a pass that takes no metrics."""
     with evaluator(model, rows, watched) as scorer:
         for _ in scorer.outcomes():

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column, Named
 from nnctl.data.keys import Keys, split_of
+from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.outliers import check_finite
 from nnctl.data.range_check import RangeCheck
 from nnctl.data.readers.base import Reading
@@ -21,9 +21,9 @@ from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, r
 from nnctl.data.tables.encoder import Encoder, Findings
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice, Working, ignore
+from nnctl.events import Listener, Notice, Progressed, ignore
+from nnctl.file_settings import Source, listed
 from nnctl.model.trained import Model
-from nnctl.origins import Source, listed
 
 if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile
@@ -66,10 +66,10 @@ def from_files(
         yield from _from_column(model, model.prepared(read_arrays([file], keys), emit).x, kept, reading)
 
 
-def _from_column(model: Model, x: Column, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
+def _from_column(model: Model, x: LazyArray, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
     check = RangeCheck(model.preprocessing)
     for rows in ranges(x, reading.memory):
-        reading.emit(Working("predicting", rows.start, x.shape[0]))
+        reading.emit(Progressed("predicting", rows.start, x.shape[0]))
         check_finite(block := x[rows], x, rows.start)
         check.update(block, x, rows.start)
         yield Inputs(block, {name: column[rows].ravel() for name, column in kept.items()})

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Spooled
+from nnctl.data.lazy_arrays import Spooled
 from nnctl.data.tables.cells import as_text
 from nnctl.data.tables.numbers import holds_numbers
 from nnctl.errors import InputError

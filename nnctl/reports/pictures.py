@@ -11,7 +11,7 @@ from nnctl.core.layers import Learning
 from nnctl.data.rows import Rows
 from nnctl.errors import InputError
 from nnctl.inspection.diagnosis import layer_outputs, sample_of
-from nnctl.model.evaluation import surveyed
+from nnctl.model.evaluation import statistics_pass
 from nnctl.model.trained import Model
 from nnctl.reports.figures import COLOURS, set_logarithmic
 from nnctl.reports.filters import as_images, filter_images, layer_with_filters, mosaic
@@ -94,7 +94,7 @@ def draw_activations(model: Model, rows: Rows, layer: str | None, axes: Axes) ->
         node.name: node.layer.sparsity_target for node in model.network.nodes if isinstance(node.layer, Learning)
     }
     node = model.network.node(layer or next((name for name in targets if targets[name]), model.network.nodes[0].name))
-    means, target = surveyed(model, rows, [node.name]).means[node.name], targets.get(node.name)
+    means, target = statistics_pass(model, rows, [node.name]).means[node.name], targets.get(node.name)
     span = (min(0, means.min()), max(means.max(), 2 * (target or 0)) or 1)
     axes.hist(means, bins=40, range=span, color=COLOURS[0])
     if target:

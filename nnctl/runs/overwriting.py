@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nnctl.data.readers.paths import expand
 from nnctl.errors import InputError
-from nnctl.origins import STANDARD_INPUT
+from nnctl.file_settings import STANDARD_INPUT
 from nnctl.runs.folder import BEST, CONFIG, ENVIRONMENT, LAST, LOCK, LOG, STAGES, STATUS
 
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from nnctl.config.experiment import Experiment
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice, Status, Working
-from nnctl.sweeps.trials import Milestone, Outcome, Rules, serve
+from nnctl.events import Listener, Notice, Progressed, Status
+from nnctl.sweeps.trials import Milestone, Rules, TrialResult, serve
 
 if TYPE_CHECKING:
     from optuna import Trial
 
     from nnctl.sweeps.study import Study
 
-Task = tuple["Trial", dict[str, Any]]  # with its values
+Job = tuple["Trial", dict[str, Any]]  # with its values
 POLL_SECONDS = 0.5
 
 
@@ -34,7 +34,7 @@ class Pool:
     ) -> None:
         self._study, self._configure, self._rules, self._emit = study, configure, rules, emit
         self._processes: list[BaseProcess] = []
-        self._busy: dict[Any, Task] = {}  # by each worker's connection
+        self._busy: dict[Any, Job] = {}  # by each worker's connection
         self._idle: list[Connection] = []
 
     def run(self, workers: int) -> None:
@@ -43,15 +43,15 @@ class Pool:
         try:
             while self._busy or self._study.remaining():
                 self._study.requeue_orphans()
-                while len(self._busy) < workers and (task := self._study.ask()):
-                    self._assign(task)
+                while len(self._busy) < workers and (job := self._study.ask()):
+                    self._assign(job)
                 remaining = self._study.remaining()
                 if self._busy:
                     self._study.heartbeats.beat()
                 elif remaining and not is_waiting:
                     is_waiting = True
                     self._emit(Status("waiting for the trials that other processes took; any that died are redone"))
-                self._emit(Working("trials", self._study.size - remaining, self._study.size))
+                self._emit(Progressed("trials", self._study.size - remaining, self._study.size))
                 for worker in wait(list(self._busy), POLL_SECONDS if remaining or self._busy else 0):
                     self._hear(worker)
         finally:
@@ -67,14 +67,14 @@ class Pool:
             self._processes[-1].start()
         return ours
 
-    def _assign(self, task: Task) -> None:
+    def _assign(self, job: Job) -> None:
         try:
-            experiment = self._configure(task[1])
+            experiment = self._configure(job[1])
         except InputError as error:  # values that are sound alone may not go together
-            self._conclude(task, Outcome("failed", [], str(error)))
+            self._conclude(job, TrialResult("failed", [], str(error)))
             return
         worker = self._idle.pop() if self._idle else self._start()
-        self._busy[worker] = task
+        self._busy[worker] = job
         with suppress(ConnectionError):  # `_hear` finds that it has died
             worker.send(experiment)
 
@@ -86,16 +86,16 @@ class Pool:
                 return
         except (EOFError, ConnectionError):
             worker.close()
-            message = Outcome("failed", [], "its process died, perhaps for lack of memory")
+            message = TrialResult("failed", [], "its process died, perhaps for lack of memory")
         else:
             self._idle.append(worker)
         self._conclude(self._busy.pop(worker), message)
 
-    def _conclude(self, task: Task, outcome: Outcome) -> None:
-        if not (row := self._study.tell(*task, outcome)):
+    def _conclude(self, job: Job, result: TrialResult) -> None:
+        if not (row := self._study.tell(*job, result)):
             return
         values = "  ".join(
-            f"{key}={f'{value:.4g}' if isinstance(value, float) else value}" for key, value in task[1].items()
+            f"{key}={f'{value:.4g}' if isinstance(value, float) else value}" for key, value in job[1].items()
         )
         score = row["reason"] or f"{self._rules.metric} {row['score']:.4g}"
         self._emit(Notice(f"trial {row['trial']}/{self._study.size}  {values}  {row['status']}: {score}"))

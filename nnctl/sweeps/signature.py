@@ -7,7 +7,7 @@ from typing import Any
 
 from nnctl.config.experiment import Experiment
 from nnctl.data.settings import SplitName
-from nnctl.origins import moved
+from nnctl.file_settings import moved
 from nnctl.settings import Part, Settings
 
 # The keys of format 1, outside layers and other parts. Any later key counts only where it is not at its default.

@@ -19,7 +19,7 @@ from nnctl.config.sweep import Range, Sweep
 from nnctl.errors import InputError
 from nnctl.sweeps.heartbeats import Heartbeats
 from nnctl.sweeps.journal import open_journal
-from nnctl.sweeps.trials import Milestone, Outcome
+from nnctl.sweeps.trials import Milestone, TrialResult
 
 DEFAULT_TRIALS = 20
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
@@ -150,20 +150,20 @@ class Study:
             return False
         return not trial.should_prune()
 
-    def tell(self, trial: Trial, values: dict[str, Any], outcome: Outcome) -> dict[str, Any] | None:
+    def tell(self, trial: Trial, values: dict[str, Any], result: TrialResult) -> dict[str, Any] | None:
         """The trial's row, or None if this process was silent for so long that another has taken the trial over."""
-        scores = [record.get(self._metric) for record in outcome.records]
+        scores = [record.get(self._metric) for record in result.records]
         if None in scores:
-            outcome, scores = Outcome("failed", [], f"its validation rows give no {self._metric}"), []
+            result, scores = TrialResult("failed", [], f"its validation rows give no {self._metric}"), []
         known = [float(score or 0) for score in scores]
         row = {
             "trial": self._slots()[trial.number][0] + 1,
-            "status": outcome.status,
+            "status": result.status,
             "score": fmean(known) if known else None,
             "deviation": stdev(known) if len(known) > 1 else None,
-            "val_loss": fmean(record["val_loss"] for record in outcome.records) if known else None,
+            "val_loss": fmean(record["val_loss"] for record in result.records) if known else None,
             "parameters": values,
-            "reason": outcome.reason,
+            "reason": result.reason,
         }
         try:
             trial.set_user_attr("row", row)

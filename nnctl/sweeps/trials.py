@@ -12,7 +12,7 @@ from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, Fold, SplitName
 from nnctl.data.sources import Opener, open_splits
 from nnctl.errors import DivergedError, NnctlError
-from nnctl.events import Advanced, EpochEnded, Event, ignore
+from nnctl.events import EpochEnded, Event, StepEnded, ignore
 from nnctl.training.pretraining.stages import plan_stages
 from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
@@ -27,7 +27,7 @@ class Milestone(NamedTuple):
     score: float
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     status: str  # complete, pruned, diverged or failed
     records: list[dict[str, Any]]  # the log's line for the best epoch of each fold
     reason: str | None = None
@@ -71,19 +71,19 @@ class _Trial:
         self._records: list[dict[str, Any]] = []
         self._passed = 0
 
-    def run(self) -> Outcome:
+    def run(self) -> TrialResult:
         try:
             for fold in range(self._folds or 1):
                 if fold:
                     self._reach(fold)
                 self._train(for_fold(self._experiment, fold, self._folds))
         except _PrunedError:
-            return Outcome("pruned", self._records)
+            return TrialResult("pruned", self._records)
         except NnctlError as error:
-            return Outcome("diverged" if isinstance(error, DivergedError) else "failed", [], str(error))
+            return TrialResult("diverged" if isinstance(error, DivergedError) else "failed", [], str(error))
         except Exception as error:  # if it is that the parent has gone, sending this ends the worker
-            return Outcome("failed", [], "".join(traceback.format_exception_only(error)).strip())
-        return Outcome("complete", self._records)
+            return TrialResult("failed", [], "".join(traceback.format_exception_only(error)).strip())
+        return TrialResult("complete", self._records)
 
     def _train(self, experiment: Experiment) -> None:
         model, dataset = set_up(experiment, ignore, opener=self._opener)
@@ -95,7 +95,7 @@ class _Trial:
         self._records[-1] = self._records[-1] or trainer.progress.record
 
     def _check_parent(self, event: Event) -> None:
-        if isinstance(event, Advanced) and self._parent.poll():  # it sends nothing unasked, so it has gone
+        if isinstance(event, StepEnded) and self._parent.poll():  # it sends nothing unasked, so it has gone
             raise EOFError
 
     def _listen(self, event: Event) -> None:

@@ -21,7 +21,7 @@ class Interruption:
             raise StoppedError("stopped", number)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if world().rank:  # the first rank saves, for which it needs the others to go on; then it ends them
+        if world().rank:  # rank 0 saves, for which it needs the others to go on; then it ends them
             return
         if self.signal:
             os._exit(128 + number)  # asked twice; files are replaced whole, so none is left damaged

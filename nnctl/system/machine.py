@@ -54,9 +54,9 @@ def usable_cores() -> int:
 
 def fair_share() -> tuple[int, int]:
     """The cores and the bytes of memory that each rank may use: ranks on one host divide them up."""
-    neighbours = world().on_this_host(_affinity())
+    neighbours = world().allgather_on_host(_affinity())
     cores = min(len(_affinity()), _within_quota(len(set().union(*neighbours))) // len(neighbours))
-    shares = world().gather((max(1, cores), usable_memory() // len(neighbours)))
+    shares = world().allgather((max(1, cores), usable_memory() // len(neighbours)))
     return min(cores for cores, _ in shares), min(memory for _, memory in shares)
 
 

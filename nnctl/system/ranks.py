@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-FIRST_SPEAKS_WITHIN = 2.0  # seconds
+RANK_ZERO_SPEAKS_WITHIN = 2.0  # seconds
 ALL_FAIL_WITHIN = 3.0  # seconds
 
 
@@ -29,26 +29,26 @@ class World(ABC):
     size: int
 
     def share(self, count: int) -> slice:
-        """This rank's part of so many rows; perhaps empty, but never for the first."""
+        """This rank's part of so many rows; perhaps empty, but never for rank 0."""
         return slice(-(-count * self.rank // self.size), -(-count * (self.rank + 1) // self.size))
 
     @abstractmethod
-    def add_up(self, array: "NDArray[Any]") -> None:
+    def allreduce(self, array: "NDArray[Any]") -> None:
         """Replace a contiguous array by its sum over the ranks."""
 
     @abstractmethod
-    def take_firsts(self, array: "NDArray[Any]") -> None:
-        """Replace a contiguous array by the first rank's."""
+    def broadcast(self, array: "NDArray[Any]") -> None:
+        """Replace a contiguous array by rank 0's."""
 
     @abstractmethod
-    def gather(self, value: T) -> list[T]: ...
+    def allgather(self, value: T) -> list[T]: ...
 
     @abstractmethod
-    def on_this_host(self, value: T) -> list[T]: ...
+    def allgather_on_host(self, value: T) -> list[T]: ...
 
     @abstractmethod
-    def from_first(self, make: Callable[[], T]) -> T:
-        """Only the first rank does the work, and all get its result, or its InputError."""
+    def on_rank_zero(self, make: Callable[[], T]) -> T:
+        """Only rank 0 does the work, and all get its result, or its InputError."""
 
     @abstractmethod
     def end(self, code: int, complain: Callable[[], None]) -> NoReturn: ...
@@ -73,19 +73,19 @@ class World(ABC):
 class Alone(World):
     rank, size = 0, 1
 
-    def add_up(self, array: "NDArray[Any]") -> None:
+    def allreduce(self, array: "NDArray[Any]") -> None:
         pass
 
-    def take_firsts(self, array: "NDArray[Any]") -> None:
+    def broadcast(self, array: "NDArray[Any]") -> None:
         pass
 
-    def gather(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         return [value]
 
-    def on_this_host(self, value: T) -> list[T]:
+    def allgather_on_host(self, value: T) -> list[T]:
         return [value]
 
-    def from_first(self, make: Callable[[], T]) -> T:
+    def on_rank_zero(self, make: Callable[[], T]) -> T:
         return make()
 
     def end(self, code: int, complain: Callable[[], None]) -> NoReturn:
@@ -105,19 +105,19 @@ class MpiWorld(World):
         self._failures = self._all.Dup()  # apart from the call in which the others may be waiting
         self.rank, self.size = self._all.rank, self._all.size
 
-    def add_up(self, array: "NDArray[Any]") -> None:
+    def allreduce(self, array: "NDArray[Any]") -> None:
         self._all.Allreduce(self._in_place, array)
 
-    def take_firsts(self, array: "NDArray[Any]") -> None:
+    def broadcast(self, array: "NDArray[Any]") -> None:
         self._all.Bcast(array)
 
-    def gather(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         return self._all.allgather(value)
 
-    def on_this_host(self, value: T) -> list[T]:
+    def allgather_on_host(self, value: T) -> list[T]:
         return self._host.allgather(value)
 
-    def from_first(self, make: Callable[[], T]) -> T:
+    def on_rank_zero(self, make: Callable[[], T]) -> T:
         try:
             made = None if self.rank else make()
         except InputError as error:
@@ -139,8 +139,8 @@ class MpiWorld(World):
 
     def end(self, code: int, complain: Callable[[], None]) -> NoReturn:
         """The other ranks may be waiting for this one, so it takes them along."""
-        if self.rank:  # if the first has met the same failure, it says so and ends this one meanwhile
-            time.sleep(FIRST_SPEAKS_WITHIN)
+        if self.rank:  # if rank 0 has met the same failure, it says so and ends this one meanwhile
+            time.sleep(RANK_ZERO_SPEAKS_WITHIN)
         complain()
         time.sleep(0.1)  # for the launcher to pass the message on
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -10,7 +10,7 @@ from nnctl.core.schedules import Clock
 from nnctl.core.step.rounds import Batch
 from nnctl.data.augmentation import augmented
 from nnctl.data.dataset import Dataset
-from nnctl.events import Advanced, CheckpointDue, Listener
+from nnctl.events import CheckpointDue, Listener, StepEnded
 from nnctl.model.trained import Model
 from nnctl.system.interruption import interruption
 from nnctl.training.loop import Trainer
@@ -49,7 +49,7 @@ class DescentTrainer(Trainer):
                 raise self.diverged("the objective")
             if (now := time.perf_counter()) >= report_at:
                 report_at = now + REPORT_EVERY
-                emit(Advanced(epoch, progress.step, totals[Term.LOSS] / rows, lr))
+                emit(StepEnded(epoch, progress.step, totals[Term.LOSS] / rows, lr))
             if interruption.signal or now >= save_at or (save_every and progress.step % save_every == 0):
                 progress.part_epoch = PartEpoch(totals.copy(), rows, lr, now - start)
                 self.check_weights()

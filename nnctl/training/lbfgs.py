@@ -11,7 +11,7 @@ from nnctl.core.arrays import Array
 from nnctl.core.optimizers import Lbfgs
 from nnctl.core.planning.plan import Term
 from nnctl.data.dataset import Dataset
-from nnctl.events import Advanced, Listener, Notice
+from nnctl.events import Listener, Notice, StepEnded
 from nnctl.model.trained import Model
 from nnctl.system.interruption import interruption
 from nnctl.training.loop import Trainer
@@ -25,13 +25,13 @@ class LbfgsTrainer(Trainer):
         self._means: list[float] = []  # of each term, at the latest point tried
 
     def _measure(self) -> list[float]:
-        self.world.take_firsts(self._weights)
+        self.world.broadcast(self._weights)
         self.run_full_batch()
         return [total / self.batch_rows for total in self.objective.take_totals()]
 
     def _evaluate(self, point: Array) -> tuple[float, Array]:
         self._weights[...] = point
-        self.world.from_first(lambda: "measure")
+        self.world.on_rank_zero(lambda: "measure")
         means = self._measure()
         if math.isfinite(sum(means)) and np.isfinite(self.objective.gradient).all():
             self._means = means
@@ -42,20 +42,20 @@ class LbfgsTrainer(Trainer):
 
     def _end_iteration(self, emit: Listener, start: float) -> None:
         self.progress.step += 1
-        emit(Advanced(self.progress.step, self.progress.step, self._means[Term.LOSS], None))
+        emit(StepEnded(self.progress.step, self.progress.step, self._means[Term.LOSS], None))
         self.end_epoch(emit, None, self._means, start)
         interruption.check()
 
     def train(self, emit: Listener) -> None:
-        """The first rank searches, and tells the others what to do."""
+        """Rank 0 searches, and tells the others what to do."""
         if not self.world.rank:
             self._search(emit)
-        while (order := self.world.from_first(lambda: "stop")) != "stop":
+        while (order := self.world.on_rank_zero(lambda: "stop")) != "stop":
             if order == "measure":
                 self._means = self._measure()
             else:
                 self._end_iteration(emit, time.perf_counter())
-        self.world.take_firsts(self._weights)
+        self.world.broadcast(self._weights)
 
     def _search(self, emit: Listener) -> None:
         accepted, start = self._weights.astype(np.float64), time.perf_counter()
@@ -63,7 +63,7 @@ class LbfgsTrainer(Trainer):
         def accept(intermediate_result: OptimizeResult) -> None:
             nonlocal start
             self._weights[...] = accepted[...] = intermediate_result.x
-            self.world.from_first(lambda: "accept")
+            self.world.on_rank_zero(lambda: "accept")
             self._end_iteration(emit, start)
             start = time.perf_counter()
             if self.is_done:

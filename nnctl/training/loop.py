@@ -96,7 +96,7 @@ class Trainer(ABC):
     def end_epoch(self, emit: Listener, lr: float | None, means: list[float], start: float) -> None:
         """`means` holds each `Term`, and `start` is the `perf_counter` at which the epoch began."""
         seconds, progress, stopping = time.perf_counter() - start, self.progress, self.settings.early_stopping
-        self.world.take_firsts(self.model.network.values)  # hosts that round differently must not drift apart
+        self.world.broadcast(self.model.network.values)  # hosts that round differently must not drift apart
         self.check_weights()
         scores = self.validate()
         progress.epoch += 1

@@ -12,7 +12,7 @@ from nnctl.core.schedules import Spanning
 from nnctl.data.scanning import same_data
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
-from nnctl.origins import moved, reborrowed
+from nnctl.file_settings import moved, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
 from nnctl.runs.history import History
@@ -81,7 +81,7 @@ def _what_is_stored(folder: Path) -> tuple[Experiment | None, Checkpoint | None]
 
 
 def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Trainer:
-    earlier, last = world().from_first(partial(_what_is_stored, folder))
+    earlier, last = world().on_rank_zero(partial(_what_is_stored, folder))
     if earlier:
         experiment = _with_earlier_choices(experiment, earlier, last)
     model, dataset = set_up(experiment, emit, last.preprocessing if last else None)

@@ -7,7 +7,7 @@ from typing import Self
 
 from nnctl.core.arrays import Array
 from nnctl.data.dataset import Dataset
-from nnctl.model.evaluation import surveyed
+from nnctl.model.evaluation import statistics_pass
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import STATE, Checkpoint
 from nnctl.training.progress import Progress
@@ -44,5 +44,5 @@ class Snapshot:
         )
         if model.reconstructs and not progress.is_calibrated:
             rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
-            progress.calibrate(surveyed(Model.restore(made), rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
+            progress.calibrate(statistics_pass(Model.restore(made), rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
         return replace(made, progress=asdict(progress), seen=self.dataset.seen)

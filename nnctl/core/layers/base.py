@@ -15,7 +15,7 @@ from nnctl.core.penalties import Activity, Regularization, Sparsity
 from nnctl.core.planning.plan import Backward, Plan, in_reverse
 from nnctl.core.pretraining import Pretrain
 from nnctl.errors import KeyPath
-from nnctl.origins import Borrowed
+from nnctl.file_settings import Borrowed
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, Part, Registry, Switch, Text
 
 

@@ -7,7 +7,7 @@ from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Learning, Node
 from nnctl.core.parameters import Tensor
 from nnctl.core.planning.plan import Backward, Plan
-from nnctl.origins import Borrowed
+from nnctl.file_settings import Borrowed
 from nnctl.settings import Positive
 
 

@@ -84,7 +84,7 @@ class Objective:
             self._batch_sums = {index: np.zeros(each.part.shape) for index, each in enumerate(self._exchanges)}
             self._sweep(slices(), batch_rows, surveying=True)
             for total in self._batch_sums.values():
-                self._world.add_up(total)
+                self._world.allreduce(total)
         self._sweep(slices(), batch_rows, surveying=False)
 
     def take_totals(self) -> list[float]:
@@ -116,7 +116,7 @@ class Objective:
                 self.gradient += other
             if not rows:
                 self._message.fill(0)
-            self._world.add_up(self._message)
+            self._world.allreduce(self._message)
             terms, rows = self._terms.tolist(), 1  # the first worker now holds the whole gradient
         for term in Term:
             self.totals[term] += terms[term]
@@ -151,7 +151,7 @@ class Objective:
         def across_ranks(total: Array) -> None:
             if not rows:
                 total.fill(0)
-            self._world.add_up(total)
+            self._world.allreduce(total)
 
         planned, plans = self._plan_shares(rows or 1, batch_rows, whole=whole)
         planned.program = Program(self._team, plans, partial(share_sum, across=across_ranks) if whole else recall)

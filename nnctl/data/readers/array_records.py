@@ -12,7 +12,7 @@ from nnctl.data.readers.array_tables import ArrayTable
 from nnctl.data.readers.base import Reading, Stored
 from nnctl.data.readers.records import Cells, counted_from
 from nnctl.errors import InputError
-from nnctl.events import Working
+from nnctl.events import Progressed
 
 BLOCK_BYTES = 8 << 20
 TALLEST_BLOCK_BYTES = 64 << 20  # to which a block may grow, so that a chunk is not unpacked many times
@@ -68,7 +68,7 @@ def array_blocks(table: ArrayTable, name: str, reading: Reading) -> Iterator[Cel
     block_rows = max(1, BLOCK_BYTES // row_bytes, chunk_rows)
     rows = next(iter(arrays.values())).shape[0]
     for index, blocks in enumerate(zip(*(array.blocks(block_rows) for array in arrays.values()), strict=True)):
-        reading.emit(Working(f"reading {name}", index * block_rows, rows))
+        reading.emit(Progressed(f"reading {name}", index * block_rows, rows))
         columns: dict[str, pa.Array] = {}
         for (column, array), block in zip(arrays.items(), blocks, strict=True):
             columns.update(_columns("", block.ravel(), array) if block.dtype.names else _columns(column, block, array))

@@ -10,7 +10,7 @@ from nnctl.data.readers.base import ArrayFile, Reading
 from nnctl.data.settings import HELD_OUT
 from nnctl.errors import InputError
 from nnctl.events import Notice
-from nnctl.origins import listed
+from nnctl.file_settings import listed
 from nnctl.wording import some_of, suggest
 
 

@@ -15,8 +15,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from nnctl.core.arrays import Array, Shape
-from nnctl.data.columns import Column, collected, joined
 from nnctl.data.keys import names_split_or_target
+from nnctl.data.lazy_arrays import LazyArray, collected, joined
 from nnctl.data.readers.base import (
     ArrayFile,
     Reading,
@@ -28,7 +28,7 @@ from nnctl.data.readers.compression import ZIP, unpacked, zip_members
 from nnctl.data.readers.sparse import load_sparse_npz
 from nnctl.data.rows import BLOCK_BYTES
 from nnctl.errors import InputError
-from nnctl.events import Working
+from nnctl.events import Progressed
 
 NPY = b"\x93NUMPY"
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -85,7 +85,7 @@ class _Sequential(Stored):
         self._reading = reading
 
     @cached_property
-    def _column(self) -> Column:
+    def _column(self) -> LazyArray:
         return collected(self._with_progress(), self._reading.memory)
 
     def read(self, rows: slice) -> Array:
@@ -94,7 +94,7 @@ class _Sequential(Stored):
     def _with_progress(self) -> Iterator[Array]:
         step = max(1, BLOCK_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize))
         for index, block in enumerate(self.blocks(step)):
-            self._reading.emit(Working(f"reading {self}", index * step, self.shape[0]))
+            self._reading.emit(Progressed(f"reading {self}", index * step, self.shape[0]))
             yield block
 
     def blocks(self, rows: int) -> Iterator[Array]:

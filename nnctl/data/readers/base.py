@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnctl.core.arrays import Array, Shape
-from nnctl.data.columns import Column
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.settings import Csv, Data
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
@@ -43,7 +43,7 @@ class Reading:
     schema: Schema | None = None  # the columns that a table must have
     as_array: bool = False  # whether a table stands in for an array, every column a number
     habits: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
-    store: Callable[[Iterable[Array]], Column] | None = None  # for a table's rows, in place of a temporary file
+    store: Callable[[Iterable[Array]], LazyArray] | None = None  # for a table's rows, in place of a temporary file
     version: int = READER_VERSION
     first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share
 
@@ -119,17 +119,17 @@ class Loaded(Stored):
     """An array that must be unpacked from its start, which is done when it is first read."""
 
     def __init__(
-        self, name: str, identity: Hashable, shape: Shape, dtype: np.dtype[Any], load: Callable[[], Column]
+        self, name: str, identity: Hashable, shape: Shape, dtype: np.dtype[Any], load: Callable[[], LazyArray]
     ) -> None:
         super().__init__(name, identity, shape, dtype)
         self._load = load
 
     @classmethod
-    def of(cls, name: str, identity: Hashable, values: Column) -> "Loaded":
+    def of(cls, name: str, identity: Hashable, values: LazyArray) -> "Loaded":
         return cls(name, identity, values.shape, values.dtype, lambda: values)
 
     @cached_property
-    def _column(self) -> Column:
+    def _column(self) -> LazyArray:
         with reporting(self, ValueError):
             return self._load()
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnctl.data.readers.base import Reading, reporting
 from nnctl.errors import InputError
-from nnctl.events import Working
+from nnctl.events import Progressed
 
 PIECE = 1 << 23
 LONGEST_ROW = 1 << 26
@@ -28,7 +28,7 @@ def pieces(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -
         size = os.fstat(stream.fileno()).st_size if isinstance(stream, BufferedReader) else 0
         while piece := start + stream.read(PIECE):
             if size:
-                reading.emit(Working(f"reading {name}", stream.tell(), size))
+                reading.emit(Progressed(f"reading {name}", stream.tell(), size))
             start = b""
             yield piece
 

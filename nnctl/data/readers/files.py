@@ -16,7 +16,7 @@ from nnctl.data.readers.formats import COLUMNAR, FAMILIES, SNIFFED_BYTES, kind_b
 from nnctl.data.readers.opening import recognise, start_of_pipe, temporary_copy
 from nnctl.data.readers.paths import expand
 from nnctl.errors import InputError
-from nnctl.origins import STANDARD_INPUT
+from nnctl.file_settings import STANDARD_INPUT
 
 if TYPE_CHECKING:
     from nnctl.data.readers.records import TableFile

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import collected
+from nnctl.data.lazy_arrays import collected
 from nnctl.data.readers.base import ArrayFile, Loaded, Reading, Stored, file_identity
 from nnctl.data.readers.image_files import read_header, read_pixels, value_range
 from nnctl.data.readers.image_folders import Example, Folder, read_folder
 from nnctl.data.settings import ImageSettings
 from nnctl.errors import InputError
-from nnctl.events import Working
+from nnctl.events import Progressed
 from nnctl.system.machine import usable_cores
 
 KEPT_SIDE, SHRUNK_SIDE = 96, 64  # by default, images up to the first size keep it, and others get the second
@@ -92,7 +92,7 @@ class Images(ArrayFile):
     def _decoded(self, paths: Sequence[Path]) -> Iterator[Array]:
         with ThreadPoolExecutor(usable_cores()) as pool, warnings.catch_warnings(action="ignore"):
             for start in range(0, len(paths), DECODED_AT_ONCE):
-                self._reading.emit(Working("reading images", start, len(paths)))
+                self._reading.emit(Progressed("reading images", start, len(paths)))
                 images = pool.map(partial(read_pixels, settings=self.settings), paths[start : start + DECODED_AT_ONCE])
                 yield np.array(list(images), self._dtype)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nnctl.data.readers.base import DataFile, Reading, reporting
 from nnctl.data.readers.records import Cells, counted_from
-from nnctl.events import Working
+from nnctl.events import Progressed
 
 BLOCK_VALUES = 1 << 20
 
@@ -23,7 +23,7 @@ def _parquet_batches(file: DataFile, reading: Reading) -> Iterator[pa.RecordBatc
     with parquet.ParquetFile(file.path, pre_buffer=False, buffer_size=1 << 16) as opened:
         done = 0
         for batch in opened.iter_batches(_block_rows(opened.metadata.num_columns)):
-            reading.emit(Working(f"reading {Path(file.name).name}", done, opened.metadata.num_rows))
+            reading.emit(Progressed(f"reading {Path(file.name).name}", done, opened.metadata.num_rows))
             done += len(batch)
             yield batch
 

@@ -12,7 +12,7 @@ from nnctl.data.readers.base import ArrayFile, DataFile, Loaded, Reading, Stored
 from nnctl.data.readers.compression import unpacked
 from nnctl.errors import InputError
 from nnctl.events import Notice
-from nnctl.origins import listed
+from nnctl.file_settings import listed
 
 FEATURES_KEY = re.compile(r"features_([01])_to_(\d+)")
 

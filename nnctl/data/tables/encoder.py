@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Column
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.calendar import DAY, calendar_inputs, written_date
 from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
@@ -148,7 +148,7 @@ class Findings:
 class Encoded:
     """A table's column of raw rows, read as network inputs."""
 
-    def __init__(self, source: Column, encoder: Encoder) -> None:
+    def __init__(self, source: LazyArray, encoder: Encoder) -> None:
         self.source, self._encoder = source, encoder
         self.shape, self.dtype = (source.shape[0], encoder.encoding.starts[-1]), np.dtype(np.float64)
 

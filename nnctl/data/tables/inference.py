@@ -11,7 +11,7 @@ from nnctl.data.tables.cells import folded, truth_of
 from nnctl.data.tables.notations import NOTATIONS, stated_notation
 from nnctl.data.tables.profile import IDENTIFIER_NAME, IN_LIST, ColumnProfile, Profile
 from nnctl.data.tables.schema import Field, Kind, Notation, Schema
-from nnctl.origins import listed
+from nnctl.file_settings import listed
 
 FEW = 20  # distinct values, up to which text is never taken for free text
 LONGEST_EXACT = 1e15  # longer whole numbers would not survive as floats

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.columns import Coded, Column, Named, collected
 from nnctl.data.keys import Keys
+from nnctl.data.lazy_arrays import Coded, LazyArray, Named, collected
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
@@ -62,7 +62,7 @@ def _without_targets(count: int, targets: Sequence[Field], profile: Profile) -> 
     return notice
 
 
-def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> Column:
+def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> LazyArray:
     if targets[0].kind == "number":
         return np.ascontiguousarray(values)
     spellings = _one_spelling_each(targets[0], name)

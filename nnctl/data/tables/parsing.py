@@ -19,7 +19,7 @@ from nnctl.data.tables.numbers import currencies, matches
 from nnctl.data.tables.profile import IN_LIST, WITH_UNIT
 from nnctl.data.tables.schema import UNLISTED, Field, Notation, Schema
 from nnctl.errors import InputError
-from nnctl.origins import listed
+from nnctl.file_settings import listed
 from nnctl.wording import suggest
 
 

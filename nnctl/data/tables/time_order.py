@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnctl.data.columns import Column
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.tables.inference import TIME_NAME
 from nnctl.data.tables.schema import Field, Schema
@@ -29,7 +29,7 @@ def _is_in_order(field: Field, order: TimeOrder, rows: int) -> bool:
     return not is_a_cycle and steps >= FEWEST_STEPS and usual >= MOSTLY * steps - 1
 
 
-def find_time_order(schema: Schema, x: Column) -> TimeOrder | None:
+def find_time_order(schema: Schema, x: LazyArray) -> TimeOrder | None:
     """By the date, or the number with a time's name, that tells most rows apart."""
     fields = {
         index: field

@@ -20,9 +20,9 @@ from nnctl.data.rows import Rows
 from nnctl.data.scanning import Scan
 from nnctl.data.sources import TRAINING_FIRST, open_files, read_source
 from nnctl.errors import InputError
-from nnctl.events import Listener, Status, Working
+from nnctl.events import Listener, Progressed, Status
+from nnctl.file_settings import Selection
 from nnctl.model.trained import Model
-from nnctl.origins import Selection
 from nnctl.system.interruption import interruption
 from nnctl.system.ranks import world
 
@@ -49,7 +49,7 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
             emit(Status(f"pretraining leaves out {held_out:,} validation or test rows of {samples.x}"))
         return keep
 
-    rows = Rows(x, None, world().from_first(mark_rows), memory)
+    rows = Rows(x, None, world().on_rank_zero(mark_rows), memory)
     if not rows.count:
         raise InputError(f"every row of {samples.x} is a validation or test row, which pretraining may not see")
     return rows
@@ -66,7 +66,7 @@ def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterat
         for x, _ in Batches(rows, model.preprocessing, division.round_rows, network.dtype).epoch():
             interruption.check()
             done += len(x)
-            emit(Working(f"inputs of {node.name}", done, rows.count))
+            emit(Progressed(f"inputs of {node.name}", done, rows.count))
             yield inference.run(x).predictions if before else x
 
 

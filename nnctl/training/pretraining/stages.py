@@ -18,8 +18,8 @@ from nnctl.core.layers.noise import GaussianNoise
 from nnctl.core.losses import CrossEntropy, SquaredError
 from nnctl.core.optimizers import Lbfgs
 from nnctl.core.pretraining import Gaussian, Pretrain
-from nnctl.data.columns import collected
 from nnctl.data.dataset import Dataset
+from nnctl.data.lazy_arrays import collected
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics, is_within
 from nnctl.errors import DivergedError, InputError
@@ -33,7 +33,7 @@ from nnctl.training.trainers import trainer_for
 SAMPLES = 100_000  # patches for a convolution, or rows to cluster
 
 
-class Stage:
+class PretrainingStage:
     """Making one checks it and opens its data, so that mistakes show before any stage runs."""
 
     def __init__(self, model: Model, dataset: Dataset, node: Node, emit: Listener) -> None:
@@ -114,7 +114,7 @@ class Stage:
             weight, bias = whitening.absorbed(weight, bias)
         for tensor, values in zip(self.node.tensors, (weight, bias, *others), strict=False):
             tensor.of(self._model.network.values)[...] = values.reshape(tensor.shape)
-        world().take_firsts(self._model.network.values)
+        world().broadcast(self._model.network.values)
 
     def _gather(self, emit: Listener) -> tuple[Rows, Scaling]:
         """The samples, and the scaling that they still need."""
@@ -150,7 +150,7 @@ class Stage:
             self._model.experiment.seed,
             as_probabilities=isinstance(self._layer.activation, Softmax),
         )
-        weight, bias, record = world().from_first(fit)
+        weight, bias, record = world().on_rank_zero(fit)
         emit(EpochEnded(record, is_best=False))
         return [weight, bias]
 
@@ -202,6 +202,6 @@ class Stage:
         return experiment.replace(schedule=experiment.schedule.spanning(train.epochs))
 
 
-def plan_stages(model: Model, dataset: Dataset, emit: Listener, done: int) -> list[Stage]:
+def plan_stages(model: Model, dataset: Dataset, emit: Listener, done: int) -> list[PretrainingStage]:
     nodes = [node for node in model.network.nodes if isinstance(node.layer, Weighted) and node.layer.pretrain]
-    return [Stage(model, dataset, node, emit) for node in nodes[done:]]
+    return [PretrainingStage(model, dataset, node, emit) for node in nodes[done:]]

@@ -32,7 +32,7 @@ def set_up(
     experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None, opener: Opener = open_splits
 ) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
-    experiment, lenders = (experiment, {}) if fitted else world().from_first(partial(open_lenders, experiment, emit))
+    experiment, lenders = (experiment, {}) if fitted else world().on_rank_zero(partial(open_lenders, experiment, emit))
     earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
     reader_version = fitted.reader_version if fitted else READER_VERSION
     designed = design(experiment, emit, earlier.encoding if earlier else None, opener, reader_version)
@@ -48,14 +48,14 @@ def set_up(
         reader_version=reader_version,
     )
     _check_splits(designed, dataset, emit)
-    world().from_first(partial(dataset.record_training_rows, with_targets=designed.task != "autoencoder"))
+    world().on_rank_zero(partial(dataset.record_training_rows, with_targets=designed.task != "autoencoder"))
     assert experiment.loss
     experiment = experiment.replace(
         loss=_with_class_weights(experiment.loss, designed.classes or [], dataset.splits["train"]),
         train=_with_monitor(designed, validates="validation" in dataset.splits),
     )
-    preprocessing = fitted or world().from_first(partial(_start_afresh, designed, dataset, lenders, emit))
-    world().take_firsts(designed.network.values)
+    preprocessing = fitted or world().on_rank_zero(partial(_start_afresh, designed, dataset, lenders, emit))
+    world().broadcast(designed.network.values)
     return Model(experiment, preprocessing, designed.network), dataset
 
 

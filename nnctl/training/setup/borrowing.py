@@ -15,8 +15,8 @@ from nnctl.data.scanning import same_data, same_inputs
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice, Status
+from nnctl.file_settings import Borrowed, reborrowed
 from nnctl.model.trained import Model
-from nnctl.origins import Borrowed, reborrowed
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint, unfinished_run
 

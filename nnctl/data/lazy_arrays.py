@@ -1,4 +1,4 @@
-"""Columns: arrays of rows that may be too large to hold, read a range at a time."""
+"""Lazy arrays: rows that may be too large to hold, read a range at a time."""
 
 import math
 import tempfile
@@ -15,7 +15,7 @@ from nnctl.errors import InputError
 from nnctl.system.files import write_all, writing
 
 
-class Column(Protocol):
+class LazyArray(Protocol):
     """A NumPy array is one too."""
 
     @property
@@ -27,38 +27,38 @@ class Column(Protocol):
     def __getitem__(self, rows: slice, /) -> Array: ...
 
 
-def row_bytes(column: Column | None) -> int:
-    return 0 if column is None else math.prod(column.shape[1:]) * column.dtype.itemsize
+def row_bytes(array: LazyArray | None) -> int:
+    return 0 if array is None else math.prod(array.shape[1:]) * array.dtype.itemsize
 
 
-def chunk_rows(column: Column | None) -> int:
+def chunk_rows(array: LazyArray | None) -> int:
     """How many rows must be decoded together to get any one of them."""
-    return getattr(column, "chunk_rows", 1)
+    return getattr(array, "chunk_rows", 1)
 
 
-def is_sparse(column: Column) -> bool:
+def is_sparse(array: LazyArray) -> bool:
     """Whether its rows are stored in far less memory than they take once they are read."""
-    if isinstance(column, Joined):
-        return any(map(is_sparse, column.parts))
-    source = getattr(column, "source", None)
-    return is_sparse(source) if source else getattr(column, "is_sparse", False)
+    if isinstance(array, Joined):
+        return any(map(is_sparse, array.parts))
+    source = getattr(array, "source", None)
+    return is_sparse(source) if source else getattr(array, "is_sparse", False)
 
 
-def locate(column: Column, row: int) -> str:
+def locate(array: LazyArray, row: int) -> str:
     """A row's place, as a user would look it up."""
-    if isinstance(column, Joined):
-        index = int(np.searchsorted(column.starts, row, side="right")) - 1
-        return locate(column.parts[index], row - column.starts[index])
-    if source := getattr(column, "source", None):
+    if isinstance(array, Joined):
+        index = int(np.searchsorted(array.starts, row, side="right")) - 1
+        return locate(array.parts[index], row - array.starts[index])
+    if source := getattr(array, "source", None):
         return locate(source, row)
-    remark = column.remark_on(row) if hasattr(column, "remark_on") else ""
-    return f"row {row} (counting from 0) of {column}{remark}"
+    remark = array.remark_on(row) if hasattr(array, "remark_on") else ""
+    return f"row {row} (counting from 0) of {array}{remark}"
 
 
 class Joined:
-    """Several columns, one after another."""
+    """Several arrays, one after another."""
 
-    def __init__(self, parts: Sequence[Column]) -> None:
+    def __init__(self, parts: Sequence[LazyArray]) -> None:
         self.parts = parts
         *self.starts, rows = accumulate((part.shape[0] for part in parts), initial=0)
         self.shape = (rows, *parts[0].shape[1:])
@@ -78,7 +78,7 @@ class Joined:
         return joined
 
 
-def joined(parts: Sequence[Column]) -> Column:
+def joined(parts: Sequence[LazyArray]) -> LazyArray:
     first = parts[0]
     for part in parts:
         if part.shape[1:] != first.shape[1:] or (part.dtype.kind in "SO") != (first.dtype.kind in "SO"):
@@ -89,31 +89,31 @@ def joined(parts: Sequence[Column]) -> Column:
 
 
 class _Stretch:
-    def __init__(self, column: Column, span: slice) -> None:
-        self._column, self._start, self.chunk_rows = column, span.start, chunk_rows(column)
-        self.shape, self.dtype = (span.stop - span.start, *column.shape[1:]), column.dtype
+    def __init__(self, array: LazyArray, span: slice) -> None:
+        self._array, self._start, self.chunk_rows = array, span.start, chunk_rows(array)
+        self.shape, self.dtype = (span.stop - span.start, *array.shape[1:]), array.dtype
 
     def __getitem__(self, rows: slice) -> Array:
         first, stop, _ = rows.indices(self.shape[0])
-        return self._column[self._start + first : self._start + stop]
+        return self._array[self._start + first : self._start + stop]
 
 
-def stretch(column: Column, span: slice) -> Column:
-    """A range of a column's rows, not yet read."""
-    return column[span] if isinstance(column, np.ndarray) else _Stretch(column, span)
+def stretch(array: LazyArray, span: slice) -> LazyArray:
+    """A range of an array's rows, not yet read."""
+    return array[span] if isinstance(array, np.ndarray) else _Stretch(array, span)
 
 
 class Named:
-    """A column that messages can speak of."""
+    """An array that messages can speak of."""
 
-    def __init__(self, column: Column, name: str) -> None:
-        self.column, self._name, self.shape, self.dtype = column, name, column.shape, column.dtype
+    def __init__(self, array: LazyArray, name: str) -> None:
+        self.array, self._name, self.shape, self.dtype = array, name, array.shape, array.dtype
 
     def __str__(self) -> str:
         return self._name
 
     def __getitem__(self, rows: slice) -> Array:
-        return self.column[rows]
+        return self.array[rows]
 
 
 class Coded:
@@ -151,8 +151,8 @@ class Spooled:
         return values.reshape(-1, *self.shape[1:])
 
 
-def collected(blocks: Iterable[Array], memory: int) -> Column:
-    """Blocks of rows as one column: in memory if it fits there twice, as it must to be joined."""
+def collected(blocks: Iterable[Array], memory: int) -> LazyArray:
+    """Blocks of rows as one array: in memory if it fits there twice, as it must to be joined."""
     held, size, blocks = deque[Array](), 0, iter(blocks)
     for block in blocks:
         held.append(block.copy())  # its maker may use the memory again
