@@ -20,24 +20,29 @@ from nnctl.wording import some_of, suggest
 BLOCK_CELLS = 200_000
 
 
-def _written(cell: Any) -> Any:
-    """Every number is stored as a float."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else cell
+def _written(cell: Any, decimal: str | None = None) -> Any:
+    """Every number is stored as a float. It must read the same by the `decimal` mark that was stated for text."""
+    if not isinstance(cell, float):
+        return cell
+    if cell.is_integer() and abs(cell) < 1e16:
+        return int(cell)
+    return repr(cell).replace(".", ",") if decimal == "," else cell
 
 
-def _as_csv(sheet: CalamineSheet) -> Iterator[bytes]:
+def _as_csv(sheet: CalamineSheet, decimal: str | None) -> Iterator[bytes]:
     rows = sheet.iter_rows()
     while block := list(islice(rows, max(1, BLOCK_CELLS // sheet.width))):
         csv.writer(text := io.StringIO()).writerows(
-            map(_written, row) if any(cell != "" for cell in row) else () for row in block
+            [_written(cell, decimal) for cell in row] if any(cell != "" for cell in row) else () for row in block
         )
         yield text.getvalue().encode()
 
 
-def _fitness(sheet: CalamineSheet, known: Collection[str]) -> tuple[int, bool]:
-    """How many of the expected names it has, and whether it is more than a few notes."""
+def _fitness(sheet: CalamineSheet, known: Collection[str], trained_on: str | None) -> tuple[int, bool, bool]:
+    """How many of the expected names it has, whether it is named as in training, and whether it is more than notes."""
     words = {str(_written(cell)).strip().casefold() for row in sheet.to_python(nrows=MOST_TITLES) for cell in row}
-    return len(words.intersection(map(str.casefold, known))), sheet.width > 1 and sheet.height > 10
+    expected = words.intersection(map(str.casefold, known))
+    return len(expected), sheet.name == trained_on, sheet.width > 1 and sheet.height > 10
 
 
 def _sheets(workbook: CalamineWorkbook, name: str, stated: str | None) -> list[CalamineSheet]:
@@ -45,7 +50,8 @@ def _sheets(workbook: CalamineWorkbook, name: str, stated: str | None) -> list[C
     if stated and stated not in workbook.sheet_names:
         raise InputError(f"{name} has no sheet {stated!r}; {suggest(stated, workbook.sheet_names)}")
     visible = [each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-    return [sheet for sheet in map(workbook.get_sheet_by_name, [stated] if stated else visible) if sheet.height]
+    sheets = (workbook.get_sheet_by_name(each, load_merged_cells=False) for each in ([stated] if stated else visible))
+    return [sheet for sheet in sheets if sheet.height]
 
 
 def workbook_table(path: Path, name: str, identity: Hashable, reading: Reading, known: Collection[str]) -> TableFile:
@@ -53,9 +59,9 @@ def workbook_table(path: Path, name: str, identity: Hashable, reading: Reading, 
         sheets = _sheets(CalamineWorkbook.from_filelike(file), name, reading.data.table.sheet)
     if not sheets:
         raise InputError(f"{name} is empty")
-    sheet = max(sheets, key=lambda each: _fitness(each, known))
+    sheet = max(sheets, key=lambda each: _fitness(each, known, reading.habits.sheet))
     as_csv = replace(reading, data=reading.data.replace(csv=reading.data.table.replace(delimiter=",")))
-    table = DelimitedFile(name, identity, _as_csv(sheet), as_csv, known)
+    table = DelimitedFile(name, identity, _as_csv(sheet, reading.data.table.decimal), as_csv, known)
     if others := [repr(each.name) for each in sheets if each is not sheet]:
         table.notices.append(
             f"{name}: read the sheet {sheet.name!r}, and not {some_of(others, 5)}; data.csv.sheet names another"
