@@ -28,8 +28,9 @@ BINARY_KINDS = {
     "orc": rb"ORC[^\w ,;]",
     "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|.{4}ftypavi|BM.{4}\0{4}|P[4-6]\s+[#\d]",
 }
-COMMENTS = re.compile(r"(\s*(#|//|%).*)*+\s*")
+COMMENTS = re.compile(r"(\s*(#|//|%|```).*)*+\s*")
 JSON_OBJECT = r'\{\s*("(\\.|[^"\\])*+("\s*:|"?\s*\Z)|\}\s*?$)'
+JSON_LINE = re.compile(r'\{\s*"[^"]+"\s*:[^\t]*\}')
 JSON_LIST = r'\[([-+\d\s,.eE]|"(\\.|[^"\\])*+"?|null|true|false|NaN|Infinity)*+'
 TEXT_KINDS = {
     # A header may begin with a bracket too, as in `[kg],[m]` or `{id},name`.
@@ -89,6 +90,12 @@ def _is_svmlight(content: str) -> bool:
     return has_pairs and all(map(SVMLIGHT_LINE.fullmatch, lines))
 
 
+def _has_json_lines(content: str) -> bool:
+    """Whether objects follow a first line that is none, such as a title or a row that was cut."""
+    lines = content.split("\n", 4)[1:4]
+    return len(lines) == 3 and all(JSON_LINE.fullmatch(line.strip()) for line in lines)
+
+
 def zip_kind(path: Path, name: str) -> str:
     with zipfile.ZipFile(path) as archive:
         members = zip_members(archive)
@@ -133,4 +140,6 @@ def kind_by_start(start: bytes, name: str) -> str:
     content = after_comments(text)
     if _is_svmlight(content):
         return "svmlight"
+    if _has_json_lines(content):
+        return "json"
     return next((kind for kind, opening in TEXT_KINDS.items() if re.match(opening, content, re.MULTILINE)), "text")

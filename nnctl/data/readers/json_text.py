@@ -14,8 +14,8 @@ from nnctl.errors import InputError
 
 LARGEST_DOCUMENT = 256_000_000  # bytes, which take several times as many once parsed
 BLOCK_ROWS = 1 << 16
-COMMENT = (b"#", b"//")
-LEADING_COMMENTS = re.compile(rb"(\s*(#|//)[^\r\n]*)*\s*")
+COMMENT = (b"#", b"//", b"```")
+LEADING_COMMENTS = re.compile(rb"(\s*(#|//|```)[^\r\n]*)*\s*")
 
 
 def _parsed(text: bytes, name: str, first_line: int, cure: str) -> Any:
@@ -62,8 +62,8 @@ def _on_line(name: str, numbers: list[int], row: int) -> str:
     return f"line {numbers[row]} of {name}"
 
 
-def _lines(text: Iterator[bytes], name: str) -> Iterator[Cells]:
-    """Each line is an object, a list of numbers, or an array of objects."""
+def _lines(text: Iterator[bytes], name: str, known: Collection[str], *, is_live: bool) -> Iterator[Cells]:
+    """Each line is an object, a list of numbers, or an array of objects. A pipe's first may be a whole document."""
     for first, chunk in whole_rows(text, name, quoted=False):
         rows: list[Any] = []
         numbers: list[int] = []
@@ -71,6 +71,8 @@ def _lines(text: Iterator[bytes], name: str) -> Iterator[Cells]:
             if (line := line.strip()) and not line.startswith(COMMENT):
                 row = _parsed(line, name, number, "each row needs one whole line")
                 found = row if _are_rows(row) else [row]
+                if is_live and number == 1 and known and isinstance(row, dict):
+                    found = _rows_in(row, known)
                 rows += found
                 numbers += [number] * len(found)
         _check_widths(rows, f"from line {first} of {name} on")
@@ -111,4 +113,6 @@ def json_blocks(text: Iterator[bytes], name: str, known: Collection[str], *, is_
     is_whole = first_line.count(b"[") + first_line.count(b"{") <= first_line.count(b"]") + first_line.count(b"}")
     begins_a_row = first_line.startswith(b"{") and below.startswith(b"{")
     pieces = chain([start], text)
-    return _lines(pieces, name) if line_end and (is_whole or begins_a_row) else _document(pieces, name, known)
+    if line_end and (is_whole or begins_a_row):
+        return _lines(pieces, name, known, is_live=is_live)
+    return _document(pieces, name, known)
