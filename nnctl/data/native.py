@@ -15,6 +15,8 @@ from nnctl.events import Listener, Progressed, ignore
 from nnctl.system.files import atomically, write_all
 
 CHUNK_BYTES = 1 << 20
+FORMAT = 2  # which added dates, booleans and notations to a table's schema
+FORMAT_ATTRIBUTE = "nnctl_format"  # files of format 1 lack it
 
 
 class _Forbearing(io.FileIO):
@@ -43,6 +45,7 @@ def native_file(path: Path) -> Iterator[h5py.File]:
     with atomically(path) as partial, _Forbearing(partial, "w+") as stream:
         try:
             with h5py.File(stream, "w", rdcc_nbytes=0) as file:
+                file.attrs[FORMAT_ATTRIBUTE] = FORMAT
                 yield file
         finally:
             if stream.failure:  # the cause of whatever else went wrong after it

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from nnctl.core.arrays import Array, Shape
+from nnctl.data.native import FORMAT, FORMAT_ATTRIBUTE
 from nnctl.data.readers.base import READER_VERSION, ArrayFile, Stored, file_identity, reporting
 from nnctl.data.readers.hdf5_matlab import is_matrix, is_sparse, matlab_class, matlab_shape, read_matlab
 from nnctl.data.readers.hdf5_storage import check_written
@@ -37,6 +38,7 @@ class Hdf5File(ArrayFile):
                         f"{path} is locked by a program that is writing it; wait for that to finish"
                     ) from None
                 raise
+            _check_format(self._file, path)
             self._members = dict(self._walk(self._file, "", [self._file]))
             arrays = {key: self._shape_and_type(member) for key, member in self._members.items()}
             super().__init__(path, arrays, self._broken_links)
@@ -82,6 +84,11 @@ class Hdf5File(ArrayFile):
                 column.dtype = np.dtype(bool)
             has_default_fill = column.dtype.kind == "f" and member.fillvalue == np.float32(DEFAULT_FILL)
             return unpacking(column, ChainMap(member.attrs, {"_FillValue": DEFAULT_FILL} if has_default_fill else {}))
+
+
+def _check_format(file: h5py.File, path: Path) -> None:
+    if (version := int(file.attrs.get(FORMAT_ATTRIBUTE, 1))) > FORMAT:
+        raise InputError(f"{path} has the newer format {version}, and this nnctl reads up to {FORMAT}; upgrade nnctl")
 
 
 def _is_array(member: h5py.HLObject) -> bool:
