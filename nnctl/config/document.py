@@ -81,6 +81,8 @@ class Document:
             where = place or f"{self.name}:{error.problem_mark.line + 1 if error.problem_mark else 1}"
             problem = ", ".join(filter(None, (error.context, error.problem)))
             cure = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
+            if "\u00a0" in (content if isinstance(content, str) else content.decode(errors="replace")):
+                cure += "; replace its no-break spaces with plain ones"
             raise InputError(f"{where}: not valid YAML: {problem}{cure}") from None
         except yaml.YAMLError:
             raise InputError(f"{place or self.name} is not YAML text; a config must be saved as UTF-8") from None
