@@ -1,6 +1,7 @@
 """A text file or a pipe as UTF-8 pieces that each end with a whole row."""
 
 import codecs
+import math
 import os
 import select
 from collections.abc import Iterator
@@ -60,7 +61,7 @@ def _encoding_of(piece: bytes, name: str, reading: Reading) -> str:
     whole_characters = piece if len(piece) < PIECE else piece.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
     candidates = ["utf_8", "utf_16", reading.habits.encoding or "cp1252"]
     # Text that is valid UTF-8 is so by no accident, however odd its characters look.
-    if found := from_bytes(whole_characters, cp_isolation=candidates, threshold=1.0):
+    if found := from_bytes(whole_characters, cp_isolation=candidates, threshold=math.inf):
         return min(found, key=lambda match: "utf_8" not in match.could_be_from_charset).encoding
     raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding")
 
