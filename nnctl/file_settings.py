@@ -96,5 +96,5 @@ def paths_in(settings: object) -> list[str]:
     return paths
 
 
-def reborrowed(settings: T, change: Callable[[Borrowed, KeyPath], Borrowed]) -> T:
+def with_pretrained_weights(settings: T, change: Callable[[Borrowed, KeyPath], Borrowed]) -> T:
     return changed(settings, lambda value, at: change(value, at) if isinstance(value, Borrowed) else value)

@@ -20,6 +20,7 @@ from nnctl.data.lazy_arrays import is_sparse
 from nnctl.data.sources import open_splits
 from nnctl.errors import InputError
 from nnctl.events import ignore
+from nnctl.heads.autoencoder import Autoencoder
 
 X, Y = blobs()
 THIN = np.where(np.abs(X) > 2, X, 0)
@@ -212,5 +213,5 @@ def test_a_glob_that_the_shell_has_expanded():
 def test_a_large_sparse_matrix_is_streamed(monkeypatch):
     monkeypatch.setattr(dataset, "SPARSE_MEMORY", 1000)
     sparse.save_npz("x.npz", sparse.csr_array(THIN))
-    rows, _ = dataset.load_rows(read("x.npz"), "autoencoder", None, 10**9)
+    rows, _ = dataset.load_rows(read("x.npz"), Autoencoder(), 10**9)
     assert not rows.in_memory

@@ -212,7 +212,7 @@ def test_other_arrangements_train_and_score_alike(stored, data):
         (IMAGES, {"layers": [{"type": "max_pool", "padding": 2}, dense()]}, "must be less than its size"),
         (IMAGES, {"layers": [BATCH_NORM, dense()], "train": {"batch_size": "full"}}, "statistics of a mini-batch"),
         (IMAGES, {"data": {"shape": [8, 8]}}, "data.shape: a row of 8 x 8 has 64 values"),
-        (IMAGES.reshape(40, -1), {"data": {"augment": {"flip": True}}}, "need images or signals"),
+        (IMAGES.reshape(40, -1), {"data": {"augment": {"flip": True}}}, "need images or sequences"),
         (IMAGES.transpose(0, 3, 1, 2), {"layers": [CONV, dense()]}, "looks as if channels come first"),
     ],
 )

@@ -13,9 +13,9 @@ from helpers import blobs, dense, fit, log_of, nnctl, same_weights, write_config
 
 from nnctl.api.train import train
 from nnctl.data.batches import Batches
-from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Rows
-from nnctl.data.scaling import Scaling
+from nnctl.encoders.array import ArrayEncoder
+from nnctl.heads.autoencoder import Autoencoder
 from nnctl.runs.checkpoint import load_checkpoint
 from nnctl.system.ranks import Alone
 
@@ -71,11 +71,11 @@ def test_each_rank_streams_only_its_own_stretch():
             self.read = {*self.read, *range(1000)[rows]}
             return np.arange(1000.0)[rows, None]
 
-    raw, seen, read = Preprocessing("autoencoder", (1,), (1,), Scaling.by(1), Scaling.by(1), None), [], []
+    raw, seen, read = (ArrayEncoder(shape=(1,)), Autoencoder(shape=(1,))), [], []
     for rank in range(3):
         world, column = Alone(), Watched()
         world.rank, world.size = rank, 3
-        batches = Batches(Rows(column, None, np.arange(1000) % 10 > 0, 2000), raw, 31, "float64", 0, world=world)
+        batches = Batches(Rows(column, None, np.arange(1000) % 10 > 0, 2000), *raw, 31, "float64", 0, world=world)
         seen.append([x[:, 0].tolist() for x, _ in batches.epoch(1)])
         read += column.read
     assert [sum(map(len, shares)) for shares in zip(*seen, strict=True)] == [31] * 29 + [1]

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from nnctl.api.evaluate import evaluate
 from nnctl.data.batches import Batches
-from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.hdf5 import Hdf5File
 from nnctl.data.rows import Rows
-from nnctl.data.scaling import Scaling
+from nnctl.encoders.array import ArrayEncoder
+from nnctl.heads.autoencoder import Autoencoder
 
-RAW = Preprocessing("autoencoder", (2,), (2,), Scaling.by(1), Scaling.by(1), None)
+RAW = ArrayEncoder(shape=(2,)), Autoencoder(shape=(2,))
 
 
 def numbered_rows(count, chunk, name):
@@ -38,7 +38,7 @@ def test_every_row_comes_once_an_epoch_with_its_target(count, chunk, batch_rows,
     keep = np.arange(count) % 7 != 3
     rows = Rows(x if memory else x[:], -x[:], keep, memory or 10**9)
     seen = []
-    for inputs, targets in Batches(rows, RAW, batch_rows, "float32", 0 if shuffle else None).epoch(1):
+    for inputs, targets in Batches(rows, *RAW, batch_rows, "float32", 0 if shuffle else None).epoch(1):
         assert (inputs == -targets).all()
         assert len(inputs) == min(batch_rows, keep.sum() - len(seen))
         seen += inputs[:, 0].tolist()
@@ -47,7 +47,7 @@ def test_every_row_comes_once_an_epoch_with_its_target(count, chunk, batch_rows,
 
 @pytest.mark.parametrize("chunk", [0, 10, 5000])
 def test_streamed_batches_span_the_file_and_differ_by_epoch(chunk):
-    batches = Batches(Rows(numbered_rows(20_000, chunk, "x.h5"), None, None, 60_000), RAW, 200, "float32", 0)
+    batches = Batches(Rows(numbered_rows(20_000, chunk, "x.h5"), None, None, 60_000), *RAW, 200, "float32", 0)
     first = order_of(batches, 1)
     assert batches.shuffle_buffer.spools == (chunk == 5000)
     assert all(len(np.unique(np.floor_divide(batch, 2000))) == 10 for batch in first)

@@ -14,7 +14,9 @@ from nnctl.api.summary import summary
 from nnctl.api.train import train
 from nnctl.errors import InputError, WorkError
 from nnctl.events import EpochEnded
-from nnctl.model.metrics import Classification, Multilabel, area_under_roc
+from nnctl.heads.classification import ClassificationMetrics
+from nnctl.heads.metrics import area_under_roc
+from nnctl.heads.multilabel import MultilabelMetrics
 from nnctl.runs import checkpoint as checkpoint_format
 from nnctl.runs.checkpoint import load_checkpoint
 
@@ -92,7 +94,7 @@ def test_balanced_class_weights_are_stored():
 
 
 def test_each_row_counts_once_in_a_metric():
-    metrics = Classification(["a", "b", "c"])
+    metrics = ClassificationMetrics(["a", "b", "c"])
     for rows, right in [(256, 179), (256, 205), (10, 9)]:
         metrics.add(np.eye(3)[(np.arange(rows) >= right).astype(int)], np.eye(3)[[0] * rows])
     assert metrics.scores() == pytest.approx({"accuracy": 393 / 522, "f1": (2 * 393 / (393 + 522)) / 2})
@@ -102,7 +104,7 @@ def test_each_row_counts_once_in_a_metric():
 def test_auc_and_multilabel_metrics():
     assert area_under_roc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([False, False, True, True])) == 3.5 / 4
     assert area_under_roc(np.array([0.1]), np.array([True])) is None
-    metrics = Multilabel(2)
+    metrics = MultilabelMetrics(2)
     metrics.add(np.array([[0.9, 0.2], [0.6, 0.7]]), np.array([[1, 0], [0, 1]]))
     assert metrics.scores() == pytest.approx({"accuracy": 0.5, "f1": (2 / 3 + 1) / 2})
 

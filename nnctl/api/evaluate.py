@@ -5,12 +5,12 @@ from typing import Any
 
 from nnctl.data.dataset import load_dataset, load_rows
 from nnctl.data.keys import of_split, split_of
-from nnctl.data.range_check import range_notices
 from nnctl.data.rows import Rows
 from nnctl.data.scanning import same_data
 from nnctl.data.settings import Csv, SplitName
 from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_splits, read_source
 from nnctl.data.split_files import find_split_files
+from nnctl.encoders.range_check import range_notices
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
 from nnctl.file_settings import STANDARD_INPUT, Source
@@ -45,21 +45,19 @@ def evaluate(
 
 def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, listener: Listener) -> tuple[str, Rows]:
     """A split of the data that the run was trained with, and its name."""
-    task, classes = model.preprocessing.task, model.preprocessing.classes
     if STANDARD_INPUT in model.experiment.data.paths:
         raise InputError("this run read its data from standard input; give the data to evaluate on")
     # What reading the data turns up was said when the run was trained.
     reading = model.reading(lambda event: None if isinstance(event, Notice) else listener(event))
     try:
-        version = model.preprocessing.reader_version
-        reading = replace(reading, data=model.experiment.data, as_array=False, version=version)
+        reading = replace(reading, data=model.experiment.data, as_array=False)
         by_split, data = open_splits(reading, with_targets=not model.reconstructs)
         by_split = {name: model.prepared(samples, ignore) for name, samples in by_split.items()}
     except InputError as error:
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
     present = [name for name in TEST_FIRST if name and (name in by_split or getattr(data, name))]
     for name in [split] if split else present:
-        dataset = load_dataset(by_split, data, task, classes, reading.memory, [name], reader_version=version)
+        dataset = load_dataset(by_split, data, model.head, reading.memory, [name], reader_version=reading.version)
         for source, samples in by_split.items():
             if not same_data(dataset.fingerprints[source], checkpoint.fingerprints.get(source)):
                 raise InputError(
@@ -68,7 +66,7 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
                 )
         if name in dataset.splits:
             if name != "train":
-                for notice in range_notices(model.preprocessing, dataset.splits[name], dataset.scan_of(name).samples.x):
+                for notice in range_notices(model.encoder, dataset.splits[name], dataset.scan_of(name).samples.x):
                     listener(notice)
             return name, dataset.splits[name]
     raise InputError(f"this run has no {split} rows; choose another --split, or give the data to evaluate on")
@@ -77,7 +75,8 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
 def _given_rows(
     model: Model, checkpoint: Checkpoint, source: Source, split: SplitName | None, listener: Listener
 ) -> tuple[str, Rows]:
-    reading, trained_on, preprocessing = model.reading(listener), model.experiment.data, model.preprocessing
+    reading = model.reading(listener)
+    trained_on = model.experiment.data
     splits = [split] if split else TEST_FIRST
     files = open_files(source, reading, splits)
     found = find_split_files(source.paths, reading.version)
@@ -104,10 +103,10 @@ def _given_rows(
         raise InputError(f"found no targets for {samples.x}; {cure}")
     samples = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
     samples = model.prepared(samples, listener)
-    rows, scan = load_rows(samples, preprocessing.task, preprocessing.classes, reading.memory)
+    rows, scan = load_rows(samples, model.head, reading.memory)
     if not rows.count:
         raise InputError(f"no row of {samples.y} is of the run's classes, {', '.join(trained_on.classes or ())}")
-    for notice in range_notices(preprocessing, rows, samples.x):
+    for notice in range_notices(model.encoder, rows, samples.x):
         listener(notice)
     if (overlap := checkpoint.seen.overlap(scan.hashes)).shared:
         finding = f"the model was trained on {overlap.describe(rows.count)} of {samples.x}"

@@ -43,10 +43,12 @@ def _check_config(config: str | Path, overrides: Sequence[str], listener: Listen
     experiment, document = load_config(config, overrides)
     with document.locating():
         model, dataset = set_up(experiment, listener)
-    network = build_network(model.experiment, model.preprocessing.input_shape, "float64")
+    network = build_network(model.experiment, model.encoder.shape, "float64")
     network.load(model.network.named(model.network.values))
     rows = FEW_ROWS if network.flops > SMALL_NETWORK else ROWS
-    batch = next(Batches(dataset.splits["train"], model.preprocessing, rows, network.dtype, experiment.seed).epoch())
+    batch = next(
+        Batches(dataset.splits["train"], model.encoder, model.head, rows, network.dtype, experiment.seed).epoch()
+    )
     settings = model.experiment.train
-    division = divide(model.network, settings.rows_in_a_batch(dataset.splits["train"].count), settings.thread_count)
+    division = divide(model.network, settings.rows_in_a_batch(dataset.splits["train"].count), settings.threads)
     return check_gradients(network, model.loss, batch, experiment.seed, division.usual_rows)

@@ -12,15 +12,17 @@ from nnctl.config.schema import config_schema
 from nnctl.config.starter import DataSummary, starter_config
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.keys import TARGET_WORDS
-from nnctl.data.labels import AmbiguousTaskError, Label, encode_labels, find_classes, infer_task
+from nnctl.data.labels import Label, encode_labels
 from nnctl.data.readers.base import Reading
 from nnctl.data.samples import Samples
-from nnctl.data.settings import Data, Task
+from nnctl.data.settings import Data
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.file_settings import STANDARD_INPUT, moved, one_or_list
+from nnctl.heads import HEADS, needs_targets
+from nnctl.heads.choosing import suggest_head
 from nnctl.system.files import cache_folder, write_text, writing
 from nnctl.wording import some_of
 
@@ -28,7 +30,7 @@ from nnctl.wording import some_of
 def init(
     paths: Sequence[str],
     targets: Sequence[str] = (),
-    task: Task | None = None,
+    task: str | None = None,
     overrides: Sequence[str] = (),
     listener: Listener = ignore,
 ) -> str:
@@ -38,18 +40,18 @@ def init(
     reading = reading_of(paths, overrides, listener, y=one_or_list(targets))
     data_keys = reading.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
-    if not reading.data.y and task != "autoencoder" and (target := _likely_target(reading)):
+    if not reading.data.y and needs_targets(task) and (target := _likely_target(reading)):
         remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
         listener(Notice(remarks[-1]))
         reading = replace(reading, data=reading.data.replace(y=target))
-    by_split, settled = open_splits(reading, with_targets=task != "autoencoder")
+    by_split, settled = open_splits(reading, with_targets=needs_targets(task))
     train = by_split["train"]
-    task, why_task = (task, "As asked.") if task else _task(train)
-    if task != "autoencoder" and train.y is None:
+    if task and needs_targets(task) and train.y is None:
         raise InputError(f"found no targets for {train.x}; name them with --target")
-    classes = find_classes(train.y, settled.classes) if task == "classification" and train.y else None
-    if classes:
-        why_task += f" There are {len(classes):,} classes."
+    head_type, why_task = (HEADS[task], "As asked.") if task else suggest_head(train.y)
+    head = head_type.for_samples(train, settled)
+    if head.classes:
+        why_task += f" There are {len(head.classes):,} classes."
     data = reading.data.replace(x=settled.x, y=settled.y, image=settled.image)
     data = moved(data, lambda path, at: str(Path(path).absolute()))
     shape = tuple(data.shape or train.x.shape[1:]) or (1,)
@@ -59,12 +61,12 @@ def init(
     if train.schema:
         remarks += _on_columns(train.schema)
         if "validation" not in by_split and not {"split", "time"} & data_keys:
-            data = _split_by_time(data, train, classes, remarks)
+            data = _split_by_time(data, train, head.classes, remarks)
         shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
     shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
     block = data.model_dump(exclude_defaults=True)
     return _schema_line() + starter_config(
-        DataSummary(task, why_task, block, remarks, train.x.shape[0], shape, "validation" in by_split)
+        DataSummary(head, why_task, block, remarks, train.x.shape[0], shape, "validation" in by_split)
     )
 
 
@@ -86,17 +88,6 @@ def _likely_target(reading: Reading) -> str | None:
         return None
     names = [name for name in next(files.tables()).names if not name.startswith("Unnamed: ")] or [""]
     return next((name for name in names[::-1] if name.lower() in TARGET_WORDS | {"class"}), names[-1])
-
-
-def _task(train: Samples) -> tuple[Task, str]:
-    if train.y is None:
-        return "autoencoder", "The data has no targets, so the network learns to reproduce its rows."
-    try:
-        task = infer_task(train.y)
-    except AmbiguousTaskError:
-        return "regression", "The targets are many different whole numbers. If they are classes, write classification."
-    kinds = {"classification": "labels", "multilabel": "several yes-or-no labels a row", "regression": "quantities"}
-    return task, f"The targets look like {kinds[task]}."
 
 
 def _split_by_time(data: Data, train: Samples, classes: list[Label] | None, remarks: list[str]) -> Data:

@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
 from nnctl.file_settings import paths_in
+from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
-from nnctl.prediction.inputs import Inputs, from_files, from_python
-from nnctl.prediction.predictor import Columns, Predictor, with_rows
+from nnctl.prediction.inputs import from_files, from_python
+from nnctl.prediction.predictor import Predictor, with_rows
 from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
@@ -29,27 +31,23 @@ class TrainedModel:
 
     def __init__(self, checkpoint: str | Path, listener: Listener = warn, csv: Csv | None = None) -> None:
         self.path, stored = open_checkpoint(Path(checkpoint), listener)
-        self._model, self._listener = Model.restore(stored, csv), listener
-        self.task: str = stored.preprocessing.task
-        self._truths = stored.preprocessing.truths
-        self.classes: Sequence[Label] | None = self._truths or stored.preprocessing.classes
+        self._model = model = Model.restore(stored, csv)
+        self._head = model.head.for_python(model.reader_version)
+        self._listener = listener
+        self.task: str = self._head.task
+        self.classes: Sequence[Label] | None = self._head.labels
+        self.detects_anomalies: bool = self._head.reconstructs
         self.threshold: float | None = stored.progress["anomaly_threshold"]
 
-    def _run(self, inputs: Iterable[Inputs], layer: str | None) -> Iterator[Columns]:
-        return Predictor(self._model, layer, self.threshold).run(inputs)
-
-    def _gathered(self, x: Any, layer: str | None, prefixes: str | tuple[str, ...]) -> dict[str, Array]:
+    def _gathered(self, x: Any, layer: str | None, prefix: str) -> dict[str, Array]:
+        predictor = Predictor(replace(self._model, head=self._head), layer, self.threshold)
         blocks = [
-            {name: column for name, column in block.items() if name.startswith(prefixes)}
-            for block in with_rows(self._run(from_python(self._model, x, self._listener), layer))
+            {name: column for name, column in block.items() if name.startswith(prefix)}
+            for block in with_rows(predictor.run(from_python(self._model, x, self._listener)))
         ]
         if not blocks:
             raise InputError("the input has no rows")
-        columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-        if self._truths and not layer and "prediction" in columns:
-            labels = self._model.preprocessing.classes or []
-            columns["prediction"] = columns["prediction"] == labels[self._truths.index(True)]
-        return columns
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def columns(self, x: Any, layer: str | None = None) -> dict[str, Array]:
         """All that `nnctl predict` gives, by column."""
@@ -57,14 +55,11 @@ class TrainedModel:
 
     def predict(self, x: Any) -> Array:
         """Labels, values in the targets' units, 0 or 1 for each of several labels, or reconstruction errors."""
-        if self.task == "multilabel":
-            return (self.probabilities(x) > 0.5).astype(int)
-        wanted = list(self._gathered(x, None, ("prediction", "reconstruction")).values())
-        return wanted[0] if len(wanted) == 1 else np.stack(wanted, axis=1)
+        return self._head.answer(list(self._gathered(x, None, self._head.answer_prefix).values()))
 
     def probabilities(self, x: Any) -> Array:
         """(rows, classes), in the order of `classes`."""
-        if self.task not in ("classification", "multilabel"):
+        if not self._head.predicts_labels:
             raise InputError(f"a model for {self.task} gives no probabilities")
         return np.stack(list(self._gathered(x, None, "p_").values()), axis=1)
 
@@ -74,7 +69,8 @@ class TrainedModel:
 
     def stream(self, data: Sequence[str], key: str | None, keep: Sequence[str], layer: str | None) -> Iterator[Columns]:
         """Columns for each block of the files' rows, as it is read."""
-        return self._run(from_files(self._model, data, key, keep, self._listener), layer)
+        inputs = from_files(self._model, data, key, keep, self._listener)
+        return Predictor(self._model, layer, self.threshold).run(inputs)
 
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
         inputs = [str(self.path), *data, *paths_in(self._model.experiment)]

@@ -8,7 +8,7 @@ from nnctl.events import Listener, ignore
 from nnctl.inspection.summary import summarise
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import open_checkpoint
-from nnctl.training.setup.design import design
+from nnctl.training.setup.resolving import resolve
 
 
 def summary(
@@ -22,5 +22,5 @@ def summary(
         return summarise(model.experiment, model.network, None, timed=timed)
     experiment, document = load_config(path, overrides)
     with document.locating():
-        designed = design(experiment, listener)
-    return summarise(designed.experiment, designed.network, designed.by_split["train"].x.shape[0], timed=timed)
+        design = resolve(experiment, listener)
+    return summarise(design.experiment, design.network, design.by_split["train"].x.shape[0], timed=timed)

@@ -11,7 +11,6 @@ from nnctl.config.sweep import Range
 from nnctl.errors import InputError, WorkError, require_extra
 from nnctl.events import Listener, ignore
 from nnctl.file_settings import STANDARD_INPUT
-from nnctl.model.metrics import metric_names
 from nnctl.runs.folder import RUNS
 from nnctl.sweeps.pool import Pool, warm_up
 from nnctl.sweeps.signature import signatures
@@ -94,7 +93,7 @@ def _examine(base: Experiment, listener: Listener) -> tuple[str, list[str]]:
     model, dataset = set_up(for_fold(base, 0, base.sweep.folds), listener)
     if "validation" not in dataset.splits:
         raise InputError("trials are ranked on validation rows; set data.validation, or sweep.folds", ("sweep",))
-    scores = [f"val_{name}" for name in (*metric_names(model.preprocessing.task, model.preprocessing.classes), "loss")]
+    scores = [f"val_{name}" for name in (*model.head.metric_names, "loss")]
     if (metric := base.sweep.metric or scores[0]) not in scores:
         raise InputError(f"this task has no {metric}; choose from {', '.join(scores)}", ("sweep", "metric"))
     return metric, signatures(base, dataset.fingerprints)

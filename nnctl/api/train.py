@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.config.loading import Config, config_name, load_config
-from nnctl.data.dataset import Dataset
 from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Status, fan_out, ignore, warn
-from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import load_progress
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
 from nnctl.runs.provenance import describe_run
 from nnctl.runs.recording import Checkpoints, MetricLog
 from nnctl.runs.tensorboard import tensorboard_log
 from nnctl.system.interruption import interruption
-from nnctl.system.ranks import join, world
+from nnctl.system.ranks import join
 from nnctl.training.loop import Trainer
 from nnctl.training.pretraining.stages import PretrainingStage, plan_stages
 from nnctl.training.progress import Progress
@@ -45,9 +43,9 @@ def train_this_rank(
     config: Config, overrides: Sequence[str], out: str | Path | None, listener: Listener, *, resume: bool
 ) -> dict[str, Any]:
     """If this raises, the caller must end the other ranks."""
-    ranks, name, out = join(), config_name(config), Path(out) if out else None
-    listener = ignore if ranks.rank else listener  # rank 0 alone speaks and writes
-    experiment, document = ranks.on_rank_zero(partial(load_config, config, overrides))
+    world, name, out = join(), config_name(config), Path(out) if out else None
+    listener = ignore if world.rank else listener  # rank 0 alone speaks and writes
+    experiment, document = world.on_rank_zero(partial(load_config, config, overrides))
     if experiment.train.tensorboard:
         require_extra("tensorboardX", "tensorboard")
     with ExitStack() as stack, document.locating():
@@ -58,19 +56,19 @@ def train_this_rank(
             return folder
 
         if resume:
-            folder = ranks.on_rank_zero(claim)
-            trainer = resumed_trainer(experiment, folder, listener)
+            folder = world.on_rank_zero(claim)
+            trainer = resumed_trainer(experiment, folder, listener, world)
         else:
-            ranks.on_rank_zero(partial(check_unused, out))
-            trainer = trainer_for(*set_up(experiment, listener))
-        stages = plan_stages(trainer.model, trainer.dataset, listener, trainer.progress.stages)
-        stack.enter_context(interruption.deferred())
-        folder = folder if resume else ranks.on_rank_zero(claim)
-        if ranks.rank:
+            world.on_rank_zero(partial(check_unused, out))
+            trainer = trainer_for(*set_up(experiment, listener, world=world), world)
+        stages = plan_stages(trainer.model, trainer.dataset, listener, trainer.progress.stages, world)
+        stack.enter_context(interruption.deferred(world.rank))
+        folder = folder if resume else world.on_rank_zero(claim)
+        if world.rank:
             _run(trainer, stages, ignore, ignore)
         else:
             _run_and_record(trainer, stages, folder, listener)
-        return ranks.on_rank_zero(partial(_result, folder, trainer.progress))  # so none returns before the files exist
+        return world.on_rank_zero(partial(_result, folder, trainer.progress))  # so none returns before the files exist
 
 
 def _result(folder: Path, progress: Progress) -> dict[str, Any]:
@@ -96,8 +94,8 @@ def _run(trainer: Trainer, stages: list[PretrainingStage], emit: Listener, recor
 
 def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Path, listener: Listener) -> None:
     experiment = trainer.model.experiment
-    describe_run(folder, experiment, trainer.dataset.fingerprints)
-    listener(Status(f"run {folder}: {_describe(trainer.model, trainer.dataset)}"))
+    describe_run(folder, experiment, trainer.dataset.fingerprints, trainer.world.size)
+    listener(Status(f"run {folder}: {_describe(trainer)}"))
     log = MetricLog(folder, trainer.progress.epoch)
     checkpoints = Checkpoints(folder, trainer.snapshot, has_best=trainer.progress.epoch > 0)
     try:
@@ -119,9 +117,10 @@ def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Pa
         raise
 
 
-def _describe(model: Model, dataset: Dataset) -> str:
-    parameters = sum(tensor.size for tensor in model.network.trainable)
+def _describe(trainer: Trainer) -> str:
+    dataset = trainer.dataset
+    parameters = sum(tensor.size for tensor in trainer.model.network.trainable)
     rows = " and ".join(f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits))
     streamed = "" if dataset.splits["train"].in_memory else ", streamed"
-    ranks = f", on {world().size} ranks" if world().size > 1 else ""
+    ranks = f", on {trainer.world.size} ranks" if trainer.world.size > 1 else ""
     return f"{parameters:,} parameters, {rows} rows{streamed}{ranks}"

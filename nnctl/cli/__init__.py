@@ -29,7 +29,7 @@ from nnctl.cli import (
 )
 from nnctl.cli.output import say
 from nnctl.system.failures import explain
-from nnctl.system.ranks import world
+from nnctl.system.ranks import joined
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -64,13 +64,14 @@ class _WithoutPandas:
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    if world().size > 1:
-        world().end(128 + number, lambda: None)
+    if joined().size > 1:
+        joined().end(128 + number, lambda: None)
     raise SystemExit(128 + number)
 
 
 def _end(code: int, message: str) -> None:
-    world().end(code, lambda: say(f"rank {world().rank}: {message}" if world().rank else message))
+    world = joined()
+    world.end(code, lambda: say(f"rank {world.rank}: {message}" if world.rank else message))
 
 
 def main() -> None:

@@ -1,13 +1,8 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from nnctl.cli.display import progress_display
 from nnctl.cli.options import data_files, data_set_option
 from nnctl.cli.output import print_bytes
-
-if TYPE_CHECKING:
-    from nnctl.data.settings import Task
 
 
 @click.command("init")
@@ -19,7 +14,7 @@ if TYPE_CHECKING:
     help="Default: going by the targets.",
 )
 @data_set_option
-def command(data: tuple[str, ...], targets: tuple[str, ...], task: "Task | None", overrides: tuple[str, ...]) -> None:
+def command(data: tuple[str, ...], targets: tuple[str, ...], task: str | None, overrides: tuple[str, ...]) -> None:
     """Print a commented config that trains on DATA.
 
     \b

@@ -51,7 +51,7 @@ def command(
     with progress_display() if output else nullcontext(say_notices) as display:
         model = TrainedModel(checkpoint, display, csv_settings(overrides))
         if threshold is not None:
-            if model.task != "autoencoder":
+            if not model.detects_anomalies:
                 raise click.UsageError("--threshold is for autoencoders")
             model.threshold = threshold
         blocks = model.stream(data, x, keep, layer)

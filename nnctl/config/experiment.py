@@ -1,7 +1,7 @@
 """Everything that a config can say."""
 
 import re
-from typing import Annotated, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
 
@@ -12,9 +12,10 @@ from nnctl.core.losses import AnyLoss
 from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
 from nnctl.core.penalties import Regularization
 from nnctl.core.schedules import AnySchedule, Constant
-from nnctl.data.settings import Data, Task
+from nnctl.data.settings import Data
+from nnctl.heads import HEADS
 from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
-from nnctl.system.machine import fair_share, usable_cores, usable_memory
+from nnctl.system.machine import usable_memory
 
 MOST_LAYERS, MOST_THREADS = 1000, 1024
 
@@ -29,6 +30,10 @@ def _size(size: str) -> str:
     return size
 
 
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Annotated[Literal[*HEADS], named(*HEADS)]
 Size = Annotated[str, AfterValidator(_size), expecting("a size such as 500MB, or auto", "auto")]
 Threads = Annotated[
     Annotated[Count, Field(le=MOST_THREADS)] | Literal["auto"],
@@ -61,27 +66,17 @@ class Train(Settings):
     checkpoint_every: Count | None = Field(default=None, description="Also save `last` every so many steps.")
 
     @property
-    def thread_count(self) -> int:
-        return usable_cores() if self.threads == "auto" else self.threads
-
-    @property
     def memory_bytes(self) -> int:
         return usable_memory() // 2_000_000 * 1_000_000 if self.memory == "auto" else _bytes(self.memory)
 
     def rows_in_a_batch(self, rows: int) -> int:
         return rows if self.batch_size == "full" else min(self.batch_size, rows)
 
-    def on_this_machine(self) -> Self:
-        """With `auto` replaced by what it means here, for each rank."""
-        cores, memory = fair_share()
-        auto = {"threads": cores, "memory": f"{memory // 2_000_000}MB"}
-        return self.replace(**{key: value for key, value in auto.items() if getattr(self, key) == "auto"})
-
 
 class Experiment(Settings):
     """An nnctl config."""
 
-    task: Annotated[Task, named(*get_args(Task))] | None = None
+    task: TaskName | None = None
     seed: Natural = 0
     data: Data
     layers: Annotated[list[AnyLayer], Field(min_length=1)]

@@ -9,6 +9,7 @@ from typing import Any
 
 from nnctl.config.document import MOST_BYTES, Document
 from nnctl.config.experiment import Experiment
+from nnctl.config.resolved import ResolvedExperiment
 from nnctl.config.validation import validated
 from nnctl.errors import InputError, KeyPath
 from nnctl.file_settings import STANDARD_INPUT, moved
@@ -74,5 +75,5 @@ def portable(experiment: Experiment, folder: Path) -> dict[str, Any]:
     return moved(experiment, from_folder).model_dump(exclude_none=True)
 
 
-def from_portable(values: dict[str, Any], folder: Path) -> Experiment:
-    return moved(Experiment.model_validate(values), lambda path, at: _shortened(folder / path))
+def from_portable(values: dict[str, Any], folder: Path) -> ResolvedExperiment:
+    return moved(ResolvedExperiment.model_validate(values), lambda path, at: _shortened(folder / path))

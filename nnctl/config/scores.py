@@ -1,8 +1,12 @@
 """The scores that a log can hold."""
 
-SCORES = tuple(f"val_{name}" for name in ("loss", "accuracy", "f1", "auc", "rmse", "mae", "r2"))
+from nnctl.heads import HEADS
+
+_GOALS = {name: goal for head in HEADS.values() for name, goal in head.metrics.goals.items()}
+SCORES = tuple(f"val_{name}" for name in ("loss", *_GOALS))
 MONITORS = ("loss", "objective", *SCORES)
 
 
 def is_minimised(score: str) -> bool:
-    return score.removeprefix("val_") in ("loss", "objective", "rmse", "mae")
+    name = score.removeprefix("val_")
+    return name in ("loss", "objective") or _GOALS.get(name) == "min"

@@ -7,14 +7,14 @@ from typing import Any
 
 from nnctl.config.document import to_yaml
 from nnctl.core.arrays import Shape, describe_shape
-from nnctl.data.settings import Task
+from nnctl.heads import Head
 
 SMALL_SET = 2000  # rows
 
 
 @dataclass(frozen=True)
 class DataSummary:
-    task: Task
+    head: Head
     why_task: str
     data: dict[str, Any]  # the config's block
     remarks: list[str]  # on the data
@@ -70,7 +70,7 @@ def _block(comment: str, values: dict[str, Any]) -> str:
 
 def starter_config(found: DataSummary) -> str:
     size, is_image = math.prod(found.shape), len(found.shape) in (2, 3) and min(found.shape[:2]) >= 8
-    if found.task == "autoencoder":
+    if found.head.reconstructs:
         why_layers, layers = _autoencoder(size)
     else:
         why_layers, layers = _convolutional(found.shape) if is_image else _perceptron(size, found.rows)
@@ -85,7 +85,7 @@ def starter_config(found: DataSummary) -> str:
         data = data | {"validation": share}
         remarks = [*remarks, "Validation rows pick the best epoch; add `test: 0.2` for an unbiased score."]
     blocks = [
-        _block(found.why_task, {"task": found.task}),
+        _block(found.why_task, {"task": found.head.task}),
         _block("\n".join(remarks), {"data": data}),
         _block(why_layers + " The last layer takes its size from the data.", {"layers": layers}),
         _block(

@@ -1,1 +1,1 @@
-"""From files to batches: readers, splits, fitted preprocessing, and the order of rows."""
+"""From files to batches: readers, splits, scaling, and the order of rows."""

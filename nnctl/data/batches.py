@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 from nnctl.core.arrays import Array, aligned
 from nnctl.core.step.rounds import Batch
 from nnctl.data.lazy_arrays import LazyArray
-from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Block, Rows
 from nnctl.data.streaming import ShuffleBuffer, prefetched
+from nnctl.data.transforms import InputTransform, TargetTransform, Transform
 from nnctl.system.ranks import ALONE, World
 
 GATHER_VALUES = 1 << 16  # small batches are gathered and scaled many at a time, up to this
@@ -26,7 +26,7 @@ def _length(share: slice) -> int:
 class _StagingBuffer:
     """Raw rows of one array as they are gathered, and their values after a `transform`, if there is one."""
 
-    def __init__(self, array: LazyArray, ready: Array, transform: Callable[[Array, Array], None] | None) -> None:
+    def __init__(self, array: LazyArray, ready: Array, transform: Transform | None) -> None:
         self.raw = np.empty((len(ready), *array.shape[1:]), array.dtype)
         self._ready, self._transform, self.ready_bytes = ready, transform, ready[0].nbytes
 
@@ -48,7 +48,8 @@ class Batches:
     def __init__(
         self,
         rows: Rows,
-        preprocessing: Preprocessing,
+        encoder: InputTransform,
+        head: TargetTransform,
         batch_rows: int,
         dtype: DTypeLike,
         seed: int | None = None,
@@ -66,17 +67,17 @@ class Batches:
             whole, usual, last = self.per_epoch - 1, self._share, self._last_share
             rows = rows.part(slice(whole * usual.start + last.start, whole * usual.stop + last.stop))
         self.rows = rows
-        inputs, outputs = math.prod(preprocessing.input_shape), math.prod(preprocessing.output_shape)
+        inputs, outputs = math.prod(encoder.shape), math.prod(head.shape)
         self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
         capacity, dtype = self._at_once * _length(self._share) + 1 + spare, np.dtype(dtype)
-        rescaling = preprocessing.inputs.rescaling(inputs, rows.x.dtype, dtype)
+        rescaling = encoder.scaling.rescaling(inputs, rows.x.dtype, dtype)
         self.rescaling = rescaling if as_stored else None
         self._staging = [_StagingBuffer(rows.x, aligned((capacity, inputs), dtype), None if as_stored else rescaling)]
         if rows.y is not None:
-            transform = preprocessing.target_transformer(rows.y.dtype, dtype)
+            transform = head.transform(rows.y.dtype, dtype)
             self._staging.append(_StagingBuffer(rows.y, aligned((capacity, outputs), dtype), transform))
         streams = seed is not None and not rows.in_memory and rows.count > 0
-        self.shuffle_buffer = ShuffleBuffer(rows, len(preprocessing.classes or ())) if streams else None
+        self.shuffle_buffer = ShuffleBuffer(rows, len(head.classes or ())) if streams else None
 
     def epoch(self, number: int = 0) -> Iterator[Batch]:
         """Every row once. A batch is valid until the next is asked for."""

@@ -10,18 +10,19 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.duplicates import RowCounts, SeenRows, is_among
 from nnctl.data.hashing import RowHashes
-from nnctl.data.labels import Label, check_numbers, encode_labels
+from nnctl.data.labels import Label, encode_labels
 from nnctl.data.lazy_arrays import LazyArray, is_sparse
 from nnctl.data.leakage import Marks, both, separate_shares, separate_sources
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.scanning import Scan
-from nnctl.data.settings import HELD_OUT, Data, SplitName, Task
+from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.data.splits import draw_shares
+from nnctl.data.transforms import TargetTransform
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.system.ranks import world
+from nnctl.system.ranks import ALONE, World
 
 SPARSE_MEMORY = 256_000_000  # the most that the rows of a sparse matrix take at once, when they are made dense
 
@@ -69,14 +70,11 @@ def _memory_for(sources: Iterable[Samples], memory: int) -> int:
     return min(memory, SPARSE_MEMORY) if any(is_sparse(samples.x) for samples in sources) else memory
 
 
-def _rows(samples: Samples, x: LazyArray, task: Task, classes: list[Label] | None, memory: int) -> Rows:
-    y = samples.y
-    if y is not None and classes is not None:
-        y = encode_labels(y, classes, samples.keep)
-    elif y is not None:
-        check_numbers(y, task)
-        y = y[:] if isinstance(x, np.ndarray) else y
-    return Rows(x, y, samples.keep, memory)
+def _rows(samples: Samples, x: LazyArray, head: TargetTransform, memory: int) -> Rows:
+    if samples.y is None:
+        return Rows(x, None, samples.keep, memory)
+    y = head.encode(samples.y, samples.keep)
+    return Rows(x, y[:] if isinstance(x, np.ndarray) else y, samples.keep, memory)
 
 
 def _labels(samples: Samples, rows: Rows | None, classes: list[Label] | None) -> Array | None:
@@ -90,12 +88,12 @@ def _labels(samples: Samples, rows: Rows | None, classes: list[Label] | None) ->
     return None
 
 
-def load_rows(samples: Samples, task: Task, classes: list[Label] | None, memory: int) -> tuple[Rows, Scan]:
+def load_rows(samples: Samples, head: TargetTransform, memory: int) -> tuple[Rows, Scan]:
     """All the rows of a source that is no split."""
     memory = _memory_for([samples], memory)
     x = samples.x[:] if samples.nbytes <= memory else samples.x
-    rows = _rows(samples, x, task, classes, memory)
-    scan = Scan(samples, x, _labels(samples, rows, classes), memory, finite=True)
+    rows = _rows(samples, x, head, memory)
+    scan = Scan(samples, x, _labels(samples, rows, head.classes), memory, finite=True)
     scan.check_fill_values()
     return rows, scan
 
@@ -103,31 +101,31 @@ def load_rows(samples: Samples, task: Task, classes: list[Label] | None, memory:
 def load_dataset(
     by_split: dict[SplitName, Samples],
     data: Data,
-    task: Task,
-    classes: list[Label] | None,
+    head: TargetTransform,
     memory: int,
     wanted: Collection[SplitName],
     emit: Listener = ignore,
     reader_version: int = READER_VERSION,
+    world: World = ALONE,
 ) -> Dataset:
     """The `wanted` splits that have rows. The others are only scanned. A run of format 1 keeps its splits as drawn."""
     needed = [name for name in by_split if name in wanted or (name == "train" and set(wanted) - set(by_split))]
     memory = _memory_for(by_split.values(), memory)
     hold = sum(by_split[name].nbytes for name in needed) <= memory
     inputs = {name: each.x[:] if hold and name in needed else each.x for name, each in by_split.items()}
-    sources = {name: _rows(by_split[name], inputs[name], task, classes, memory) for name in needed}
+    sources = {name: _rows(by_split[name], inputs[name], head, memory) for name in needed}
     scans: dict[SplitName, Scan] = {}
 
     def scan_sources() -> dict[SplitName, str]:
         for name, samples in by_split.items():
-            labels = _labels(samples, sources.get(name), classes)
+            labels = _labels(samples, sources.get(name), head.classes)
             scans[name] = Scan(samples, inputs[name], labels, memory, finite=name in needed)
             if reader_version > 1:
                 scans[name].check_fill_values()
         return {name: scan.fingerprint for name, scan in scans.items()}
 
     def mark_splits() -> Marks:
-        drawn = draw_shares(by_split["train"], data, classes, scans["train"].labels) if "train" in sources else {}
+        drawn = draw_shares(by_split["train"], data, head.classes, scans["train"].labels) if "train" in sources else {}
         own: Marks = {name: samples.keep for name, samples in by_split.items()}
         if reader_version == 1:
             return own | drawn
@@ -136,8 +134,8 @@ def load_dataset(
         marks = own | drawn
         return {name: both(mark, allowed.get(name if name in own else "train")) for name, mark in marks.items()}
 
-    fingerprints = world().on_rank_zero(scan_sources)
-    marks = world().on_rank_zero(mark_splits)
+    fingerprints = world.on_rank_zero(scan_sources)
+    marks = world.on_rank_zero(mark_splits)
     splits = {
         name: replace(sources.get(name) or sources["train"], keep=marks[name]) for name in wanted if name in marks
     }

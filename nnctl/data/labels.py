@@ -1,4 +1,4 @@
-"""Class labels in whatever form a file has them, and the task that targets imply."""
+"""Class labels in whatever form a file has them."""
 
 import math
 from collections import Counter
@@ -9,7 +9,6 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import Coded, LazyArray, Named, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
-from nnctl.data.settings import Task
 from nnctl.data.tables.schema import TRUTH
 from nnctl.errors import InputError
 from nnctl.wording import some_of, suggest
@@ -17,30 +16,25 @@ from nnctl.wording import some_of, suggest
 Label = int | str
 
 FEW_CLASSES = 20
-FEWEST_ROWS = 5  # of each of many classes; fewer may as well be ties among ranks
 
 
-class AmbiguousTaskError(InputError):
-    """The targets could be classes or quantities."""
-
-
-def _blocks(y: LazyArray) -> Iterator[tuple[int, Array]]:
+def target_blocks(y: LazyArray) -> Iterator[tuple[int, Array]]:
     for rows in ranges(y, 16 * BLOCK_BYTES):
         yield rows.start, y[rows].reshape(rows.stop - rows.start, -1)
 
 
-def _refuse(y: LazyArray, start: int, block: Array, wrong: Array, reason: str) -> None:
+def refuse_rows(y: LazyArray, start: int, block: Array, wrong: Array, reason: str) -> None:
     if wrong.any():
         row = int(wrong.reshape(len(block), -1).any(axis=1).argmax())
         value = np.array2string(block[row].squeeze(), threshold=12)
         raise InputError(f"{locate(y, start + row)} is {value}, {reason}")
 
 
-def _is_text(y: LazyArray) -> bool:
+def holds_text(y: LazyArray) -> bool:
     return y.dtype.kind in "SOU"
 
 
-def _is_one_hot(block: Array) -> Array:
+def is_one_hot(block: Array) -> Array:
     return np.asarray(np.isin(block, (0, 1)).all(axis=1) & (block.sum(axis=1) == 1))
 
 
@@ -49,17 +43,17 @@ def _label_blocks(y: LazyArray) -> Iterator[tuple[int, list[Label], Array]]:
     if isinstance(y, Named) and isinstance(coded := y.array, Coded):
         yield 0, [text.decode() for text in coded.texts.tolist()], coded.codes
         return
-    for start, block in _blocks(y):
+    for start, block in target_blocks(y):
         if block.shape[1] > 1:
             reason = "which is neither one label nor one-hot; for several labels a row, set `task: multilabel`"
-            _refuse(y, start, block, np.ones(len(block), bool) if _is_text(y) else ~_is_one_hot(block), reason)
+            refuse_rows(y, start, block, np.ones(len(block), bool) if holds_text(y) else ~is_one_hot(block), reason)
             block = block.argmax(axis=1)
         elif y.dtype.kind == "f":
-            _refuse(y, start, block, ~np.isfinite(block), "which is no label; remove the row or give it one")
+            refuse_rows(y, start, block, ~np.isfinite(block), "which is no label; remove the row or give it one")
             reason = "which is not a class label; to predict numbers, set `task: regression`"
-            _refuse(y, start, block, block != np.round(block), reason)
+            refuse_rows(y, start, block, block != np.round(block), reason)
         distinct, indices = np.unique(block.ravel(), return_inverse=True)
-        as_label = (lambda text: text.decode(errors="backslashreplace")) if _is_text(y) else int
+        as_label = (lambda text: text.decode(errors="backslashreplace")) if holds_text(y) else int
         yield start, [as_label(value) for value in distinct.tolist()], indices
 
 
@@ -110,35 +104,3 @@ def encode_labels(y: LazyArray, classes: Sequence[Label], keep: Array | None) ->
                 raise InputError(f"{place} has the label {label!r}, which no training row has; they have {known}")
         codes[rows] = np.array([index.get(str(label), 0) for label in labels])[indices]
     return codes
-
-
-def check_numbers(y: LazyArray, task: Task) -> None:
-    if _is_text(y):
-        raise InputError(f"{y} holds text, but {task} needs numbers; for classes, set `task: classification`")
-    if task == "multilabel":
-        for start, block in _blocks(y):
-            _refuse(y, start, block, ~np.isin(block, (0, 1)), "but multilabel targets are 0 or 1")
-
-
-def infer_task(y: LazyArray) -> Task:
-    if _is_text(y):
-        return "classification"
-    if math.prod(y.shape[1:]) > 1:
-        if not all(np.isin(block, (0, 1)).all() for _, block in _blocks(y)):
-            return "regression"
-        return "classification" if all(_is_one_hot(block).all() for _, block in _blocks(y)) else "multilabel"
-    if any((np.isfinite(block) & (block != np.round(block))).any() for _, block in _blocks(y) if y.dtype.kind == "f"):
-        return "regression"
-    counts = count_labels(y)
-    values = sorted(map(int, counts))
-    numbered = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
-    if len(values) <= FEW_CLASSES:
-        return "classification"
-    if len(values) > y.shape[0] / 2:  # ranks are numbered from 1 too
-        return "regression"
-    if numbered and FEWEST_ROWS <= min(counts.values()) >= max(counts.values()) / 3:
-        return "classification"
-    raise AmbiguousTaskError(
-        f"{y} holds {len(values)} different whole numbers, from {values[0]} to {values[-1]}, which may be classes "
-        "or quantities; set `task: classification` or `task: regression`"
-    )

@@ -55,8 +55,11 @@ class Scaling:
         return np.asarray(scaled / self._per_value(self.factor, size).reshape(-1) + self._per_value(self.offset, size))
 
 
+IDENTITY = Scaling.by(1.0)
+
+
 class Statistics:
-    """Of each column, or of each channel where rows are images or signals. Each is computed when first asked for."""
+    """Of each column, or of each channel where rows are images or sequences. Each is computed when first asked for."""
 
     def __init__(self, blocks: Callable[[], Iterable[Array]], row_shape: Shape, dtype: np.dtype[Any]) -> None:
         self._blocks, self._size, self.dtype = blocks, math.prod(row_shape), dtype
@@ -166,11 +169,11 @@ def fit_scaling(statistics: Statistics, normalize: Normalize, bounds: Bounds = U
         case Scale(scale=scale):
             return Scaling.by(scale)
         case "none":
-            return Scaling.by(1.0)
+            return IDENTITY
         case "minmax":
             return fit_between(statistics, (0.0, 1.0))
-        case "auto" if bounds != UNBOUNDED and is_within(statistics.range_after(Scaling.by(1.0)), (bounds[0], 1.0)):
-            return Scaling.by(1.0)
+        case "auto" if bounds != UNBOUNDED and is_within(statistics.range_after(IDENTITY), (bounds[0], 1.0)):
+            return IDENTITY
         case "auto" if statistics.is_image and statistics.dtype == np.uint8:
             return Scaling.by(1 / 255)
         case "auto" if bounds != UNBOUNDED:

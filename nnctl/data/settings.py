@@ -20,7 +20,6 @@ from nnctl.settings import (
     named,
 )
 
-Task = Literal["classification", "multilabel", "regression", "autoencoder"]
 SplitName = Literal["train", "validation", "test"]
 Layout = Literal["channels_last", "channels_first"]
 HELD_OUT: tuple[SplitName, ...] = ("validation", "test")

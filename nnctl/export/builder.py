@@ -51,6 +51,9 @@ class Builder:
         )
         return output
 
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self("Cast", value, to=onnx_type(dtype))
+
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), ["rows", *shape]))
         return name

@@ -23,7 +23,7 @@ def sample_of(model: Model, rows: Rows, count: int = SAMPLE_ROWS) -> tuple[Array
     """Random rows, ready for the network. Fewer are taken where they are very large."""
     largest = max(math.prod(node.output_shape) for node in model.network.nodes)
     count = min(count, max(16, (1 << 23) // largest))
-    return next(Batches(rows, model.preprocessing, count, model.network.dtype, seed=0).epoch())
+    return next(Batches(rows, model.encoder, model.head, count, model.network.dtype, seed=0).epoch())
 
 
 def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dict[str, Array]]:

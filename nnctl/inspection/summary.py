@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.config.experiment import Experiment
+from nnctl.config.resolved import ResolvedExperiment
 from nnctl.core.layers import Learning, flattened
 from nnctl.core.network import Network
 from nnctl.core.optimizers import Descent, Sgd
@@ -19,6 +19,7 @@ from nnctl.core.planning.processes import lasting_team
 from nnctl.core.planning.workers import Program
 from nnctl.core.step.dividing import divide
 from nnctl.core.step.objective import Objective
+from nnctl.heads import HEADS
 
 TIMING_SECONDS = 1.0
 
@@ -26,12 +27,11 @@ TIMING_SECONDS = 1.0
 class _Step:
     """A training step of one round, planned without data. Its buffers take no memory until it runs."""
 
-    def __init__(self, experiment: Experiment, network: Network, rows: int | None) -> None:
-        assert experiment.loss
+    def __init__(self, experiment: ResolvedExperiment, network: Network, rows: int | None) -> None:
         rows = experiment.train.rows_in_a_batch(rows or sys.maxsize)
-        self._network, self._team = network, lasting_team(divide(network, rows, experiment.train.thread_count))
+        self._network, self._team = network, lasting_team(divide(network, rows, experiment.train.threads))
         optimizer = experiment.optimizer if isinstance(experiment.optimizer, Descent) else Sgd()
-        reconstructs = experiment.task == "autoencoder"
+        reconstructs = HEADS[experiment.task].reconstructs
         self._objective = Objective(
             network, experiment.loss, self._team, reconstructs=reconstructs, optimizer=optimizer
         )
@@ -99,8 +99,7 @@ def _timing(step: _Step, network: Network) -> dict[str, Any]:
     }
 
 
-def summarise(experiment: Experiment, network: Network, rows: int | None, *, timed: bool) -> dict[str, Any]:
-    assert experiment.loss
+def summarise(experiment: ResolvedExperiment, network: Network, rows: int | None, *, timed: bool) -> dict[str, Any]:
     step = _Step(experiment, network, rows)
     layers = [
         {

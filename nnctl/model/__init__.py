@@ -1,1 +1,1 @@
-"""A network together with its loss and preprocessing, and how well it does."""
+"""A network between its encoder and its head, and how well it does."""

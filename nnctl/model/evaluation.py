@@ -14,9 +14,7 @@ from nnctl.core.step.dividing import divide
 from nnctl.core.step.inference import Inference, Outcome
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
-from nnctl.model.metrics import new_metrics, reconstruction_errors
 from nnctl.model.trained import Model
-from nnctl.system.machine import usable_cores
 from nnctl.system.ranks import ALONE, World
 
 
@@ -26,34 +24,35 @@ class Evaluator:
     def __init__(self, model: Model, rows: Rows, team: Team, world: World = ALONE, watched: Sequence[str] = ()) -> None:
         self._model, self._count, self._world, self._watched = model, rows.count, world, watched
         own = rows.part(world.share(rows.count))
-        self._batches = Batches(own, model.preprocessing, team.division.round_rows, model.network.dtype)
+        self._batches = Batches(own, model.encoder, model.head, team.division.round_rows, model.network.dtype)
         self._inference = Inference(model.network, team, model.loss, scores=True, watched=watched)
         # Of the last pass: an autoencoder's error for each row, and each watched unit's or channel's mean.
         self.errors: list[Array] = []
         self.means: dict[str, Array] = {}
 
     def outcomes(self) -> Iterator[tuple[Array, Outcome, Array]]:
-        """For each round of this process's rows: the inputs, what the network gives, and the targets."""
+        """For each micro-batch of this process's rows: the inputs, what the network gives, and the targets."""
         self.errors = []
         self.means = {name: np.zeros(self._model.network.node(name).output_shape[-1]) for name in self._watched}
         for x, y in self._batches.epoch():
             outcome = self._inference.run(x, y)
             if self._model.reconstructs:
-                self.errors.append(reconstruction_errors(outcome.predictions, x))
+                self.errors.append(self._model.head.row_errors(outcome.predictions, x))
             for name, mean in self.means.items():
                 mean += outcome.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(x) / self._count)
             yield x, outcome, x if y is None else y
 
     def evaluate(self, *, details: bool = False) -> dict[str, Any]:
-        own, loss = new_metrics(self._model.preprocessing), 0.0
+        own, loss = self._model.head.new_metrics(), 0.0
         for _, outcome, targets in self.outcomes():
             own.add(outcome.predictions, targets, outcome.logits)
             loss += outcome.loss
-        (metrics, *others), losses, errors = zip(*self._world.allgather((own, loss, self.errors)), strict=True)
-        for other in others:
-            metrics.absorb(other)
+        metrics, losses, errors = zip(*self._world.allgather((own, loss, self.errors)), strict=True)
+        total = metrics[0]
+        for other in metrics[1:]:
+            total.merge(other)
         self.errors = list(chain.from_iterable(errors))
-        return {"loss": sum(losses) / self._count, **metrics.scores(), **(metrics.details() if details else {})}
+        return {"loss": sum(losses) / self._count, **total.scores(), **(total.details() if details else {})}
 
     def anomaly_threshold(self) -> float:
         return float(np.quantile(np.concatenate(self.errors), self._model.experiment.train.anomaly_quantile))
@@ -61,7 +60,7 @@ class Evaluator:
 
 @contextmanager
 def evaluator(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Iterator[Evaluator]:
-    with Threads(divide(model.network, rows.count, usable_cores())) as team:
+    with Threads(divide(model.network, rows.count, model.threads)) as team:
         yield Evaluator(model, rows, team, watched=watched)
 
 

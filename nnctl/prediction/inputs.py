@@ -12,7 +12,6 @@ from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys, split_of
 from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.outliers import check_finite
-from nnctl.data.range_check import RangeCheck
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
@@ -20,6 +19,7 @@ from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
 from nnctl.data.tables.encoder import Encoder, Findings
 from nnctl.data.tables.schema import Field, Schema
+from nnctl.encoders.range_check import RangeCheck
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Progressed, ignore
 from nnctl.file_settings import Source, listed
@@ -63,11 +63,11 @@ def from_files(
             kept[name] = read_arrays([file], keys._replace(y=existing(file, name))).y
             if math.prod(kept[name].shape[1:]) > 1:
                 raise InputError(f"--keep takes one value a row, but {kept[name]} is {kept[name].shape}")
-        yield from _from_column(model, model.prepared(read_arrays([file], keys), emit).x, kept, reading)
+        yield from _from_array(model, model.prepared(read_arrays([file], keys), emit).x, kept, reading)
 
 
-def _from_column(model: Model, x: LazyArray, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
-    check = RangeCheck(model.preprocessing)
+def _from_array(model: Model, x: LazyArray, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
+    check = RangeCheck(model.encoder)
     for rows in ranges(x, reading.memory):
         reading.emit(Progressed("predicting", rows.start, x.shape[0]))
         check_finite(block := x[rows], x, rows.start)
@@ -79,7 +79,7 @@ def _from_column(model: Model, x: LazyArray, kept: dict[str, Any], reading: Read
 
 def _in_order(model: Model, file: "TableFile", key: str | None, keep: Sequence[str]) -> Schema:
     """For a model that was trained on an array: a table's lists, or else all its columns, in their order."""
-    size = math.prod(model.preprocessing.input_shape)
+    size = model.encoder.size
     in_lists = [name for name in file.names if name.startswith(f"{key}[") or (not key and name.endswith("]"))]
     for names in (in_lists, [name for name in file.names if name not in keep], file.names):
         if len(names) == size:
@@ -99,11 +99,11 @@ def _from_table(
 ) -> Iterator[Inputs]:
     from nnctl.data.tables.parsing import parsed_blocks
 
-    encoding = model.preprocessing.encoding
+    encoding = model.encoder.encoding
     schema = encoding.schema if encoding else _in_order(model, file, key, keep)
     encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
     findings = Findings(encoder) if encoder else None
-    range_check = RangeCheck(model.preprocessing)
+    range_check = RangeCheck(model.encoder)
     done = 0
     for cells, raw in parsed_blocks(file, schema, keep, reading, reopen):
         kept = {name: _kept(cells, name) for name in keep}
@@ -158,12 +158,12 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
         return from_files(model, [str(rows)], None, (), emit)
     if isinstance(rows, list | tuple) and rows and all(map(_is_file, rows)):
         return from_files(model, list(map(str, rows)), None, (), emit)
-    takes_a_table = model.preprocessing.encoding is not None
+    takes_a_table = model.encoder.encoding is not None
     has_names = hasattr(rows, "columns") or (hasattr(rows, "iloc") and takes_a_table)
     if not has_names and (array := _numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
-        if array.ndim == 1 and math.prod(model.preprocessing.input_shape) > 1:
+        if array.ndim == 1 and model.encoder.size > 1:
             raise InputError("the input's first axis must count its rows; for one row, pass [row]")
-        return _from_column(model, _arranged(model, array).x, {}, model.reading(emit))
+        return _from_array(model, _arranged(model, array).x, {}, model.reading(emit))
     from nnctl.data.readers.objects import python_records
 
     return _from_table(model, python_records(rows), None, (), model.reading(emit))

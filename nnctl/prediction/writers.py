@@ -15,8 +15,9 @@ from nnctl.data.lazy_arrays import Spooled
 from nnctl.data.tables.cells import as_text
 from nnctl.data.tables.numbers import holds_numbers
 from nnctl.errors import InputError
+from nnctl.heads.base import Columns
 from nnctl.prediction.inputs import Verbatim
-from nnctl.prediction.predictor import Columns, with_rows
+from nnctl.prediction.predictor import with_rows
 
 # What a spreadsheet would run, and the numbers among that, which it would not.
 FORMULA, NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*$"

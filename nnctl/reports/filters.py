@@ -64,7 +64,7 @@ def filter_images(model: Model, node: Node) -> Array:
     shape, weight = weight.shape[:-1], weight.reshape(-1, weight.shape[-1])
     before = [each for each in network.nodes[: network.nodes.index(node)] if each.tensors or each.layer.reads_maps]
     if isinstance(node.layer, Dense) and all(isinstance(each.layer, Dense) for each in before):
-        shape = model.preprocessing.input_shape
+        shape = model.encoder.shape
         for each in reversed(before):
             weight = each.tensors[0].of(network.values) @ weight
     elif isinstance(node.layer, Dense):

@@ -58,8 +58,8 @@ def _png(picture: Array) -> str:
 
 
 def _filters(model: Model) -> list[dict[str, Any]]:
-    shape = model.preprocessing.input_shape  # the weights on a table's columns, or on a few values, make no picture
-    first = layers_with_filters(model)[:1] if not model.preprocessing.encoding and (shape[1:] or shape[0] > 24) else []
+    shape = model.encoder.shape  # the weights on a table's columns, or on a few values, make no picture
+    first = layers_with_filters(model)[:1] if not model.encoder.encoding and (shape[1:] or shape[0] > 24) else []
     return [{"caption": f"filters of {node.name}", "png": _png(mosaic(filter_images(model, node)))} for node in first]
 
 
@@ -81,10 +81,10 @@ def _feature_maps(model: Model, rows: Rows) -> list[dict[str, Any]]:
 
 
 def _mistakes(model: Model, reviewed: Review) -> list[dict[str, Any]]:
-    shape, worst = model.preprocessing.input_shape, reviewed.worst
+    shape, worst = model.encoder.shape, reviewed.worst
     if len(shape) != 3 or not worst:
         return worst
-    raw = model.preprocessing.inputs.undo(np.array([mistake["x"] for mistake in worst]))
+    raw = model.encoder.scaling.undo(np.array([mistake["x"] for mistake in worst]))
     images = as_images((raw - raw.min()) / (np.ptp(raw) or 1), shape)
     return [mistake | {"png": _png(image)} for mistake, image in zip(worst, images, strict=True)]
 
@@ -93,9 +93,9 @@ def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
     """All that the page says of one model, on one split of its data."""
     scores, reviewed, layers = score(model, rows), review(model, rows), diagnose(model, rows)
     figures = []
-    if model.preprocessing.task == "regression":
+    if model.head.predicts_quantities:
         figures.append(_svg(partial(pictures.draw_predictions, reviewed)))
-        if model.preprocessing.input_shape == model.preprocessing.output_shape == (1,):
+        if model.encoder.shape == model.head.shape == (1,):
             figures.append(_svg(partial(pictures.draw_fitted_curve, reviewed)))
     if model.reconstructs:
         figures.append({"caption": pictures.PAIRS, "png": _png(pictures.reconstructions(model, rows))})

@@ -75,9 +75,9 @@ def draw_filters(model: Model, layer: str | None, axes: Axes) -> str:
 
 def reconstructions(model: Model, rows: Rows) -> Array:
     if not model.reconstructs:
-        raise InputError(f"only an autoencoder reconstructs its inputs, and this run is for {model.preprocessing.task}")
+        raise InputError(f"only an autoencoder reconstructs its inputs, and this run is for {model.head.task}")
     x = sample_of(model, rows, RECONSTRUCTED_ROWS)[0]
-    shape, scaling = model.preprocessing.input_shape, model.preprocessing.inputs
+    shape, scaling = model.encoder.shape, model.encoder.scaling
     pairs = np.stack([x, layer_outputs(model, x, [])[0]], axis=1).reshape(-1, x.shape[1])
     pairs = scaling.undo(pairs) if len(shape) > 1 else pairs
     images = as_images((pairs - pairs[::2].min()) / (np.ptp(pairs[::2]) or 1), shape)

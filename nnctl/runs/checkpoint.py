@@ -13,8 +13,8 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 
 from nnctl import __version__
-from nnctl.config.experiment import Experiment
 from nnctl.config.loading import from_portable, portable
+from nnctl.config.resolved import ResolvedExperiment
 from nnctl.core.arrays import Array
 from nnctl.data.duplicates import SeenRows
 from nnctl.data.preprocessing import Preprocessing
@@ -32,7 +32,7 @@ MOST_HEADER_BYTES = 64_000_000
 
 @dataclass(frozen=True)
 class Checkpoint:
-    experiment: Experiment
+    experiment: ResolvedExperiment
     preprocessing: Preprocessing
     fingerprints: dict[SplitName, str]
     progress: dict[str, Any]

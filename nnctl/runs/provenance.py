@@ -15,10 +15,9 @@ from nnctl.config.loading import portable
 from nnctl.data.settings import SplitName
 from nnctl.runs.folder import CONFIG, ENVIRONMENT
 from nnctl.system.files import write_text
-from nnctl.system.ranks import world
 
 
-def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[SplitName, str]) -> None:
+def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[SplitName, str], ranks: int) -> None:
     text = to_yaml(portable(experiment, folder))
     if not (folder / CONFIG).exists() or (folder / CONFIG).read_bytes() != text.encode():
         write_text(folder / CONFIG, text)
@@ -30,7 +29,7 @@ def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[Spl
         "blas": next(iter(blas), None),
         "platform": f"{platform.system()} {platform.machine()}",
         "threads": experiment.train.threads,
-        "ranks": world().size,
+        "ranks": ranks,
         "data": fingerprints,
     }
     write_text(folder / ENVIRONMENT, json.dumps(environment, indent=2) + "\n")

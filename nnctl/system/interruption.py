@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from types import FrameType
 
 from nnctl.errors import StoppedError
-from nnctl.system.ranks import world
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -21,23 +20,23 @@ class Interruption:
             raise StoppedError("stopped", number)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if world().rank:  # rank 0 saves, for which it needs the others to go on; then it ends them
-            return
         if self.signal:
             os._exit(128 + number)  # asked twice; files are replaced whole, so none is left damaged
         self.signal = number
 
     @contextmanager
-    def deferred(self) -> Iterator[None]:
+    def deferred(self, rank: int = 0) -> Iterator[None]:
         """Meanwhile, a first signal only waits for the next `check`."""
+        # Rank 0 saves, for which it needs the others to go on; then it ends them.
+        handler = self._note if rank == 0 else lambda number, frame: None
         numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
-        previous = [signal.signal(number, self._note) for number in numbers]
+        previous = [signal.signal(number, handler) for number in numbers]
         try:
             yield
         finally:
             self.signal = 0
-            for number, handler in zip(numbers, previous, strict=True):
-                signal.signal(number, handler)
+            for number, earlier in zip(numbers, previous, strict=True):
+                signal.signal(number, earlier)
 
 
 interruption = Interruption()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from nnctl.system.ranks import world
+from nnctl.system.ranks import World
 
 # Read by hand: psutil knows no cgroups, and joblib only the root one, where Slurm and systemd set no limit.
 CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -52,11 +52,11 @@ def usable_cores() -> int:
     return _within_quota(len(_affinity()))
 
 
-def fair_share() -> tuple[int, int]:
+def fair_share(world: World) -> tuple[int, int]:
     """The cores and the bytes of memory that each rank may use: ranks on one host divide them up."""
-    neighbours = world().allgather_on_host(_affinity())
+    neighbours = world.allgather_on_host(_affinity())
     cores = min(len(_affinity()), _within_quota(len(set().union(*neighbours))) // len(neighbours))
-    shares = world().allgather((max(1, cores), usable_memory() // len(neighbours)))
+    shares = world.allgather((max(1, cores), usable_memory() // len(neighbours)))
     return min(cores for cores, _ in shares), min(memory for _, memory in shares)
 
 

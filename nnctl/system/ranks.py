@@ -148,11 +148,6 @@ class MpiWorld(World):
 
 
 ALONE = Alone()
-_joined: list[World] = [ALONE]
-
-
-def world() -> World:
-    return _joined[-1]
 
 
 @cache
@@ -160,7 +155,7 @@ def join() -> World:
     """Become one of the ranks, if a launcher has started several."""
     launch = detect_launch()
     if launch.is_alone:
-        return world()
+        return ALONE
     launched = f"{launch.ranks} processes were launched" if launch.ranks > 1 else "this process was launched"
     separate = "set NNCTL_MPI=0 if each is meant to be a run of its own"
     try:
@@ -173,6 +168,9 @@ def join() -> World:
             f"{launched}, but MPI joins {ranks.size}; launch with the MPI that mpi4py uses "
             f"(srun may need --mpi=pmix or --mpi=pmi2), or {separate}"
         )
-    if ranks.size > 1:
-        _joined.append(ranks)
-    return world()
+    return ranks if ranks.size > 1 else ALONE
+
+
+def joined() -> World:
+    """For ending the process, which must take the other ranks along. All other code is handed its world."""
+    return join() if join.cache_info().currsize else ALONE

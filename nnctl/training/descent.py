@@ -13,6 +13,7 @@ from nnctl.data.dataset import Dataset
 from nnctl.events import CheckpointDue, Listener, StepEnded
 from nnctl.model.trained import Model
 from nnctl.system.interruption import interruption
+from nnctl.system.ranks import World
 from nnctl.training.loop import Trainer
 from nnctl.training.progress import PartEpoch
 
@@ -21,8 +22,8 @@ SAVE_EVERY = 180.0  # seconds, within a long epoch
 
 
 class DescentTrainer(Trainer):
-    def __init__(self, model: Model, dataset: Dataset, optimizer: Descent) -> None:
-        super().__init__(model, dataset, optimizer)
+    def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Descent) -> None:
+        super().__init__(model, dataset, world, optimizer)
         assert self.objective.update
         self._lr, self._update = optimizer.lr, self.objective.update
         self._clock = Clock(self.steps_per_epoch)
@@ -68,7 +69,7 @@ class DescentTrainer(Trainer):
         if batch is None:
             self.run_full_batch()
         elif augment := experiment.data.augment:
-            shape = self.model.preprocessing.input_shape
+            shape = self.model.encoder.shape
             x = augmented(batch[0], shape, augment, experiment.seed, step, batch_rows, self.world.share(batch_rows))
             self.objective.batch(x, batch[1], batch_rows)
         else:

@@ -14,12 +14,13 @@ from nnctl.data.dataset import Dataset
 from nnctl.events import Listener, Notice, StepEnded
 from nnctl.model.trained import Model
 from nnctl.system.interruption import interruption
+from nnctl.system.ranks import World
 from nnctl.training.loop import Trainer
 
 
 class LbfgsTrainer(Trainer):
-    def __init__(self, model: Model, dataset: Dataset, optimizer: Lbfgs) -> None:
-        super().__init__(model, dataset)
+    def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Lbfgs) -> None:
+        super().__init__(model, dataset, world)
         self._history = optimizer.history
         self._weights = model.network.values[: model.network.trainable_size]
         self._means: list[float] = []  # of each term, at the latest point tried

@@ -20,7 +20,7 @@ from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Started, Status
 from nnctl.model.evaluation import Evaluator
 from nnctl.model.trained import Model
-from nnctl.system.ranks import world
+from nnctl.system.ranks import World
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
 
@@ -30,20 +30,21 @@ class Trainer(ABC):
 
     advice = "Normalise the data, or use smaller initial weights."
 
-    def __init__(self, model: Model, dataset: Dataset, optimizer: Descent | None = None) -> None:
-        self.model, self.dataset, self.progress, self.world = model, dataset, Progress(), world()
+    def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Descent | None = None) -> None:
+        self.model, self.dataset, self.progress, self.world = model, dataset, Progress(ranks=world.size), world
         experiment, network, rows = model.experiment, model.network, dataset.splits["train"]
         self.settings = settings = experiment.train
         self.batch_rows = settings.rows_in_a_batch(rows.count)
-        self.team = lasting_team(divide(network, -(-self.batch_rows // self.world.size), settings.thread_count))
+        self.team = lasting_team(divide(network, -(-self.batch_rows // self.world.size), settings.threads))
         if settings.batch_size == "full":
             own = rows.part(self.world.share(rows.count))
-            self.batches = Batches(own, model.preprocessing, self.team.division.round_rows, network.dtype)
+            self.batches = Batches(own, model.encoder, model.head, self.team.division.round_rows, network.dtype)
             self.steps_per_epoch, self._slices = 1, self.batches.reusable()
         else:
             self.batches = Batches(
                 rows,
-                model.preprocessing,
+                model.encoder,
+                model.head,
                 self.batch_rows,
                 network.dtype,
                 experiment.seed if settings.shuffle else None,
@@ -103,7 +104,6 @@ class Trainer(ABC):
         record: dict[str, Any] = {"epoch": progress.epoch, "step": progress.step, "lr": lr}
         record |= {term.name.lower(): means[term] for term in Term} | {"objective": sum(means)}
         record |= scores | {"seconds": seconds}
-        assert self.settings.monitor
         is_best = progress.judge(self.settings.monitor, record, stopping.min_delta if stopping else 0.0)
         progress.plateaus += self.model.experiment.schedule.is_plateau(progress.stale_epochs)
         emit(EpochEnded(record, is_best or not self._validator))

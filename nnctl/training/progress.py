@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from nnctl.config.scores import is_minimised
 from nnctl.core.planning.plan import Term
-from nnctl.system.ranks import world
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Progress:
     score_to_beat: float | None = None  # by `min_delta`, for patience to start anew
     stale_epochs: int = 0
     plateaus: int = 0
-    ranks: int = field(default_factory=lambda: world().size)
+    ranks: int = 1
     anomaly_threshold: float | None = None
     calibrated_at: list[int] | None = None  # the stages and steps after which that was found
 

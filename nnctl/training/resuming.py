@@ -12,11 +12,11 @@ from nnctl.core.schedules import Spanning
 from nnctl.data.scanning import same_data
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
-from nnctl.file_settings import moved, reborrowed
+from nnctl.file_settings import moved, with_pretrained_weights
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
 from nnctl.runs.history import History
-from nnctl.system.ranks import world
+from nnctl.system.ranks import World
 from nnctl.training.loop import Trainer
 from nnctl.training.progress import Progress
 from nnctl.training.setup.assembly import set_up
@@ -25,23 +25,27 @@ from nnctl.training.trainers import trainer_for
 MAY_CHANGE = {"epochs", "checkpoint_every", "early_stopping", "threads", "memory", "tensorboard"}  # under `train`
 
 
-def _with_earlier_choices(experiment: Experiment, earlier: Experiment, last: Checkpoint | None) -> Experiment:
+def _with_earlier_choices(
+    experiment: Experiment, earlier: Experiment, last: Checkpoint | None, ranks: int
+) -> Experiment:
     """What the config leaves open means what it meant at the first start."""
     train, schedule = experiment.train, experiment.schedule
-    if not last or last.progress["ranks"] == world().size:
+    if not last or last.progress["ranks"] == ranks:
         left_open = [key for key in ("threads", "memory") if getattr(train, key) == "auto"]
         train = train.replace(**{key: getattr(earlier.train, key) for key in left_open})
     if isinstance(schedule, Spanning) and isinstance(earlier.schedule, Spanning):
         schedule = schedule.replace(length=schedule.length or earlier.schedule.length)
-    if last:  # the weights that were borrowed then
-        lenders = (layer.borrowed for layer in flattened(earlier.layers) if layer.borrowed)
-        experiment = reborrowed(experiment, lambda now, at: next(lenders, now).replace(layer=now.layer))
+    if last:  # the weights that were loaded then
+        pinned = (layer.borrowed for layer in flattened(earlier.layers) if layer.borrowed)
+        experiment = with_pretrained_weights(experiment, lambda now, at: next(pinned, now).replace(layer=now.layer))
     return experiment.replace(train=train, schedule=schedule)
 
 
 def _essence(experiment: Experiment) -> dict[str, Any]:
     """Files may have moved; their fingerprints tell whether they are the same."""
-    experiment = reborrowed(moved(experiment, lambda path, at: "a file"), lambda each, at: each.replace(checksum=None))
+    experiment = with_pretrained_weights(
+        moved(experiment, lambda path, at: "a file"), lambda each, at: each.replace(checksum=None)
+    )
     if isinstance(experiment.schedule, Spanning):
         experiment = experiment.replace(schedule=experiment.schedule.replace(length=None))
     return experiment.model_dump(exclude={"train": MAY_CHANGE, "data": {"path", "name"}})
@@ -80,15 +84,15 @@ def _what_is_stored(folder: Path) -> tuple[Experiment | None, Checkpoint | None]
     return last.experiment, last
 
 
-def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Trainer:
-    earlier, last = world().on_rank_zero(partial(_what_is_stored, folder))
+def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener, world: World) -> Trainer:
+    earlier, last = world.on_rank_zero(partial(_what_is_stored, folder))
     if earlier:
-        experiment = _with_earlier_choices(experiment, earlier, last)
-    model, dataset = set_up(experiment, emit, last.preprocessing if last else None)
+        experiment = _with_earlier_choices(experiment, earlier, last, world.size)
+    model, dataset = set_up(experiment, emit, last.preprocessing if last else None, world=world)
     if earlier and (differences := list(_differences(_essence(earlier), _essence(model.experiment)))):
         lines = [f"cannot resume {folder}, because the config differs:", *differences]
         raise InputError("\n".join([*lines, f"To go on as it was, train from {folder / CONFIG} with --resume."]))
-    trainer = trainer_for(model, dataset)
+    trainer = trainer_for(model, dataset, world)
     if not last:
         emit(Notice("no checkpoint had been saved yet, so the run starts again"))
         return trainer
@@ -101,13 +105,13 @@ def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener) -> Tra
         raise InputError(f"{folder} has already reached epoch {begun}; set at least that many", ("train", "epochs"))
     for remark in _remarks(trainer, last):
         emit(Notice(remark))
-    trainer.progress.ranks = world().size
+    trainer.progress.ranks = world.size
     return trainer
 
 
 def _remarks(trainer: Trainer, last: Checkpoint) -> Iterator[str]:
     then, now, schedule = last.experiment.train, trainer.settings, trainer.model.experiment.schedule
-    if (now.threads, now.memory, world().size) != (then.threads, then.memory, last.progress["ranks"]):
+    if (now.threads, now.memory, trainer.world.size) != (then.threads, then.memory, last.progress["ranks"]):
         yield "with other threads, memory or ranks, this run will not match an uninterrupted one bit for bit"
     length = schedule.length if isinstance(schedule, Spanning) else None
     if length and length.in_steps(trainer.steps_per_epoch) < now.epochs * trainer.steps_per_epoch:

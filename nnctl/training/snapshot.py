@@ -40,9 +40,14 @@ class Snapshot:
     def checkpoint(self, *, with_state: bool) -> Checkpoint:
         model, progress = self.model, self.progress
         made = Checkpoint(
-            model.experiment, model.preprocessing, self.dataset.fingerprints, {}, self.tensors(with_state=with_state)
+            model.experiment,
+            model.stored_preprocessing(),
+            self.dataset.fingerprints,
+            {},
+            self.tensors(with_state=with_state),
         )
         if model.reconstructs and not progress.is_calibrated:
             rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
-            progress.calibrate(statistics_pass(Model.restore(made), rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
+            saved = Model.restore(made, threads=model.threads)
+            progress.calibrate(statistics_pass(saved, rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
         return replace(made, progress=asdict(progress), seen=self.dataset.seen)

@@ -24,16 +24,15 @@ from nnctl.events import Listener, Progressed, Status
 from nnctl.file_settings import Selection
 from nnctl.model.trained import Model
 from nnctl.system.interruption import interruption
-from nnctl.system.ranks import world
+from nnctl.system.ranks import World
 
 
-def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: Listener) -> Rows:
+def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: Listener, world: World) -> Rows:
     """Rows from elsewhere, or from the main files, less any whose inputs are those of a held-out row."""
     main, memory = model.experiment.data, model.experiment.train.memory_bytes
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
     reading = replace(model, csv=main.csv).reading(emit)
-    reading = replace(reading, version=model.preprocessing.reader_version)
     files = open_files(selection, reading)
     selection = selection if selection.classes else selection.replace(y=None)
     samples = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))
@@ -49,7 +48,7 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
             emit(Status(f"pretraining leaves out {held_out:,} validation or test rows of {samples.x}"))
         return keep
 
-    rows = Rows(x, None, world().on_rank_zero(mark_rows), memory)
+    rows = Rows(x, None, world.on_rank_zero(mark_rows), memory)
     if not rows.count:
         raise InputError(f"every row of {samples.x} is a validation or test row, which pretraining may not see")
     return rows
@@ -58,12 +57,12 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
 def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterator[Array]:
     """Blocks of (rows, values) that reach `node`, in the order of the file."""
     network, before = model.network, [each.layer for each in model.network.stack[: model.network.stack.index(node)]]
-    prefix = Network(before, model.preprocessing.input_shape, network.dtype) if before else network
+    prefix = Network(before, model.encoder.shape, network.dtype) if before else network
     prefix.load(network.named(network.values))
-    division, done = divide(prefix, rows.count, model.experiment.train.thread_count), 0
+    division, done = divide(prefix, rows.count, model.experiment.train.threads), 0
     with Threads(division) as team:
         inference = Inference(prefix, team)
-        for x, _ in Batches(rows, model.preprocessing, division.round_rows, network.dtype).epoch():
+        for x, _ in Batches(rows, model.encoder, model.head, division.round_rows, network.dtype).epoch():
             interruption.check()
             done += len(x)
             emit(Progressed(f"inputs of {node.name}", done, rows.count))
@@ -74,9 +73,9 @@ def random_patches(
     blocks: Iterator[Array], rows: int, shape: Shape, window: Shape, count: int, random: np.random.Generator
 ) -> Iterator[Array]:
     """`count` different windows of the rows, each flat. `shape` and `window` end with the channels."""
-    stops = [length - size + 1 for length, size in zip(shape, window, strict=True)]
-    chosen = np.sort(random.choice(rows * math.prod(stops), count, replace=False, shuffle=False))
-    row, *corner = np.unravel_index(chosen, (rows, *stops))
+    positions = [length - size + 1 for length, size in zip(shape, window, strict=True)]
+    chosen = np.sort(random.choice(rows * math.prod(positions), count, replace=False, shuffle=False))
+    row, *corner = np.unravel_index(chosen, (rows, *positions))
     first = 0
     for block in blocks:
         here = slice(*np.searchsorted(row, [first, first + len(block)]))

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from nnctl.config.experiment import Experiment, Train, check_optimizer
+from nnctl.config.experiment import check_optimizer
+from nnctl.config.resolved import ResolvedExperiment, ResolvedTrain
 from nnctl.core.activations import Linear, Sigmoid, Softmax
 from nnctl.core.arrays import Array, describe_shape
 from nnctl.core.layers import Layer, Node, Weighted
@@ -21,11 +22,12 @@ from nnctl.core.pretraining import Gaussian, Pretrain
 from nnctl.data.dataset import Dataset
 from nnctl.data.lazy_arrays import collected
 from nnctl.data.rows import Rows
-from nnctl.data.scaling import Scaling, Statistics, is_within
+from nnctl.data.scaling import IDENTITY, Scaling, is_within
 from nnctl.errors import DivergedError, InputError
 from nnctl.events import EpochEnded, Listener, Started
+from nnctl.heads.autoencoder import Autoencoder
 from nnctl.model.trained import Model, build_network
-from nnctl.system.ranks import world
+from nnctl.system.ranks import ALONE, World
 from nnctl.training.pretraining.inputs import contrast_normalised, layer_inputs, random_patches, unlabelled_rows
 from nnctl.training.pretraining.whitening import Whitening
 from nnctl.training.trainers import trainer_for
@@ -36,18 +38,20 @@ SAMPLES = 100_000  # patches for a convolution, or rows to cluster
 class PretrainingStage:
     """Making one checks it and opens its data, so that mistakes show before any stage runs."""
 
-    def __init__(self, model: Model, dataset: Dataset, node: Node, emit: Listener) -> None:
+    def __init__(self, model: Model, dataset: Dataset, node: Node, emit: Listener, world: World) -> None:
         assert isinstance(node.layer, Weighted)
         assert node.layer.pretrain
         self.node, self._layer, self._model, self._dataset = node, node.layer, model, dataset
+        self._world = world
         self.settings: Pretrain = node.layer.pretrain
         self._clusters = self.settings.method in ("kmeans", "gmm")
         *window, self._units = node.tensors[0].shape
         self._window, self._size = tuple(window), math.prod(window)
+        self._head = model.head if self.settings.method == "supervised" else Autoencoder(shape=(self._size,))
         self._shape = node.input_shape if isinstance(node.layer, Convolution) else self._window
         try:
             data = self.settings.data
-            self._rows = unlabelled_rows(model, dataset, data, emit) if data else dataset.splits["train"]
+            self._rows = unlabelled_rows(model, dataset, data, emit, world) if data else dataset.splits["train"]
             if self.settings.method != "supervised":
                 self._rows = replace(self._rows, y=None)
             self._count = self._sample_count()
@@ -56,10 +60,10 @@ class PretrainingStage:
             raise InputError(f"layer {node.name}: {error}", (*node.at, "pretrain")) from None
 
     def _sample_count(self) -> int:
-        stops = math.prod(max(0, length - size + 1) for length, size in zip(self._shape, self._window, strict=True))
+        positions = math.prod(max(0, length - size + 1) for length, size in zip(self._shape, self._window, strict=True))
         if not (self._clusters or isinstance(self._layer, Convolution)):
             return self._rows.count
-        count = min(self.settings.patches or SAMPLES, self._rows.count * stops)
+        count = min(self.settings.patches or SAMPLES, self._rows.count * positions)
         # scikit-learn holds a few float64 copies of the samples, and of their scores.
         return min(count, self._rows.memory // (24 * (self._size + self._units))) if self._clusters else count
 
@@ -114,21 +118,21 @@ class PretrainingStage:
             weight, bias = whitening.absorbed(weight, bias)
         for tensor, values in zip(self.node.tensors, (weight, bias, *others), strict=False):
             tensor.of(self._model.network.values)[...] = values.reshape(tensor.shape)
-        world().broadcast(self._model.network.values)
+        self._world.broadcast(self._model.network.values)
 
     def _gather(self, emit: Listener) -> tuple[Rows, Scaling]:
         """The samples, and the scaling that they still need."""
         model, node, rows = self._model, self.node, self._rows
         samples = self._clusters or isinstance(self._layer, Convolution)
         if node is model.network.stack[0] and not (samples or self.settings.whiten):
-            return rows, model.preprocessing.inputs  # no copy, and bytes stay bytes
+            return rows, model.encoder.scaling  # no copy, and bytes stay bytes
         blocks = layer_inputs(model, node, rows, emit)
         if samples:
             random = np.random.default_rng([model.experiment.seed, model.network.nodes.index(node), 3])
             blocks = random_patches(blocks, rows.count, self._shape, self._window, self._count, random)
         if isinstance(self._layer, Convolution) and (eps := self._layer.contrast):
             blocks = (contrast_normalised(block, eps) for block in blocks)
-        return self._holding(blocks, rows), Scaling.by(1.0)
+        return self._holding(blocks, rows), IDENTITY
 
     def _holding(self, blocks: Iterator[Array], like: Rows) -> Rows:
         """New inputs for the rows of `like`, beside the same targets."""
@@ -150,18 +154,17 @@ class PretrainingStage:
             self._model.experiment.seed,
             as_probabilities=isinstance(self._layer.activation, Softmax),
         )
-        weight, bias, record = world().on_rank_zero(fit)
+        weight, bias, record = self._world.on_rank_zero(fit)
         emit(EpochEnded(record, is_best=False))
         return [weight, bias]
 
     def _train(self, rows: Rows, scaling: Scaling, emit: Listener) -> list[Array]:
-        preprocessing, bounded = replace(self._model.preprocessing, inputs=scaling), False
+        encoder = replace(self._model.encoder, scaling=scaling)
         if self.node is not self._model.network.stack[0] or rows is not self._rows:
-            preprocessing = replace(preprocessing, input_shape=(self._size,))
-        if self.settings.method == "autoencoder":
-            measured = Statistics(lambda: (x for x, _ in rows.blocks()), preprocessing.input_shape, rows.x.dtype)
-            bounded = is_within(measured.range_after(scaling), (0, 1))
-            preprocessing = replace(preprocessing, task="autoencoder", classes=None, output_shape=(self._size,))
+            encoder = replace(encoder, shape=(self._size,))
+        bounded = False
+        if self.settings.method != "supervised":
+            bounded = is_within(encoder.statistics(rows).range_after(scaling), (0, 1))
             if not bounded and (
                 isinstance(self.settings.decoder, Sigmoid) or (self.settings.loss and self.settings.loss.link)
             ):
@@ -171,12 +174,13 @@ class PretrainingStage:
         experiment = self._experiment(bounded=bounded)
         network = build_network(experiment, (self._size,))
         network.initialize(experiment.seed)
-        trainer = trainer_for(Model(experiment, preprocessing, network), replace(self._dataset, splits={"train": rows}))
+        model = replace(self._model, experiment=experiment, encoder=encoder, network=network, head=self._head)
+        trainer = trainer_for(model, replace(self._dataset, splits={"train": rows}), self._world)
         trainer.run(emit, stage=self.node.name)
         fitted = next(node for node in network.nodes if node.name == self.node.name)
         return [tensor.of(network.values) for tensor in fitted.tensors]
 
-    def _experiment(self, *, bounded: bool) -> Experiment:
+    def _experiment(self, *, bounded: bool) -> ResolvedExperiment:
         """The small network that is trained in the layer's place. `bounded` says that its inputs lie in [0, 1]."""
         main, settings, layer = self._model.experiment, self.settings, self._layer
         fitted = Dense(name=self.node.name, units=self._units, activation=layer.activation, init=layer.init)
@@ -192,16 +196,22 @@ class PretrainingStage:
             loss = settings.loss or SquaredError()
         own = {key: value for key in ("optimizer", "schedule", "regularization") if (value := getattr(settings, key))}
         is_lbfgs = isinstance(settings.optimizer, Lbfgs)
-        train = Train(dtype=main.train.dtype, threads=main.train.threads, memory=main.train.memory, monitor="objective")
+        train = ResolvedTrain(
+            dtype=main.train.dtype, threads=main.train.threads, memory=main.train.memory, monitor="objective"
+        )
         train = train.replace(
             epochs=settings.epochs or (100 if is_lbfgs else train.epochs),
             batch_size="full" if is_lbfgs else settings.batch_size or train.batch_size,
         )
         data = main.data.replace(augment=None)
-        experiment = Experiment.model_construct(seed=main.seed, data=data, layers=layers, loss=loss, train=train, **own)
+        experiment = ResolvedExperiment.model_construct(
+            task=self._head.task, seed=main.seed, data=data, layers=layers, loss=loss, train=train, **own
+        )
         return experiment.replace(schedule=experiment.schedule.spanning(train.epochs))
 
 
-def plan_stages(model: Model, dataset: Dataset, emit: Listener, done: int) -> list[PretrainingStage]:
+def plan_stages(
+    model: Model, dataset: Dataset, emit: Listener, done: int, world: World = ALONE
+) -> list[PretrainingStage]:
     nodes = [node for node in model.network.nodes if isinstance(node.layer, Weighted) and node.layer.pretrain]
-    return [PretrainingStage(model, dataset, node, emit) for node in nodes[done:]]
+    return [PretrainingStage(model, dataset, node, emit, world) for node in nodes[done:]]

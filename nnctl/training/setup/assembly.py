@@ -1,153 +1,111 @@
-"""From a design to a model that is ready to train: the data read, the preprocessing fitted, the weights drawn."""
+"""From a config to a model that is ready to train: the data read, the encoder and head fitted, the weights drawn."""
 
-import math
-from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from nnctl.config.experiment import Experiment, Train
-from nnctl.core.arrays import Array
-from nnctl.core.losses import Loss
+from nnctl.config.experiment import Experiment
 from nnctl.data.dataset import Dataset, load_dataset
-from nnctl.data.labels import Label
-from nnctl.data.preprocessing import Preprocessing, UnreachableTargetsError
-from nnctl.data.range_check import range_notices
+from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
 from nnctl.data.settings import HELD_OUT
 from nnctl.data.sources import Opener, open_splits
+from nnctl.encoders import InputEncoder, restore_encoder
+from nnctl.encoders.range_check import range_notices
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
-from nnctl.model.metrics import metric_names
+from nnctl.heads import HEADS, Head
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
-from nnctl.system.ranks import world
-from nnctl.training.setup.borrowing import find_loans, open_lenders
-from nnctl.training.setup.design import Design, design
-from nnctl.wording import suggest
+from nnctl.system.ranks import ALONE, World
+from nnctl.training.setup.design import Design
+from nnctl.training.setup.pretrained import open_source_runs, pretrained_layers
+from nnctl.training.setup.resolving import resolve
 
 
 def set_up(
-    experiment: Experiment, emit: Listener, fitted: Preprocessing | None = None, opener: Opener = open_splits
+    written: Experiment,
+    emit: Listener,
+    fitted: Preprocessing | None = None,
+    opener: Opener = open_splits,
+    world: World = ALONE,
 ) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
-    experiment, lenders = (experiment, {}) if fitted else world().on_rank_zero(partial(open_lenders, experiment, emit))
-    earlier = fitted or next((lender.preprocessing for lender in lenders.values()), None)
+    written, source_runs = (written, {}) if fitted else world.on_rank_zero(partial(open_source_runs, written, emit))
+    earlier = fitted or next((run.preprocessing for run in source_runs.values()), None)
     reader_version = fitted.reader_version if fitted else READER_VERSION
-    designed = design(experiment, emit, earlier.encoding if earlier else None, opener, reader_version)
-    experiment = designed.experiment
+    design = resolve(written, emit, earlier.encoding if earlier else None, opener, reader_version, world)
+    experiment = design.experiment
     dataset = load_dataset(
-        designed.by_split,
+        design.by_split,
         experiment.data,
-        designed.task,
-        designed.classes,
+        design.head,
         experiment.train.memory_bytes,
         wanted=("train", "validation"),
         emit=emit,
         reader_version=reader_version,
+        world=world,
     )
-    _check_splits(designed, dataset, emit)
-    world().on_rank_zero(partial(dataset.record_training_rows, with_targets=designed.task != "autoencoder"))
-    assert experiment.loss
-    experiment = experiment.replace(
-        loss=_with_class_weights(experiment.loss, designed.classes or [], dataset.splits["train"]),
-        train=_with_monitor(designed, validates="validation" in dataset.splits),
-    )
-    preprocessing = fitted or world().on_rank_zero(partial(_start_afresh, designed, dataset, lenders, emit))
-    world().broadcast(designed.network.values)
-    return Model(experiment, preprocessing, designed.network), dataset
+    _check_splits(design, dataset, emit)
+    world.on_rank_zero(partial(dataset.record_training_rows, with_targets=not design.head.reconstructs))
+
+    loss = design.head.weighted_loss(experiment.loss, dataset.splits["train"])
+    monitor = design.head.monitor(written.train.monitor, validates="validation" in dataset.splits)
+    experiment = experiment.replace(loss=loss, train=experiment.train.replace(monitor=monitor))
+    if fitted:
+        encoder = restore_encoder(fitted)
+        head = HEADS[fitted.task].restore(fitted)
+    else:
+        encoder, head = world.on_rank_zero(partial(_start_afresh, design, dataset, source_runs, emit))
+    world.broadcast(design.network.values)
+    return Model(experiment, encoder, design.network, head, experiment.train.threads, reader_version), dataset
 
 
-def _check_splits(designed: Design, dataset: Dataset, emit: Listener) -> None:
-    data, classes = designed.experiment.data, designed.classes
+def _check_splits(design: Design, dataset: Dataset, emit: Listener) -> None:
+    data = design.experiment.data
     if "train" not in dataset.splits:
         raise InputError("no rows are left to train on", ("data",))
     if data.validation and "validation" not in dataset.splits:
         emit(Notice(f"there are too few {'groups' if data.group else 'rows'} to hold any out for validation"))
+    design.head.check_training_rows(dataset.splits["train"])
+
+
+def _start_afresh(
+    design: Design, dataset: Dataset, source_runs: dict[str, Checkpoint], emit: Listener
+) -> tuple[InputEncoder, Head]:
+    """Fit the encoder and the head, and draw the weights or load pretrained ones."""
+    data = design.experiment.data
     rows = dataset.splits["train"]
-    if classes and rows.keep is not None and not (counts := _class_counts(rows, classes)).all():
-        absent = classes[int(counts.argmin())]
-        raise InputError(
-            f"this split leaves no training row of the class {absent!r}; draw it another way", ("data", "split")
+    pretrained = pretrained_layers(design.network, source_runs)
+    inputs = design.encoder.statistics(rows)
+    if pretrained and data.normalize == "auto":
+        scaling = pretrained[0].input_scaling(design.encoder.shape)
+    else:
+        scaling = design.encoder.fit_scaling(
+            inputs, data.normalize, design.bounds if design.head.reconstructs else None
         )
+    encoder = design.encoder.fit(inputs, scaling)
+    with design.locating_output_errors():
+        head = design.head.fit(rows, data.normalize, design.bounds, inputs, scaling)
+    for samples in design.by_split.values():
+        encoder.check_inputs(samples.x)
+        if samples.y is not None:
+            head.check_targets(samples.y)
+
+    design.network.initialize(design.experiment.seed)
+    for layer in pretrained:
+        encoder = layer.matched_encoder(encoder, head)
+        layer.check_held_out(data, dataset, emit)
+        layer.copy_into(design.network)
+        dataset.seen.update(layer.checkpoint.seen)
+        head = layer.matched_head(head)
+    _check_ranges(design, dataset, encoder, emit)
+    return encoder, head
 
 
-def _class_counts(rows: Rows, classes: list[Label]) -> Array:
-    assert rows.y is not None
-    return np.bincount(rows.y[:] if rows.keep is None else rows.y[:][rows.keep], minlength=len(classes))
-
-
-def _start_afresh(designed: Design, dataset: Dataset, lenders: dict[str, Checkpoint], emit: Listener) -> Preprocessing:
-    """Fit the preprocessing, and draw or borrow the weights."""
-    network, normalize = designed.network, designed.experiment.data.normalize
-    loans = find_loans(network, lenders)
-    adopted = loans[0].adoptable(designed.input_shape) if loans and normalize == "auto" else None
-    try:
-        preprocessing = Preprocessing.fit(
-            dataset.splits["train"],
-            designed.task,
-            designed.classes,
-            normalize,
-            designed.input_shape,
-            network.output_shape,
-            designed.bounds,
-            designed.encoding,
-            adopted,
-        )
-    except UnreachableTargetsError as error:
-        raise designed.blame_output(str(error)) from None
-    for samples in designed.by_split.values():
-        preprocessing.check_fits(samples.x, samples.y)
-    network.initialize(designed.experiment.seed)
-    for loan in loans:
-        preprocessing = loan.with_its_inputs(preprocessing)
-        loan.check_held_out(designed.experiment.data, dataset, emit)
-        loan.copy_into(network)
-        dataset.seen.update(loan.checkpoint.seen)
-        preprocessing = loan.with_its_targets(preprocessing)
-    _check_ranges(designed, dataset, preprocessing, emit)
-    if _has_boolean_labels(designed):
-        preprocessing = replace(preprocessing, boolean_targets=True)
-    return replace(preprocessing, stored_shape=designed.stored_shape)
-
-
-def _has_boolean_labels(designed: Design) -> bool:
-    y = designed.by_split["train"].y
-    return bool(designed.classes) and y is not None and y.dtype == bool and math.prod(y.shape[1:]) == 1
-
-
-def _check_ranges(designed: Design, dataset: Dataset, preprocessing: Preprocessing, emit: Listener) -> None:
+def _check_ranges(design: Design, dataset: Dataset, encoder: InputEncoder, emit: Listener) -> None:
     train = dataset.splits["train"]
     for name in (name for name in HELD_OUT if name in dataset.marks):
         origin = dataset.scan_of(name).samples.x
-        unloaded = Rows(origin if name in designed.by_split else train.x, None, dataset.marks[name], train.memory)
-        for notice in range_notices(preprocessing, dataset.splits.get(name, unloaded), origin):
+        unloaded = Rows(origin if name in design.by_split else train.x, None, dataset.marks[name], train.memory)
+        for notice in range_notices(encoder, dataset.splits.get(name, unloaded), origin):
             emit(Notice(f"{name}: {notice.text}"))
-
-
-def _with_class_weights(loss: Loss, classes: list[Label], rows: Rows) -> Loss:
-    """With a weight for every class, in class order."""
-    if loss.class_weights is None or rows.y is None:
-        return loss
-    names = [str(label) for label in classes]
-    if loss.class_weights == "balanced":
-        weights = rows.count / (len(classes) * np.maximum(_class_counts(rows, classes), 1))
-        return loss.replace(class_weights=dict(zip(names, weights.tolist(), strict=True)))
-    for name in loss.class_weights:
-        if name not in names:
-            raise InputError(f"there is no class {name!r}; {suggest(name, names)}", ("loss", "class_weights", name))
-    if not any(loss.class_weights.get(name, 1) for name in names):
-        raise InputError("with every weight 0 there is nothing to learn", ("loss", "class_weights"))
-    return loss.replace(class_weights=dict.fromkeys(names, 1.0) | loss.class_weights)
-
-
-def _with_monitor(designed: Design, *, validates: bool) -> Train:
-    train = designed.experiment.train
-    logged = ["loss", "objective"]
-    if validates:
-        logged += [f"val_{name}" for name in ("loss", *metric_names(designed.task, designed.classes))]
-    if train.monitor and train.monitor not in logged:
-        reason = f"for this {designed.task} task" if validates else "without validation rows"
-        raise InputError(f"there is no {train.monitor} {reason}; choose from {', '.join(logged)}", ("train", "monitor"))
-    return train.replace(monitor=train.monitor or ("val_loss" if validates else "objective"))

@@ -8,8 +8,8 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray, locate
 from nnctl.data.outliers import InputRange
-from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.rows import Rows, ranges
+from nnctl.encoders.base import InputEncoder
 from nnctl.events import Notice
 
 MARGIN = 3  # widths of the training range, on either side of it
@@ -28,19 +28,19 @@ class RangeCheck:
     It finds nothing for a table, or for a model of format 1, neither of which has an `input_range`.
     """
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        known = preprocessing.input_range or InputRange([-math.inf], [math.inf])
-        size = math.prod(preprocessing.input_shape)
+    def __init__(self, encoder: InputEncoder) -> None:
+        known = encoder.input_range or InputRange([-math.inf], [math.inf])
+        size = encoder.size
         self._low = np.tile(known.low, size // len(known.low))
         self._high = np.tile(known.high, size // len(known.high))
-        factors = preprocessing.inputs.factor
+        factors = encoder.scaling.factor
         has_effect = np.tile(factors, size // len(factors)) != 0
         with np.errstate(over="ignore"):
             margin = np.where(has_effect, MARGIN * (self._high - self._low), np.inf)
             self._floor = self._low - margin
             self._ceiling = self._high + margin
-        self._has_range = preprocessing.input_range is not None
-        self._takes_pixels = known.is_of_pixels(preprocessing.input_shape)
+        self._has_range = encoder.input_range is not None
+        self._takes_pixels = known.is_of_pixels(encoder.shape)
         self._rows = 0
         self._far = _Finding()
         self._shrunk = _Finding()
@@ -100,10 +100,10 @@ class RangeCheck:
         ]
 
 
-def range_notices(preprocessing: Preprocessing, rows: Rows, origin: LazyArray) -> list[Notice]:
+def range_notices(encoder: InputEncoder, rows: Rows, origin: LazyArray) -> list[Notice]:
     """For a whole split, whose rows are those of `origin`."""
-    check = RangeCheck(preprocessing)
-    for span in ranges(rows.x, rows.memory) if preprocessing.input_range else ():
+    check = RangeCheck(encoder)
+    for span in ranges(rows.x, rows.memory) if encoder.input_range else ():
         keep = None if rows.keep is None else rows.keep[span]
         if keep is None or keep.any():
             check.update(rows.x[span], origin, span.start, keep)

@@ -1,4 +1,4 @@
-"""Layers that take their weights from another run."""
+"""Layers that load pretrained weights from a source run."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,13 +9,14 @@ from nnctl.core.arrays import Shape, describe_shape
 from nnctl.core.layers import Node
 from nnctl.core.network import Network
 from nnctl.data.dataset import Dataset
-from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.scaling import Scaling
 from nnctl.data.scanning import same_data, same_inputs
 from nnctl.data.settings import HELD_OUT, Data, SplitName
+from nnctl.encoders import InputEncoder
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice, Status
-from nnctl.file_settings import Borrowed, reborrowed
+from nnctl.file_settings import Borrowed, with_pretrained_weights
+from nnctl.heads import Head
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint, unfinished_run
@@ -24,37 +25,38 @@ STRAY_SHARE = 0.02  # of held-out rows, up to which a source run's copies of the
 
 
 @dataclass(frozen=True)
-class Loan:
+class PretrainedLayer:
     node: Node
-    lender: Model
-    source: Node
-    checkpoint: Checkpoint  # the lender's
+    source_model: Model
+    source_node: Node
+    checkpoint: Checkpoint  # of the source run
 
     def _refusal(self, problem: str) -> InputError:
         return InputError(f"layer {self.node.name}: {problem}", (*self.node.at, "init"))
 
-    def adoptable(self, input_shape: Shape) -> Scaling:
-        """The lending run's scaling of inputs, provided that it fits rows of this shape."""
-        theirs = self.lender.preprocessing
-        if len(theirs.inputs.offset) not in (1, input_shape[-1], math.prod(input_shape)):
-            shapes = describe_shape(theirs.input_shape), describe_shape(input_shape)
-            raise self._refusal(f"its run took rows of {shapes[0]}, but these are {shapes[1]}")
-        return theirs.inputs
-
-    def with_its_inputs(self, preprocessing: Preprocessing) -> Preprocessing:
-        """Weights mean something only on inputs prepared as those they were trained on."""
-        ours, theirs = preprocessing.inputs, self.lender.preprocessing.inputs
-        if preprocessing.encoding != self.lender.preprocessing.encoding:
-            raise self._refusal("its run encoded the columns of its table differently from the first lending run")
-        if not ours.agrees_with(theirs):
+    def input_scaling(self, input_shape: Shape) -> Scaling:
+        """The source run's, provided that it fits rows of this shape."""
+        theirs = self.source_model.encoder
+        if len(theirs.scaling.offset) not in (1, input_shape[-1], math.prod(input_shape)):
             raise self._refusal(
-                "its run normalised the inputs differently; `data.normalize: auto` adopts that of the first lending run"
+                f"its run took rows of {describe_shape(theirs.shape)}, but these are {describe_shape(input_shape)}"
             )
-        return preprocessing if preprocessing.task == "autoencoder" else replace(preprocessing, inputs=theirs)
+        return theirs.scaling
+
+    def matched_encoder(self, ours: InputEncoder, head: Head) -> InputEncoder:
+        """Weights mean something only on inputs prepared as those they were trained on."""
+        theirs = self.source_model.encoder
+        if ours.encoding != theirs.encoding:
+            raise self._refusal("its run encoded the columns of its table differently from the first source run")
+        if not ours.scaling.agrees_with(theirs.scaling):
+            raise self._refusal(
+                "its run normalised the inputs differently; `data.normalize: auto` adopts that of the first source run"
+            )
+        return ours if head.reconstructs else replace(ours, scaling=theirs.scaling)
 
     def _splits_it_has_seen(self, data: Data, dataset: Dataset) -> list[SplitName]:
-        """This run's held-out splits on which the lender trained, going by whole sources: format 1 tells no more."""
-        theirs, trained_on = self.lender.experiment.data, self.checkpoint.fingerprints["train"]
+        """The held-out splits on which the source run trained, going by whole sources: format 1 tells no more."""
+        theirs, trained_on = self.source_model.experiment.data, self.checkpoint.fingerprints["train"]
         if data.classes and theirs.classes and not set(data.classes) & set(theirs.classes):
             return []
         same = [name for name, ours in dataset.fingerprints.items() if same_inputs(ours, trained_on)]
@@ -70,9 +72,9 @@ class Loan:
         return seen
 
     def check_held_out(self, data: Data, dataset: Dataset, emit: Listener) -> None:
-        """A lender that has learned the test rows' targets would make the test score meaningless."""
+        """A source run that has learned the test rows' targets would make the test score meaningless."""
         by_source = self._splits_it_has_seen(data, dataset)
-        knows_test_targets = "test" in by_source and not self.lender.reconstructs
+        knows_test_targets = "test" in by_source and not self.source_model.reconstructs
         learned = self.checkpoint.seen
         seen = []
         counts = []
@@ -80,7 +82,7 @@ class Loan:
             hashes = dataset.hashes(name).without_targets()
             if (overlap := learned.overlap(hashes)).shared:
                 counts.append(f"{overlap.describe(dataset.count(name))} for {name}")
-            # Inputs that this run trains on as well, as with repeated measurements, are no fault of the lender's.
+            # Inputs that this run trains on as well, as with repeated measurements, are no fault of the source run's.
             unique = hashes.unlike(dataset.hashes("train"))
             if name in by_source or learned.overlap(unique).excess > STRAY_SHARE:
                 seen.append(name)
@@ -98,58 +100,61 @@ class Loan:
         elif counts:
             emit(Status(f"layer {self.node.name}: its run trained on duplicates{counted}, as can come by chance"))
 
-    def with_its_targets(self, ours: Preprocessing) -> Preprocessing:
-        """An output layer that is borrowed as one keeps the meaning of its outputs."""
-        theirs = self.lender.preprocessing
-        if not (self.node.is_output and self.source.is_output and ours.task == theirs.task):
+    def matched_head(self, ours: Head) -> Head:
+        """An output layer that is loaded as one keeps the meaning of its outputs."""
+        theirs = self.source_model.head
+        if not (self.node.is_output and self.source_node.is_output and ours.task == theirs.task):
             return ours
         if ours.classes != theirs.classes:
             raise self._refusal(f"its outputs stand for the classes {theirs.classes}, not {ours.classes}; leave it new")
-        return replace(ours, targets=theirs.targets)
+        return replace(ours, scaling=theirs.scaling)
 
     def copy_into(self, network: Network) -> None:
-        ours, theirs = ([tensor.shape for tensor in node.tensors] for node in (self.node, self.source))
+        ours, theirs = ([tensor.shape for tensor in node.tensors] for node in (self.node, self.source_node))
         if any(one != other for one, other in zip(ours, theirs, strict=False)) or not theirs:
             raise self._refusal(
-                f"its weights are {describe_shape(ours[0])}, but those of {self.source.name} are "
+                f"its weights are {describe_shape(ours[0])}, but those of {self.source_node.name} are "
                 f"{describe_shape(theirs[0]) if theirs else 'none'}"
             )
-        if getattr(self.node.layer, "contrast", None) != (contrast := getattr(self.source.layer, "contrast", None)):
+        if getattr(self.node.layer, "contrast", None) != (
+            contrast := getattr(self.source_node.layer, "contrast", None)
+        ):
             raise self._refusal(
-                f"{self.source.name} was trained with `contrast: {contrast or 'null'}`; set the same here"
+                f"{self.source_node.name} was trained with `contrast: {contrast or 'null'}`; set the same here"
             )
-        for tensor, source in zip(self.node.tensors, self.source.tensors, strict=False):
-            tensor.of(network.values)[...] = source.of(self.lender.network.values)
+        for tensor, source in zip(self.node.tensors, self.source_node.tensors, strict=False):
+            tensor.of(network.values)[...] = source.of(self.source_model.network.values)
 
 
-def open_lenders(experiment: Experiment, emit: Listener) -> tuple[Experiment, dict[str, Checkpoint]]:
-    """Pins each lender by its file and its weights: a config's newest run changes, and so does a resumed one."""
-    lenders: dict[str, Checkpoint] = {}
+def open_source_runs(experiment: Experiment, emit: Listener) -> tuple[Experiment, dict[str, Checkpoint]]:
+    """Pins each source run by its file and its weights: a config's newest run changes, and so does a resumed one."""
+    source_runs: dict[str, Checkpoint] = {}
 
-    def pin(borrowed: Borrowed, at: KeyPath) -> Borrowed:
+    def pin(weights: Borrowed, at: KeyPath) -> Borrowed:
         try:
-            path = str(find_checkpoint(Path(borrowed.checkpoint)))
+            path = str(find_checkpoint(Path(weights.checkpoint)))
         except InputError as error:
             raise InputError(str(error), (*at, "checkpoint")) from None
-        if path not in lenders and (remark := unfinished_run(Path(borrowed.checkpoint))):
+        if path not in source_runs and (remark := unfinished_run(Path(weights.checkpoint))):
             emit(Notice(remark))
-        lenders[path] = lenders.get(path) or load_checkpoint(Path(path))
-        if borrowed.checksum not in (None, checksum := lenders[path].weights_checksum):
-            problem = f"the weights in {path} have changed, or are not those that this config borrowed"
+        source_runs[path] = source_runs.get(path) or load_checkpoint(Path(path))
+        if weights.checksum not in (None, checksum := source_runs[path].weights_checksum):
+            problem = f"the weights in {path} have changed, or are not those that this config loaded"
             raise InputError(f"{problem}; remove this key to take them as they are now", (*at, "checksum"))
-        return borrowed.replace(checkpoint=path, checksum=checksum)
+        return weights.replace(checkpoint=path, checksum=checksum)
 
-    return reborrowed(experiment, pin), lenders
+    return with_pretrained_weights(experiment, pin), source_runs
 
 
-def find_loans(network: Network, lenders: dict[str, Checkpoint]) -> list[Loan]:
-    loans, models = [], {path: Model.restore(checkpoint) for path, checkpoint in lenders.items()}
+def pretrained_layers(network: Network, source_runs: dict[str, Checkpoint]) -> list[PretrainedLayer]:
+    models = {path: Model.restore(checkpoint) for path, checkpoint in source_runs.items()}
+    layers = []
     for node in network.nodes:
-        if borrowed := node.layer.borrowed:
-            lender = models[borrowed.checkpoint]
-            checkpoint = lenders[borrowed.checkpoint]
+        if weights := node.layer.borrowed:
+            model = models[weights.checkpoint]
             try:
-                loans.append(Loan(node, lender, lender.network.node(borrowed.layer or node.name), checkpoint))
+                source_node = model.network.node(weights.layer or node.name)
             except InputError as error:
                 raise InputError(str(error), (*node.at, "init")) from None
-    return loans
+            layers.append(PretrainedLayer(node, model, source_node, source_runs[weights.checkpoint]))
+    return layers

@@ -1,0 +1,33 @@
+"""What loading and batching ask of a model's encoder and of its head."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from nnctl.core.arrays import Array, Shape
+from nnctl.data.labels import Label
+from nnctl.data.lazy_arrays import LazyArray
+from nnctl.data.scaling import Scaling
+
+Transform = Callable[[Array, Array], None]  # from raw rows, into (rows, values)
+
+
+class InputTransform(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def scaling(self) -> Scaling: ...
+
+
+class TargetTransform(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def classes(self) -> list[Label] | None: ...
+
+    def encode(self, y: LazyArray, keep: Array | None) -> LazyArray: ...
+
+    def transform(self, source: np.dtype[Any], dtype: np.dtype[Any]) -> Transform: ...

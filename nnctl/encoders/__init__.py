@@ -1,0 +1,26 @@
+"""An encoder owns all that follows from a kind of input. To add one, write its file and list it here."""
+
+from dataclasses import replace
+
+from nnctl.core.arrays import Shape
+from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.tables.encoding import Encoding
+from nnctl.encoders.array import ArrayEncoder
+from nnctl.encoders.base import InputEncoder
+from nnctl.encoders.image import ImageEncoder
+from nnctl.encoders.table import TableEncoder
+
+__all__ = ["InputEncoder", "encoder_for", "restore_encoder"]
+
+ENCODERS: tuple[type[InputEncoder], ...] = (TableEncoder, ImageEncoder, ArrayEncoder)  # the most particular first
+
+
+def encoder_for(shape: Shape, stored_shape: Shape, encoding: Encoding | None) -> InputEncoder:
+    """Not yet fitted."""
+    kind = next(kind for kind in ENCODERS if kind.takes(shape, encoding))
+    return kind(shape=shape, stored_shape=stored_shape, encoding=encoding)
+
+
+def restore_encoder(stored: Preprocessing) -> InputEncoder:
+    encoder = encoder_for(stored.input_shape, stored.stored_shape, stored.encoding)
+    return replace(encoder, scaling=stored.inputs, input_range=stored.input_range)

@@ -1,0 +1,16 @@
+"""A head owns all that follows from a task. To add one, write its file and list it here."""
+
+from nnctl.heads.autoencoder import Autoencoder
+from nnctl.heads.base import Head
+from nnctl.heads.classification import Classification
+from nnctl.heads.multilabel import Multilabel
+from nnctl.heads.regression import Regression
+
+__all__ = ["HEADS", "Head", "needs_targets"]
+
+HEADS: dict[str, type[Head]] = {head.task: head for head in (Classification, Multilabel, Regression, Autoencoder)}
+
+
+def needs_targets(task: str | None) -> bool:
+    """Where no task is named, the targets tell it."""
+    return not (task and HEADS[task].reconstructs)

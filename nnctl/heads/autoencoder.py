@@ -1,0 +1,40 @@
+"""Regression on the inputs themselves. A row that comes back badly is an anomaly."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from nnctl.core.activations import Bounds
+from nnctl.core.arrays import Array
+from nnctl.data.rows import Rows
+from nnctl.data.scaling import Scaling, Statistics
+from nnctl.data.settings import Normalize
+from nnctl.heads.base import Columns, OutputGraph
+from nnctl.heads.regression import Regression
+
+
+def _limit(threshold: float | None) -> float:
+    return math.inf if threshold is None else threshold
+
+
+class Autoencoder(Regression):
+    task = "autoencoder"
+    answer_prefix = "reconstruction_error"
+    predicts_quantities = False
+    reconstructs = True
+
+    def fit(self, rows: Rows, normalize: Normalize, bounds: Bounds, inputs: Statistics, input_scaling: Scaling) -> Self:
+        return self._scaled(inputs, input_scaling, bounds)
+
+    def reduce(self, outputs: Array, inputs: Array) -> Array:
+        return self.row_errors(outputs, inputs)
+
+    def decode(self, values: Array, threshold: float | None) -> Columns:
+        return {"reconstruction_error": values, "anomaly": ~(values <= _limit(threshold))}  # NaN is one too
+
+    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
+        difference = graph("Sub", outputs, inputs)
+        error = graph("ReduceMean", graph("Mul", difference, difference), axes=[1], keepdims=0)
+        graph.output("reconstruction_error", error, np.float32)
+        graph.output("anomaly", graph("Greater", error, _limit(threshold)), bool)

@@ -1,0 +1,68 @@
+"""Metrics, gathered batch by batch so that each row counts once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from nnctl.core.arrays import Array
+from nnctl.data.labels import Label
+
+Goals = Mapping[str, Literal["min", "max"]]
+
+
+class Metrics(Protocol):
+    goals: ClassVar[Goals]  # every score that it may give
+
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None: ...
+
+    def merge(self, other: Self) -> None:
+        """Take in what another rank has gathered."""
+
+    def scores(self) -> dict[str, float | None]:
+        """None for a score that these rows leave undefined."""
+
+    def details(self) -> dict[str, Any]: ...
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    return np.asarray(above / np.maximum(below, 1))
+
+
+class ClassCounts(NamedTuple):
+    """Of rows, for each class."""
+
+    hits: Array
+    predicted: Array
+    actual: Array
+
+    @property
+    def f1(self) -> Array:
+        return _ratio(2 * self.hits, self.predicted + self.actual)
+
+    @property
+    def macro_f1(self) -> float:
+        """Over the classes that occur or are predicted."""
+        return float(self.f1.sum() / max(1, np.count_nonzero(self.predicted + self.actual)))
+
+    def per_class(self, classes: Sequence[Label]) -> dict[str, Any]:
+        columns = {
+            "precision": _ratio(self.hits, self.predicted),
+            "recall": _ratio(self.hits, self.actual),
+            "f1": self.f1,
+            "rows": self.actual,
+        }
+        return {
+            str(label): {name: column[index].item() for name, column in columns.items()}
+            for index, label in enumerate(classes)
+        }
+
+
+def area_under_roc(scores: Array, positive: Array) -> float | None:
+    """The chance that a positive row outscores a negative one, with ties counting half."""
+    positives = scores[positive]
+    negatives = np.sort(scores[~positive])
+    if not (len(positives) and len(negatives)):
+        return None
+    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
+    return float(beaten.sum() / (2 * len(positives) * len(negatives)))

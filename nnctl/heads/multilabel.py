@@ -1,0 +1,80 @@
+"""Several yes-or-no labels for each row."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nnctl.core.activations import Activation
+from nnctl.core.arrays import Array
+from nnctl.core.losses import BinaryCrossEntropy, Loss
+from nnctl.data.labels import refuse_rows, target_blocks
+from nnctl.data.lazy_arrays import LazyArray
+from nnctl.heads.base import Columns, Head, OutputGraph
+from nnctl.heads.metrics import ClassCounts, Goals
+
+THRESHOLD = 0.5
+
+
+class MultilabelMetrics:
+    """`accuracy` is the share of rows with every label right."""
+
+    goals: ClassVar[Goals] = {"accuracy": "max", "f1": "max"}
+
+    def __init__(self, labels: int) -> None:
+        self._counts = np.zeros((3, labels), int)  # as in ClassCounts
+        self._rows = 0
+        self._exact = 0
+
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
+        predicted = predictions > THRESHOLD
+        actual = targets > THRESHOLD
+        self._counts += [marks.sum(axis=0) for marks in (predicted & actual, predicted, actual)]
+        self._rows += len(targets)
+        self._exact += int((predicted == actual).all(axis=1).sum())
+
+    def merge(self, other: Self) -> None:
+        self._counts += other._counts
+        self._rows += other._rows
+        self._exact += other._exact
+
+    def scores(self) -> dict[str, float | None]:
+        return {"accuracy": self._exact / self._rows, "f1": ClassCounts(*self._counts).macro_f1}
+
+    def details(self) -> dict[str, Any]:
+        hits, predicted, actual = self._counts
+        cells = np.array([self._rows - predicted - actual + hits, predicted - hits, actual - hits, hits])
+        return {
+            "per_class": ClassCounts(*self._counts).per_class(range(len(hits))),
+            "confusion": cells.T.reshape(-1, 2, 2).tolist(),
+        }
+
+
+class Multilabel(Head):
+    task = "multilabel"
+    target_description = "several yes-or-no labels a row"
+    metrics = MultilabelMetrics
+    answer_prefix = "p_"
+    predicts_labels = True
+
+    def default_loss(self, activation: Activation) -> Loss:
+        return BinaryCrossEntropy()
+
+    def encode(self, y: LazyArray, keep: Array | None) -> LazyArray:
+        for start, block in target_blocks(super().encode(y, keep)):
+            refuse_rows(y, start, block, ~np.isin(block, (0, 1)), "but multilabel targets are 0 or 1")
+        return y
+
+    def new_metrics(self) -> MultilabelMetrics:
+        return MultilabelMetrics(self.size)
+
+    def decode(self, values: Array, threshold: float | None) -> Columns:
+        names = self.names
+        chosen = np.array([";".join(np.compress(row, names)) for row in values > THRESHOLD], object)
+        return {"prediction": chosen} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
+
+    def answer(self, columns: list[Array]) -> Array:
+        return (np.stack(columns, axis=1) > THRESHOLD).astype(int)
+
+    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
+        graph.output("prediction", graph("Greater", outputs, THRESHOLD), bool, [self.size])
+        graph.output("probabilities", outputs, np.float32, [self.size])

@@ -1,0 +1,106 @@
+"""Numbers for each row. The network learns them scaled; scores and predictions are in their own units."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nnctl.core.activations import UNBOUNDED, Activation, Bounds
+from nnctl.core.arrays import Array, even_shares
+from nnctl.core.losses import Loss, SquaredError
+from nnctl.data.rows import Rows
+from nnctl.data.scaling import IDENTITY, Scaling, Statistics, fit_scaling, is_within
+from nnctl.data.settings import Normalize
+from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
+from nnctl.heads.metrics import Goals
+
+PIECE = 1 << 15  # values whose float64 copies stay in cache
+
+
+class RegressionMetrics:
+    """`r2` pools the outputs: 1 − Σ error² / Σ (target − its column's mean)²."""
+
+    goals: ClassVar[Goals] = {"rmse": "min", "mae": "min", "r2": "max"}
+
+    def __init__(self, scaling: Scaling, outputs: int) -> None:
+        self._unit = np.resize(1 / np.array(scaling.factor), outputs)
+        self._sums = np.zeros((4, outputs))  # of error², |error|, and the targets and their squares
+        self._origin: Array | None = None  # about which the targets are summed, so that no large mean cancels
+        self._rows = 0
+
+    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
+        if self._origin is None:
+            self._origin = targets[0].astype(np.float64)
+        for rows in even_shares(len(targets), 1 + targets.size // PIECE):
+            centred = targets[rows].astype(np.float64)
+            errors = predictions[rows].astype(np.float64)
+            errors -= centred
+            centred -= self._origin
+            ones = np.ones(len(centred))
+            squares = [np.einsum("ij,ij->j", part, part) for part in (errors, centred)]
+            self._sums += [squares[0], ones @ np.abs(errors, out=errors), ones @ centred, squares[1]]
+        self._rows += len(targets)
+
+    def merge(self, other: Self) -> None:
+        if self._origin is not None and other._origin is not None:
+            shift = other._origin - self._origin
+            *errors, sums, squares = other._sums
+            self._sums += [*errors, sums + other._rows * shift, squares + shift * (2 * sums + other._rows * shift)]
+            self._rows += other._rows
+
+    def scores(self) -> dict[str, float | None]:
+        squared, absolute, mean, mean_square = self._sums / self._rows
+        error = np.mean(squared * self._unit**2)
+        variance = np.mean((mean_square - mean**2) * self._unit**2)
+        return {
+            "rmse": float(np.sqrt(error)),
+            "mae": float(np.mean(absolute * self._unit)),
+            "r2": float(1 - error / variance) if variance > 0 else None,
+        }
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+
+class Regression(Head):
+    task = "regression"
+    target_description = "quantities"
+    metrics = RegressionMetrics
+    predicts_quantities = True
+
+    def default_loss(self, activation: Activation) -> Loss:
+        return SquaredError()
+
+    def fit(self, rows: Rows, normalize: Normalize, bounds: Bounds, inputs: Statistics, input_scaling: Scaling) -> Self:
+        assert rows.y is not None
+        # Feature maps are scaled per channel: a convolution cannot treat each pixel differently.
+        targets = Statistics(lambda: (y for _, y in rows.blocks() if y is not None), self.shape, rows.y.dtype)
+        is_scaled = normalize == "auto" or (normalize != "none" and bounds == UNBOUNDED)
+        return self._scaled(targets, fit_scaling(targets, "auto", bounds) if is_scaled else IDENTITY, bounds)
+
+    def _scaled(self, targets: Statistics, scaling: Scaling, bounds: Bounds) -> Self:
+        if bounds != UNBOUNDED and not is_within(values := targets.range_after(scaling), bounds):
+            raise OutputLayerError(
+                f"its output lies in [{bounds[0]:g}, {bounds[1]:g}], but its targets run from {values[0]:.4g} to "
+                f"{values[1]:.4g}; set `data.normalize: auto`, or use a linear output with squared_error"
+            )
+        return replace(self, scaling=scaling)
+
+    def new_metrics(self) -> RegressionMetrics:
+        return RegressionMetrics(self.scaling, self.size)
+
+    def decode(self, values: Array, threshold: float | None) -> Columns:
+        values = self.scaling.undo(values)
+        if len(self.names) == 1:
+            return {"prediction": values[:, 0]}
+        if self.table_targets is None:
+            return {"prediction": values}
+        return {f"prediction_{name}": column for name, column in zip(self.names, values.T, strict=True)}
+
+    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
+        values = graph("Div", graph.cast(outputs, np.float64), np.array(self.scaling.factor))
+        values = graph("Add", values, np.array(self.scaling.offset))
+        if self.size == 1:
+            graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
+        else:
+            graph.output("prediction", values, np.float64, [self.size])

@@ -1,0 +1,114 @@
+"""Settling what a config leaves to its data: the task, the loss, and the shapes of inputs and outputs."""
+
+from dataclasses import replace
+
+from nnctl.config.experiment import Experiment
+from nnctl.config.resolved import ResolvedExperiment, resolve_train
+from nnctl.core.arrays import Shape, describe_shape
+from nnctl.core.layers import flattened
+from nnctl.core.layers.convolution import Conv1d, Conv2d
+from nnctl.core.network import reads_maps
+from nnctl.core.optimizers import Lbfgs
+from nnctl.data.arrangement import looks_channels_first
+from nnctl.data.readers.base import READER_VERSION, Reading
+from nnctl.data.samples import Samples
+from nnctl.data.settings import Data
+from nnctl.data.sources import Opener, open_splits
+from nnctl.data.tables.encoding import Encoding
+from nnctl.encoders import encoder_for
+from nnctl.encoders.table import fit_encoding
+from nnctl.errors import InputError
+from nnctl.events import Listener, Status
+from nnctl.heads import HEADS, Head, needs_targets
+from nnctl.heads.choosing import head_for_config
+from nnctl.model.trained import build_network, last_activation, output_index
+from nnctl.system.ranks import ALONE, World
+from nnctl.training.setup.checks import check_design
+from nnctl.training.setup.design import Design
+from nnctl.wording import some_of
+
+
+def resolve(
+    written: Experiment,
+    emit: Listener,
+    encoding: Encoding | None = None,
+    opener: Opener = open_splits,
+    reader_version: int = READER_VERSION,
+    world: World = ALONE,
+) -> Design:
+    """`encoding` is that of an earlier run, for a table to be read as it was there."""
+    settings = resolve_train(written.train, world)
+    schema = encoding.schema if encoding else None
+    reading = Reading(written.data, settings.memory_bytes, emit, schema, version=reader_version)
+    by_split, data = opener(reading, with_targets=needs_targets(written.task))
+    source = by_split["train"]
+    if not (written.data.x or source.schema or source.keys.x in ("x", "train/x")):
+        emit(Status(f"inputs: {source.keys.x}" + (f", targets: {source.keys.y}" if source.keys.y else "")))
+
+    head = _head_type(written, source, emit).for_samples(source, data)
+    data = _with_layout(data, source, written)
+    encoding = encoding or fit_encoding(source, data, head.classes, reconstructs=head.reconstructs)
+    by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
+    train = by_split["train"]
+    encoder = encoder_for(_input_shape(train.x.shape[1:], written), source.x.shape[1:], encoding)
+
+    loss = written.loss or head.default_loss(last_activation(written.layers))
+    target_shape = (train.y.shape[1:] or (1,)) if train.y else encoder.shape
+    needed_shape = head.needed_shape(target_shape, loss)
+    layers = list(written.layers)
+    last = output_index(layers)
+    layers[last] = layers[last].sized(needed_shape)
+
+    experiment = ResolvedExperiment.model_construct(**dict(written)).replace(
+        task=head.task,
+        sweep=None,
+        data=data,
+        loss=loss,
+        layers=layers,
+        schedule=written.schedule.spanning(settings.epochs),
+        train=settings.replace(batch_size="full") if isinstance(written.optimizer, Lbfgs) else settings,
+    )
+    network = build_network(experiment, encoder.shape)
+    design = Design(experiment, by_split, encoder, network, replace(head, shape=network.output_shape))
+    check_design(design, needed_shape)
+    return design
+
+
+def _head_type(written: Experiment, train: Samples, emit: Listener) -> type[Head]:
+    if train.y is None and needs_targets(written.task):
+        columns = f" (its columns are {some_of(train.schema.columns, 30)})" if train.schema else ""
+        raise InputError(
+            f"found no targets for {train.x}{columns}; name them with data.y, "
+            "or set `task: autoencoder` to learn without any",
+            ("data",),
+        )
+    if written.task:
+        return HEADS[written.task]
+    assert train.y is not None
+    head = head_for_config(train.y, written.data, written.loss)
+    emit(Status(f"task: {head.task}, going by the targets"))
+    return head
+
+
+def _reads_sequences(experiment: Experiment) -> bool:
+    convolutions = (layer for layer in flattened(experiment.layers) if isinstance(layer, Conv1d | Conv2d))
+    return reads_maps(experiment.layers) and isinstance(next(convolutions, None), Conv1d)
+
+
+def _with_layout(data: Data, train: Samples, experiment: Experiment) -> Data:
+    stored = tuple(data.shape or train.x.shape[1:])
+    has_channels = len(stored) == (2 if _reads_sequences(experiment) else 3)
+    looks_first = has_channels and looks_channels_first(stored)
+    if data.layout is None and looks_first and (reads_maps(experiment.layers) or data.augment):
+        raise InputError(
+            f"the rows of {train.x} are {describe_shape(stored)}, which looks as if channels come first; "
+            "set `data.layout: channels_first`, or channels_last if they do not",
+            ("data",),
+        )
+    return data.replace(layout=data.layout if data.layout and has_channels else "channels_last")
+
+
+def _input_shape(stored: Shape, experiment: Experiment) -> Shape:
+    """With an axis for channels where an image or a sequence lacks one."""
+    lacks_channels = len(stored) == (1 if _reads_sequences(experiment) else 2)
+    return (*stored, 1) if lacks_channels or not stored else stored
