@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.tables.calendar import DAY, HARMONICS, MONDAY, PERIODS, WEEKDAYS, Cycle
+from nnctl.data.tables.calendar import DAY, MONDAY, PERIODS, STEPS, Cycle, cycle_inputs
 from nnctl.data.tables.categories import missing_cells
 from nnctl.data.tables.encoding import Code, Encoding
 from nnctl.data.tables.schema import TRUTH, Field
@@ -38,18 +38,13 @@ def _boolean(graph: Builder, field: Field, code: Code, precision: type) -> str:
     return _looked_up(graph, field, places, 2, values_and_flags[:, : code.width(field)].copy())
 
 
-def _calendar(graph: Builder, seconds: str, cycle: Cycle) -> str:
-    """As `calendar_inputs`, in float32."""
-    cycles = graph("Div", graph("Sub", seconds, np.array(MONDAY, float)), np.array(PERIODS[cycle], float))
-    turns = graph("Sub", cycles, graph("Floor", cycles))
-    if cycle == "week":
-        weekday = graph("Floor", graph("Add", graph("Mul", turns, np.array(WEEKDAYS, float)), np.array(1e-9)))
-        matches = graph(
-            "Equal", graph("Cast", weekday, to=onnx_type(np.float32)), np.arange(WEEKDAYS, dtype=np.float32)
-        )
-        return graph("Cast", matches, to=onnx_type(np.float32))
-    angles = graph("Cast", graph("Mul", turns, 2 * np.pi * np.array(HARMONICS)), to=onnx_type(np.float32))
-    return graph("Concat", graph("Sin", angles), graph("Cos", angles), axis=1)
+def _calendar(graph: Builder, seconds: str, missing: str, cycle: Cycle) -> str:
+    """As `step_in_cycle`, and then the step's inputs."""
+    since_monday = graph("Sub", seconds, np.array(MONDAY, float))
+    steps = graph("Floor", graph("Div", since_monday, np.array(PERIODS[cycle] / STEPS[cycle])))
+    steps = graph("Mod", graph("Cast", steps, to=onnx_type(np.int64)), [STEPS[cycle]])
+    steps = graph("Squeeze", graph("Where", missing, [STEPS[cycle]], steps), [1])
+    return graph("Gather", cycle_inputs(cycle).astype(np.float32), steps)
 
 
 def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clips: bool) -> list[str]:
@@ -65,7 +60,7 @@ def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clip
     if clips and code.extremes:
         value = graph("Clip", value, *(np.array(bound, given) for bound in code.bounds(field)))
     blocks = [graph("Div", value, np.array(DAY, given)) if field.kind == "date" else value]
-    blocks += [graph("Where", missing, 0.0, _calendar(graph, filled, cycle)) for cycle in code.cycles]
+    blocks += [_calendar(graph, filled, missing, cycle) for cycle in code.cycles]
     blocks += [missing] if code.missing else []
     return [graph("Cast", block, to=onnx_type(precision)) for block in blocks]
 

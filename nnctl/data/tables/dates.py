@@ -1,7 +1,6 @@
 """Dates and times as people write them, as seconds since 1970 in UTC. A time without a zone counts as UTC."""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,10 @@ import pyarrow.compute as pc
 from nnctl.core.arrays import Array
 from nnctl.data.tables.calendar import DAY
 from nnctl.data.tables.notations import Alternatives
-from nnctl.data.tables.numbers import as_floats, matches
+from nnctl.data.tables.numbers import as_floats, as_marks, cast_or_none, matches
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+FIRST_COMPACT_DATE = 1900_0000
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -25,6 +25,7 @@ _COMPACT_TIME = rf"(?:[t _](?P<hour>\d\d):?(?P<minute>\d\d):?(?P<second>\d\d(?:\
 # `one` and `other` are the day and the month, in either order. Short years need slashes or padding: 1.2.10 is no date.
 FORMS = [
     rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",
+    rf"(?P<year>\d{{4}})-(?P<month>\d\d)-(?P<day>\d\d)[t ](?P<hour>\d\d){_ZONE}",
     rf"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d){_COMPACT_TIME}",
     rf"(?P<one>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?(?P<year>\d{{4}}){_TIME}",
     rf"(?P<one>\d\d?)/(?P<other>\d\d?)/(?P<year>\d\d){_TIME}",
@@ -48,6 +49,14 @@ def stored_seconds(cells: pa.Array) -> Array:
     return np.asarray(as_floats(stamps.cast(pa.int64())) / PER_SECOND[stamps.type.unit])
 
 
+def iso_seconds(text: pa.Array) -> Array | None:
+    """If all cells are in ISO 8601, and all or none have zones. This is the usual case, which Arrow reads quickly."""
+    for zone in (None, "UTC"):
+        if (stamps := cast_or_none(text, pa.timestamp("us", zone))) is not None:
+            return stored_seconds(stamps)
+    return None
+
+
 def _midnights(year: Array, month: Array, day: Array) -> Array:
     """NaN where the calendar has no such day."""
     months = np.nan_to_num(12 * (year - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
@@ -58,7 +67,7 @@ def _midnights(year: Array, month: Array, day: Array) -> Array:
 
 def compact_dates(numbers: Array) -> Array:
     """Of whole numbers such as 20141013."""
-    plausible = np.where((numbers >= 1900_0000) & (numbers < 2100_0000) & (numbers % 1 == 0), numbers, 0)
+    plausible = np.where((numbers >= FIRST_COMPACT_DATE) & (numbers < 2100_0000) & (numbers % 1 == 0), numbers, 0)
     return _midnights(plausible // 10_000, plausible // 100 % 100, plausible % 100)
 
 
@@ -106,15 +115,12 @@ class _Parts:
 
 def read_dates(text: pa.Array) -> Alternatives:
     """With the day first, and with the month first."""
-    with suppress(pa.ArrowInvalid):  # ISO 8601 without zones, the usual case, which Arrow reads quickly
-        text[:16].cast(pa.timestamp("us"))
-        return Alternatives(seconds := stored_seconds(text.cast(pa.timestamp("us"))), seconds)
     day_first, month_first = np.full((2, len(text)), np.nan)
     unread = np.flatnonzero(matches(text, ANY_FORM))
     for form in FORMS:
         if len(unread):
             found = pc.extract_regex(text.take(unread), f"(?i)^{form}$")
-            have_form = found.is_valid().to_numpy(zero_copy_only=False)
+            have_form = as_marks(found.is_valid())
             if have_form.any():
                 day_first[unread[have_form]], month_first[unread[have_form]] = _Parts(found.drop_null()).seconds()
                 unread = unread[~have_form]

@@ -6,13 +6,14 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray
-from nnctl.data.tables.calendar import DAY, calendar_inputs, written_date
-from nnctl.data.tables.encoding import Encoding
+from nnctl.data.tables.calendar import DAY, cycle_inputs, step_in_cycle, written_date
+from nnctl.data.tables.encoding import Encoding, count_by_column
 from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
 from nnctl.errors import InputError
 from nnctl.wording import counted, rounded, some_of
 
-PIECE = 1 << 18  # values that are encoded at a time
+PIECE = 1 << 17  # values that are encoded at a time
+GAP = UNLISTED - 1  # stands for NaN among indices
 MOST_NAMED = 20  # columns in a notice
 
 
@@ -21,9 +22,10 @@ def _as_categories(field: Field) -> dict[str, int]:
 
 
 def _translation(found: Field, wanted: Field) -> Array:
-    """For each index in `found`, and last for UNLISTED, the one in `wanted`."""
+    """For each index in `found`, and then for GAP and UNLISTED, the one in `wanted`."""
     ours, theirs = _as_categories(found), _as_categories(wanted)
-    indices = np.full(max(ours.values(), default=0) + 2, UNLISTED)
+    indices = np.full(max(ours.values(), default=0) + 3, UNLISTED, float)
+    indices[GAP] = np.nan
     for text, index in ours.items():
         if (text := text if found.kind == wanted.kind else text.lower()) in theirs:
             indices[index] = theirs[text]
@@ -46,55 +48,60 @@ class Encoder:
             if kind != field.kind and {kind, field.kind} != {"boolean", "category"}:
                 raise InputError(f"{name} has no {field.kind} column {field.name!r}")
         self._places = [places[field.name] for field in wanted]
+        self._is_in_order = self._places == list(range(width))
         self._translations = {
             index: _translation(fields[place], field)
             for index, (place, field) in enumerate(zip(self._places, wanted, strict=True))
-            if found and field.kind in ("category", "boolean")
+            if field.kind in ("category", "boolean") and fields[place] is not field
         }
         self._starts = np.array(encoding.starts)
         kinds = np.array([field.kind for field in wanted])
         self._not_numbers = np.flatnonzero(kinds != "number").tolist()
         self._is_date = kinds == "date"
+        self._is_boolean = kinds == "boolean"
         self._has_value = kinds != "category"
         self._has_flag = np.array([code.missing > 0 for code in encoding.codes])
-        self._fills = np.array([[code.fill] for code in encoding.codes])
-        self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T[..., None]
+        self._fills = np.array([code.fill for code in encoding.codes])
+        self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T.copy()
 
-    def columns(self, block: Array) -> Array:
-        """(fields, rows), with the categories numbered as the encoding has them."""
-        columns = block.T[self._places].astype(np.float64, copy=False)
+    def in_order(self, block: Array) -> Array:
+        """(rows, fields), with the categories numbered as the encoding has them."""
+        if self._is_in_order and not self._translations:
+            return block.astype(np.float64, copy=False)
+        block = block.take(self._places, axis=1).astype(np.float64, copy=False)
         for index, translation in self._translations.items():
-            is_missing = np.isnan(columns[index])
-            indices = translation[np.where(is_missing, UNLISTED, columns[index]).astype(int)]
-            columns[index] = np.where(is_missing, np.nan, indices)
-        return columns
+            block[:, index] = translation[np.nan_to_num(block[:, index], nan=GAP).astype(int)]
+        return block
 
     def __call__(self, block: Array) -> Array:
-        columns = self.columns(block)
-        inputs = np.zeros((self._starts[-1], len(block)))
-        for index in self._not_numbers:
-            self._encode_column(index, columns[index], inputs[self._starts[index] : self._starts[index + 1]])
-        is_missing = np.isnan(columns)
-        np.copyto(columns, self._fills, where=is_missing)
+        block = self.in_order(block)
+        is_missing = np.isnan(block)
+        is_missing[:, self._is_boolean] |= block[:, self._is_boolean] == UNLISTED
+        values = np.where(is_missing, self._fills, block) if is_missing.any() else block
         if self.encoding.clips:
-            np.clip(columns, self.low, self.high, out=columns)
-        columns[self._is_date] /= DAY
-        inputs[self._starts[:-1][self._has_value]] = columns[self._has_value]
-        inputs[self._starts[1:][self._has_flag] - 1] = is_missing[self._has_flag]
-        return inputs.T
+            values = np.clip(values, self.low, self.high)
+        if not (self._not_numbers or self._has_flag.any()):
+            return values
+        inputs = np.zeros((len(block), self._starts[-1]))
+        inputs[:, self._starts[:-1][self._has_value]] = values[:, self._has_value]
+        inputs[:, self._starts[:-1][self._is_date]] /= DAY
+        inputs[:, self._starts[1:][self._has_flag] - 1] = is_missing[:, self._has_flag]
+        for index in self._not_numbers:
+            self._encode_column(index, block[:, index], inputs[:, self._starts[index] : self._starts[index + 1]])
+        return inputs
 
     def _encode_column(self, index: int, cells: Array, inputs: Array) -> None:
-        """Fills in the inputs that only this kind has."""
+        """Fills in a category's one-hot inputs, or a date's calendar inputs."""
         field, code = self.encoding.schema.inputs[index], self.encoding.codes[index]
-        if field.kind == "boolean":
-            cells[cells == UNLISTED] = np.nan
-        elif field.kind == "category":
+        if field.kind == "category":
             places = np.where(cells == UNLISTED, len(field.categories), cells) if code.rare else cells
             rows = np.flatnonzero(places >= 0)
-            inputs[places[rows].astype(int), rows] = 1
-        elif code.cycles:
-            calendar = np.hstack([calendar_inputs(cells, cycle) for cycle in code.cycles]).T
-            inputs[1 : 1 + len(calendar)] = calendar
+            inputs[rows, places[rows].astype(int)] = 1
+        start = 1  # after the trend
+        for cycle in code.cycles:
+            calendar = cycle_inputs(cycle).take(step_in_cycle(cells, cycle), axis=0)
+            inputs[:, start : start + calendar.shape[1]] = calendar
+            start += calendar.shape[1]
 
 
 class Findings:
@@ -109,15 +116,15 @@ class Findings:
         self._first_far = ""
 
     def add(self, block: Array, place: Callable[[int], str]) -> None:
-        columns = self._encoder.columns(block)
-        self._missing += np.count_nonzero(np.isnan(columns), axis=1)
-        self._unseen[self._is_listed] += np.count_nonzero(columns[self._is_listed] == UNLISTED, axis=1)
-        is_far = (columns < self._encoder.low) | (columns > self._encoder.high)
+        block = self._encoder.in_order(block)
+        self._missing += count_by_column(np.isnan(block))
+        self._unseen[self._is_listed] += count_by_column(block[:, self._is_listed] == UNLISTED)
+        is_far = (block < self._encoder.low) | (block > self._encoder.high)
         if is_far.any():
-            self._far += np.count_nonzero(is_far, axis=1)
-            self._far_rows += int(np.count_nonzero(is_far.any(axis=0)))
-            row, index = np.argwhere(is_far.T)[0].tolist()
-            self._first_far = self._first_far or f"{place(row)}, {self._describe(index, columns[index, row])}"
+            self._far += count_by_column(is_far)
+            self._far_rows += int(np.count_nonzero(is_far.any(axis=1)))
+            row, index = divmod(int(is_far.argmax()), is_far.shape[1])
+            self._first_far = self._first_far or f"{place(row)}, {self._describe(index, block[row, index])}"
 
     def _describe(self, index: int, value: float) -> str:
         field, code = self._encoder.encoding.columns[index]

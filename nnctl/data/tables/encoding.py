@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_width
+from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
 from nnctl.data.tables.schema import Field, Schema
 
 # How far past the training range a value still counts, in widths of that range. Dates are expected to run on.
@@ -31,7 +31,8 @@ class Code:
     cycles: list[Cycle] = field(default_factory=list)
 
     def width(self, field: Field) -> int:
-        values = len(field.categories) if field.kind == "category" else 1 + sum(map(cycle_width, self.cycles))
+        calendar = sum(cycle_inputs(cycle).shape[1] for cycle in self.cycles)
+        values = len(field.categories) if field.kind == "category" else 1 + calendar
         return values + bool(self.missing) + bool(self.rare)
 
     def bounds(self, field: Field) -> tuple[float, float]:
@@ -41,6 +42,11 @@ class Code:
         low, high = self.extremes
         margin = MARGINS[field.kind] * (high - low)
         return low - margin, high + margin
+
+
+def count_by_column(marks: Array) -> Array:
+    """Quick where few are set."""
+    return np.bincount(np.flatnonzero(marks) % marks.shape[1], minlength=marks.shape[1])
 
 
 class _Statistics:
@@ -59,10 +65,10 @@ class _Statistics:
             self._add(block)
 
     def _add(self, block: Array) -> None:
-        is_present = ~np.isnan(block)
+        is_missing = np.isnan(block)
         self.rows += len(block)
-        self.sums += block.sum(axis=0, where=is_present)
-        self.missing += len(block) - np.count_nonzero(is_present, axis=0)
+        self.sums += (np.where(is_missing, 0, block) if is_missing.any() else block).sum(axis=0)
+        self.missing += count_by_column(is_missing)
         self.low = np.fmin(self.low, np.fmin.reduce(block))
         self.high = np.fmax(self.high, np.fmax.reduce(block))
         for index, counts in self.counts.items():

@@ -9,8 +9,8 @@ from nnctl.data.settings import Csv
 from nnctl.data.tables.categories import MOST_CATEGORIES
 from nnctl.data.tables.cells import folded, truth_of
 from nnctl.data.tables.notations import NOTATIONS, stated_notation
-from nnctl.data.tables.profile import IDENTIFIER_NAME, IN_LIST, ColumnProfile, Profile
-from nnctl.data.tables.schema import Field, Kind, Notation, Schema
+from nnctl.data.tables.profile import IDENTIFIER_NAME, ColumnProfile, Profile
+from nnctl.data.tables.schema import IN_LIST, Field, Kind, Notation, Schema
 from nnctl.file_settings import listed
 
 FEW = 20  # distinct values, up to which text is never taken for free text
@@ -98,9 +98,10 @@ def _why_useless(field: Field, profile: Profile) -> str | None:
         return "an identifier or row index" if _is_row_number(field.name, profile) else None
     if field.kind != "category":
         return None
-    if _is_mixed_code(column) and column.sketch.distinct > FEW:
+    is_unique = _looks_unique(column) or column.sketch.distinct > MOST_CATEGORIES
+    if (is_unique and not (column.words or column.dates)) or (_is_mixed_code(column) and column.sketch.distinct > FEW):
         return "an identifier or row index"
-    return "free text or an identifier" if _looks_unique(column) or column.sketch.distinct > MOST_CATEGORIES else None
+    return "free text or an identifier" if is_unique else None
 
 
 def _unusable(profile: Profile, wanted: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -150,8 +151,8 @@ def _field(name: str, profile: Profile, reading: Reading, *, is_target: bool) ->
     kind = _kind(name, profile, is_target=is_target) if stated == "ignore" else stated
     if reading.as_array and not is_target:
         kind = "number"
-    field = Field(name, "category" if is_target and kind != "number" else kind)
-    field = replace(field, missing=listed(reading.data.table.missing))
+    missing = listed(reading.data.csv.missing) if reading.data.csv else []
+    field = Field(name, "category" if is_target and kind != "number" else kind, missing=missing)
     if field.kind != "category":
         return field
     not_missing = _labels_that_look_missing(column, reading.data.classes or ()) if is_target else []

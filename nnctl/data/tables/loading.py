@@ -1,6 +1,5 @@
 """The files of a table as one set of samples."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -56,7 +55,7 @@ def _one_spelling_each(labels: Field, name: str) -> list[str]:
 
 def _without_targets(count: int, targets: Sequence[Field], profile: Profile) -> str:
     notice = f"left out {counted(count, 'row')} with no {' or '.join(each.name for each in targets)}"
-    gaps = sum((profile.columns[each.name].gaps for each in targets if each.kind == "category"), Counter[str]())
+    gaps = {gap for each in targets if each.kind == "category" for gap in profile.columns[each.name].gaps}
     if words := [repr(gap) for gap in sorted(gaps) if gap and gap not in targets[0].not_missing]:
         return f"{notice}; if {some_of(words, 5)} is a class and not a gap, list all the classes in data.classes"
     return notice

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ CURES = {"number": "set data.csv.decimal to . or ,", "date": "set data.csv.day_f
 DESCRIPTIONS = {".": "a decimal point", ",": "a decimal comma"}
 DESCRIPTIONS |= {"day first": "the day first", "month first": "the month first"}
 
-Quote = Callable[[Array], str]  # the place and the text of the first of some marked cells
+Quoter = Callable[[Array], object]  # gives the first of some marked cells, for a message
 
 
 class UnsettledError(InputError):
@@ -33,6 +33,10 @@ class Alternatives(NamedTuple):
     first: Array
     second: Array
     usually_first: Array | bool = False  # marks cells that are written so by custom, unless the table shows otherwise
+
+    @classmethod
+    def certain(cls, values: Array) -> Self:
+        return cls(values, values)
 
     @property
     def either(self) -> Array:
@@ -66,12 +70,12 @@ class Notations:
         """`stored` is what training found. `trusts_points` says that 2.500 has decimals where nothing else tells."""
         self._stated, self._stored, self._trusts_points = stated, stored, trusts_points
         # Each notation with a cell that shows it: by column, by kind, and by kind where training had the other one.
-        self._shown: dict[str, dict[Notation, str]] = defaultdict(dict)
-        self._shown_anywhere: dict[str, dict[Notation, str]] = defaultdict(dict)
-        self._unexpected: dict[str, dict[Notation, str]] = defaultdict(dict)
-        self._assumed: dict[str, tuple[Notation, str]] = {}  # by column, with the first cell that was read by it
+        self._shown: dict[str, dict[Notation, object]] = defaultdict(dict)
+        self._shown_anywhere: dict[str, dict[Notation, object]] = defaultdict(dict)
+        self._unexpected: dict[str, dict[Notation, object]] = defaultdict(dict)
+        self._assumed: dict[str, tuple[Notation, object]] = {}  # by column, with the first cell that was read by it
 
-    def observe(self, field: Field, cells: Alternatives, quote: Quote) -> None:
+    def observe(self, field: Field, cells: Alternatives, quote: Quoter) -> None:
         stated = stated_notation(self._stated, field.kind)
         for notation, marks in cells.evidence(field.kind).items():
             if stated and notation != stated:
@@ -85,7 +89,7 @@ class Notations:
                 if self._stored.get(field.name, notation) != notation:
                     self._unexpected[field.kind].setdefault(notation, example)
 
-    def _candidates(self, field: Field) -> dict[Notation, str]:
+    def _candidates(self, field: Field) -> dict[Notation, object]:
         """Each with the reason for it."""
         if stated := stated_notation(self._stated, field.kind):
             return {stated: "data.csv says so"}
@@ -101,7 +105,7 @@ class Notations:
             return "."
         return next(iter(candidates)) if len(candidates) == 1 else None
 
-    def values(self, field: Field, cells: Alternatives, quote: Quote) -> Array:
+    def values(self, field: Field, cells: Alternatives, quote: Quoter) -> Array:
         """Once every column of the block has been observed."""
         first, _ = NOTATIONS[field.kind]
         is_in_doubt = cells.second is not cells.first and cells.ambiguous.any()
@@ -116,6 +120,6 @@ class Notations:
             self._assumed[field.name] = next(iter(candidates), first), quote(cells.ambiguous)
         notation, example = self._assumed[field.name]
         if candidates.keys() - {notation}:
-            reasons = ", but ".join(candidates.values())
+            reasons = ", but ".join(map(str, candidates.values()))
             raise InputError(f"{example}, which {QUESTIONS[field.kind]} ({reasons}); {CURES[field.kind]}")
         return cells.either if notation == first else np.where(np.isnan(cells.second), cells.first, cells.second)

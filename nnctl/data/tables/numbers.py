@@ -1,7 +1,5 @@
 """Numbers as people write them: with either decimal mark, thousands set apart, a currency or a percent sign."""
 
-from contextlib import suppress
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +7,7 @@ import pyarrow.compute as pc
 from nnctl.core.arrays import Array
 from nnctl.data.tables.notations import Alternatives
 
+TRIED_FIRST = 64  # cells
 SPACING = " '’\u00a0\u202f"
 _SPACE = "[ \u00a0\u202f]"
 _SYMBOL = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺₪฿])"
@@ -20,7 +19,13 @@ _BEFORE = f"[-+−(]?(?:{_SYMBOL}{_SPACE}?|{_NAME}{_SPACE})?[-+−(]?"
 _AFTER = f"(?:{_SPACE}?(?:%|{_SYMBOL})|{_SPACE}{_NAME})?[-)]?"
 NUMBER = f"^(?P<before>{_BEFORE})(?P<digits>{_DIGITS})(?P<after>{_AFTER})$"
 THREE_DECIMALS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-INFINITY = r"(?i)^[-+−]?(inf|infinity|∞)$"
+WITH_UNIT = r"^[-+−]?\d+([.,]\d+)*( [^\d\s]{1,5}|(?i:[kmc]?[gml]|lbs?|ft|°[cf]?))$"
+NOT_FINITE = [
+    sign + case(word)
+    for sign in ("", "-", "+", "−")
+    for word in ("inf", "infinity", "∞", "NaN")
+    for case in (str, str.lower, str.upper, str.title)
+]
 
 
 def _digits_pattern(mark: str, other: str) -> str:
@@ -36,22 +41,37 @@ def holds_numbers(cells: pa.ChunkedArray) -> bool:
     )
 
 
+def as_marks(marks: pa.Array) -> Array:
+    """False for nulls."""
+    return np.asarray((marks.fill_null(False) if marks.null_count else marks).to_numpy(zero_copy_only=False))
+
+
 def matches(text: pa.Array, pattern: str) -> Array:
-    return np.asarray(pc.fill_null(pc.match_substring_regex(text, pattern), False).to_numpy(zero_copy_only=False))
+    return as_marks(pc.match_substring_regex(text, pattern))
 
 
 def as_floats(cells: pa.Array | pa.ChunkedArray) -> Array:
     """NaN for nulls."""
-    return np.asarray(pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    floats = cells if pa.types.is_float64(cells.type) else pc.cast(cells, pa.float64(), safe=False)
+    return np.asarray(floats.to_numpy(zero_copy_only=False))
 
 
-def _plain(text: pa.Array) -> Alternatives:
-    """For cells with no more than a sign, a decimal point and an exponent. Any other raises `ArrowInvalid`."""
-    as_floats(text[:16])  # Arrow is slow to fail on many cells
-    values = as_floats(text)
-    has_point = pc.fill_null(pc.match_substring(text, "."), False).to_numpy(zero_copy_only=False)
-    if not has_point.any():
-        return Alternatives(values, values)
+def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    try:
+        if len(text) > TRIED_FIRST:
+            text[:TRIED_FIRST].cast(kind)  # Arrow is slow to fail on many cells
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def plain_numbers(text: pa.Array) -> Alternatives | None:
+    """If no cell has more than a sign, a decimal point and an exponent."""
+    if (floats := cast_or_none(text, pa.float64())) is None:
+        return None
+    values = as_floats(floats)
+    if not (has_point := as_marks(pc.match_substring(text, "."))).any():
+        return Alternatives.certain(values)
     thousands = np.where(matches(text, THREE_DECIMALS), np.round(values * 1000), np.nan)
     return Alternatives(values, np.where(has_point, thousands, values), usually_first=True)
 
@@ -77,10 +97,8 @@ def _decorated(text: pa.Array) -> Alternatives:
 
 def read_numbers(text: pa.Array) -> Alternatives:
     """With a decimal point, and with a decimal comma."""
-    with suppress(pa.ArrowInvalid):
-        return _plain(text)
     if not (are_numbers := matches(text, NUMBER)).any():
-        return Alternatives(nothing := np.full(len(text), np.nan), nothing)
+        return Alternatives.certain(np.full(len(text), np.nan))
     return _decorated(pc.if_else(are_numbers, text, None))
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
 from nnctl.data.readers.base import Reading
@@ -15,9 +15,8 @@ from nnctl.data.streaming import prefetched
 from nnctl.data.tables.categories import Vocabulary
 from nnctl.data.tables.cells import ColumnCells
 from nnctl.data.tables.notations import NOTATIONS, Alternatives, Notations, UnsettledError
-from nnctl.data.tables.numbers import currencies, matches
-from nnctl.data.tables.profile import IN_LIST, WITH_UNIT
-from nnctl.data.tables.schema import UNLISTED, Field, Notation, Schema
+from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
+from nnctl.data.tables.schema import IN_LIST, UNLISTED, Field, Notation, Schema
 from nnctl.errors import InputError
 from nnctl.file_settings import listed
 from nnctl.wording import suggest
@@ -56,9 +55,10 @@ def reopener(files: Files, file: TableFile, known: Collection[str]) -> Callable[
 class Block:
     """Some rows of a table, whose columns are looked into when they are first asked for."""
 
-    def __init__(self, cells: Cells, missing: Callable[[str], Collection[str]]) -> None:
+    def __init__(self, cells: Cells, missing: Callable[[str], Sequence[str]]) -> None:
         self.cells, self.rows = cells, len(cells.table)
-        self._stored = dict(zip(cells.table.column_names, cells.table.columns, strict=True))
+        self.names: list[str] = cells.table.column_names
+        self._stored = dict(zip(self.names, cells.table.columns, strict=True))
         self._missing = missing
         self._columns: dict[str, ColumnCells] = {}
 
@@ -71,6 +71,13 @@ class Block:
     def _in_place_of(self, name: str) -> pa.ChunkedArray:
         """Lists of the wrong length, which no kind can read, or else gaps."""
         return self._stored.get(IN_LIST.sub("", name), pa.chunked_array([pa.nulls(self.rows)]))
+
+
+def missing_by_column(schema: Schema | None, reading: Reading) -> Callable[[str], Sequence[str]]:
+    """The further cells that mean a gap: those stated now, and those stated in training."""
+    stated = listed(reading.data.table.missing)
+    missing = {each.name: stated + each.missing for each in (schema.inputs + schema.targets if schema else ())}
+    return lambda name: missing.get(name, stated)
 
 
 def _stored_notations(file: TableFile, schema: Schema, reading: Reading) -> dict[str, Notation]:
@@ -93,11 +100,12 @@ class Parser:
         self._file, self._schema, self._reopen = file, schema, reopen
         self._is_training = not (reading.schema or reading.as_array)
         self._fields = schema.inputs + schema.targets
-        stated = listed(reading.data.table.missing)
-        missing = {each.name: stated + each.missing for each in self._fields}
-        self.block = partial(Block, missing=lambda name: missing.get(name, stated))
+        self._missing = missing_by_column(schema, reading)
         stored = _stored_notations(file, schema, reading)
         self._notations = Notations(reading.data.table, stored, trusts_points=file.delimiter != ";")
+
+    def block(self, cells: Cells) -> Block:
+        return Block(cells, self._missing)
 
     def shortcut(self, names: Collection[str], whole: Collection[str] = ()) -> Shortcut:
         """For these columns of numbers, with the decimal mark that most are expected to have."""
@@ -149,17 +157,17 @@ class Parser:
         if field.kind == "number" and cells.is_numeric:
             return cells.numbers.first
         values = self._settled(field, cells)
-        if (unread := np.isnan(values) & ~cells.gaps).any() and field.kind == "number":
+        if (unread := np.isnan(values)).any():
+            unread &= ~cells.gaps
+        if unread.any() and field.kind == "number":
             values = np.where(unread, cells.booleans, values)
             unread &= np.isnan(values)
         if unread.any():
             raise self._unreadable(field, cells, unread)
-        if field.currency:
-            found = currencies(cells.text).to_numpy(zero_copy_only=False)
-            if (others := np.array([each not in (None, field.currency) for each in found])).any():
-                raise InputError(
-                    f"{cells.quote(others)}, but its amounts are in {field.currency}; convert them to one currency"
-                )
+        if field.currency and (others := as_marks(pc.not_equal(currencies(cells.text), field.currency))).any():
+            raise InputError(
+                f"{cells.quote(others)}, but its amounts are in {field.currency}; convert them to one currency"
+            )
         return values
 
     def _unreadable(self, field: Field, cells: ColumnCells, marks: Array) -> InputError:

@@ -15,12 +15,12 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.readers.base import Reading
 from nnctl.data.readers.files import Files
-from nnctl.data.readers.records import TableFile
+from nnctl.data.readers.records import Shortcut, TableFile
 from nnctl.data.tables.categories import MOST_CATEGORIES, Vocabulary, by_group
 from nnctl.data.tables.inference import infer_schema, table_notation, time_field
-from nnctl.data.tables.parsing import Block, Parser, match_columns, reopener, require
-from nnctl.data.tables.profile import IN_LIST, Profile
-from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.tables.parsing import Block, Parser, match_columns, missing_by_column, reopener, require
+from nnctl.data.tables.profile import Profile
+from nnctl.data.tables.schema import IN_LIST, Field, Schema
 from nnctl.errors import InputError
 
 T = TypeVar("T")
@@ -48,22 +48,21 @@ class Passes:
     def __init__(
         self, files: Files, x: Sequence[str], y: Sequence[str], reading: Reading, *, needs_inputs: bool = True
     ) -> None:
-        self._needs_inputs = needs_inputs
-        self._x_names = set(x)
         self._files, self._x, self._y, self._reading = files, x, y, reading
+        self._x_names = set(x)
+        self._needs_inputs = needs_inputs
         self.profile = Profile()
         data, stored = reading.data, reading.schema
         self._orderings = [name for name in (data.group, data.time_of_split) if name]
-        self._inputs = [each.name for each in stored.inputs] if stored else x
-        self._known = [*self._inputs, *y, *self._orderings, *(each.name for each in (stored.targets if stored else ()))]
-        self._known += () if stored else data.columns or ()
-        if both := set(self._inputs) & set(y):
+        inputs = [each.name for each in stored.inputs] if stored else x
+        others = [each.name for each in stored.targets] if stored else data.columns or ()
+        self._known = [*inputs, *y, *self._orderings, *others]  # names that the header is expected to hold
+        if both := set(inputs) & set(y):
             raise InputError(f"column {both.pop()!r} is both an input and a target")
-        ignored = {name for name, kind in (data.columns or {}).items() if kind == "ignore"}
-        if stored and (needed := ignored.intersection(self._inputs)):
+        self._ignored = {name for name, kind in (data.columns or {}).items() if kind == "ignore"}
+        if stored and (needed := self._ignored.intersection(inputs)):
             raise InputError(f"column {needed.pop()!r} cannot be ignored: the source run took it as an input")
         self._always_profiled = {*y, *filter(None, [data.time_of_split])}
-        self._ignored = ignored
         self._marks_assumed: set[str | None] = set()  # by readers that parsed numbers themselves
 
     def _is_profiled(self, name: str) -> bool:
@@ -75,50 +74,44 @@ class Passes:
     def _decide(self) -> tuple[Schema, Field | None]:
         return infer_schema(self.profile, self._x, self._y, self._reading), time_field(self.profile, self._reading)
 
-    def _add(self, block: Block) -> Block:
-        self.profile.add(
-            block.cells, (block[name] for name in block.cells.table.column_names if self._is_profiled(name))
-        )
+    def _profiled(self, block: Block) -> Block:
+        self.profile.add(block.cells, (block[name] for name in block.names if self._is_profiled(name)))
         return block
 
-    def _blocks(self, first: TableFile, others: Iterator[TableFile], read: Pass[T]) -> Iterator[tuple[Parser, Block]]:
-        """Each is profiled on its way. The first file's head has been already."""
-        schema, reading = read.schema, self._reading
-        parsed = {each.name for each in schema.inputs}.union(self._y, self._orderings)
-        for file in chain([first], others):
+    def _head(self, file: TableFile, schema: Schema | None) -> Block:
+        if schema:
             match_columns(file, schema)
-            self._check_columns(file, schema)
-            parser = Parser(file, schema, reading, reopener(self._files, file, self._known) if reading.schema else None)
-            head = parser.block(file.head)
-            self.profile.add_file(file)
-            if file is not first or self.profile.is_begun_again:
-                self._add(head)
+        self.profile.add_file(file)
+        return self._profiled(Block(file.head, missing_by_column(self._reading.schema, self._reading)))
+
+    def _blocks(self, heads: Iterable[tuple[TableFile, Block]], read: Pass[T]) -> Iterator[tuple[Parser, Block]]:
+        """Each file's head, and then its other blocks, which are profiled on their way."""
+        schema, stored = read.schema, self._reading.schema
+        inputs = [each.name for each in schema.inputs]
+        for file, head in heads:
+            if not file.may_omit:  # where a key may come later
+                require(file, [*(inputs if stored else ()), *self._y, *self._orderings], taken=self._known)
+            parser = Parser(file, schema, self._reading, reopener(self._files, file, self._known) if stored else None)
             yield parser, head
-            shortcut = parser.shortcut(*self._numbers(schema))
-            self._marks_assumed |= {shortcut.decimal} if shortcut.numbers and not file.head.rows else set()
-            wanted = None if file.may_omit else parsed.union(filter(self._is_profiled, file.names))
+            wanted = {*inputs, *self._orderings, *filter(self._is_profiled, file.names)}
             read.parts[file.identity] = head.rows
-            for block in parser.rest(wanted, shortcut):
+            for block in parser.rest(None if file.may_omit else wanted, self._shortcut(file, parser, schema)):
                 read.parts[file.identity] += block.rows
-                yield parser, self._add(block)
+                yield parser, self._profiled(block)
             read.notices += file.notices
 
-    def _check_columns(self, file: TableFile, schema: Schema) -> None:
-        if file.may_omit:  # the key may come later
-            return
-        stored = [each.name for each in schema.inputs] if self._reading.schema else []
-        require(file, [*stored, *self._y, *self._orderings], taken=self._known)
-
-    def _numbers(self, schema: Schema) -> tuple[list[str], list[str]]:
-        """The columns that a reader may parse itself, and those among them that could still be codes."""
+    def _shortcut(self, file: TableFile, parser: Parser, schema: Schema) -> Shortcut:
+        """The columns that a reader may parse itself. Whole numbers could still turn out to be codes."""
+        columns = self.profile.columns
         fields = schema.inputs + [each for each in schema.targets if each.name in self._y]
-        identifiers = [
-            name for name in schema.left_out if (column := self.profile.columns.get(name)) and column.numbers
-        ]
-        names = [each.name for each in fields if each.kind == "number"] + identifiers
-        profiles = {name: self.profile.columns.get(name) for name in names if name != self._reading.data.group}
-        names = [name for name, column in profiles.items() if not column or column.may_come_parsed]
-        return names, [name for name in names if (column := profiles[name]) and column.all_whole]
+        names = [each.name for each in fields if each.kind == "number"]
+        names += [name for name in schema.left_out if name in columns and columns[name].numbers]
+        names = [name for name in names if name not in columns or columns[name].may_skip]
+        names = [name for name in names if name != self._reading.data.group]
+        shortcut = parser.shortcut(names, whole=[name for name in names if name in columns and columns[name].all_whole])
+        if shortcut.numbers and not (file.may_omit or file.has_stored_types):
+            self._marks_assumed.add(shortcut.decimal)
+        return shortcut
 
     def _parsed(self, blocks: Iterator[tuple[Parser, Block]], read: Pass[T], time: Field | None) -> Iterator[Array]:
         schema, reading = read.schema, self._reading
@@ -146,36 +139,33 @@ class Passes:
             raise InputError(f"{read.name} has no rows")
 
     def _incomplete(self, schema: Schema) -> list[str]:
-        """The columns whose profile has missed something that matters, because numbers came parsed."""
+        """The columns whose profile has skipped something that turned out to matter."""
         columns = self.profile.columns
-        numbers = [
-            each.name for each in schema.inputs + schema.targets if each.kind == "number" and each.name in columns
-        ]
-        has_other_mark = self._marks_assumed - {None, table_notation(self.profile, numbers, "number")}
+        fields = schema.inputs + schema.targets
+        numbers = [each.name for each in fields if each.kind == "number" and each.name in columns]
         is_stated = self._reading.data.table.decimal or self._reading.schema
-        return [
-            name
-            for name, column in columns.items()
-            if column.has_skipped and (column.needs_text or (has_other_mark and not is_stated))
-        ]
+        has_other_mark = not is_stated and self._marks_assumed - {None, table_notation(self.profile, numbers, "number")}
+        return [name for name, each in columns.items() if each.has_skipped and (each.needs_text or has_other_mark)]
 
     def run(self, store: Callable[[Iterable[Array], Schema], T]) -> Pass[T]:
-        decided = None
+        decided: tuple[Schema, Field | None] | None = None
+        more = len(self._files.paths) - 1
         while True:
             files = self._files.tables(self._known)
             first = next(files)
-            decided = decided or self._begin(first)
-            more = len(self._files.paths) - 1
-            schema, time = decided
+            head = self._head(first, decided[0] if decided else self._reading.schema)
+            schema, time = provisional = decided or self._decide()
             read = Pass[T](schema.emptied(), first.name + (f" with {more} more" if more > 0 else ""))
-            blocks, error = self._blocks(first, files, read), None
+            others = ((file, self._head(file, schema)) for file in files)
+            blocks = self._blocks(chain([(first, head)], others), read)
+            error = None
             try:
                 read.inputs = store(self._parsed(blocks, read, time), read.schema)
             except _ParsingError as failure:
                 [error] = failure.args
                 for _ in blocks:  # the profile needs them all
                     pass
-            provisional, decided = decided, self._decide()
+            decided = self._decide()
             incomplete = self._incomplete(decided[0])
             if decided == provisional and not incomplete:
                 break
@@ -187,13 +177,6 @@ class Passes:
             cure = "if its first row does name them, set data.csv.header to true"
             read.notices.append(f"{first.name}: found no header, so its columns are c1, c2 and so on; {cure}")
         return read
-
-    def _begin(self, first: TableFile) -> tuple[Schema, Field | None]:
-        if self._reading.schema:
-            match_columns(first, self._reading.schema)
-        self.profile.add_file(first)
-        self._add(Parser(first, self._reading.schema or Schema([], [], []), self._reading).block(first.head))
-        return self._decide()
 
     def _check_names(self, first: TableFile) -> None:
         """Once all is read, since a key of JSON may come late."""

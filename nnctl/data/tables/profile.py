@@ -12,22 +12,26 @@ import pyarrow.compute as pc
 from nnctl.core.arrays import Array
 from nnctl.data.readers.records import Cells, TableFile
 from nnctl.data.tables.cells import ColumnCells
-from nnctl.data.tables.dates import compact_dates
-from nnctl.data.tables.numbers import currencies, matches
-from nnctl.data.tables.schema import MISSING, Notation
+from nnctl.data.tables.dates import FIRST_COMPACT_DATE, compact_dates
+from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
+from nnctl.data.tables.schema import IN_LIST, MISSING, Notation
 from nnctl.data.tables.sketch import Sketch, hash_numbers, hash_texts
 
-IN_LIST = re.compile(r"\[\d+\]$")
 MOST_WORDS = 256  # distinct ones; a column with more is text, whatever else it holds
 IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|index|idx|row(id|_?n[a-z]*|\.names)?|no\.?|#|unnamed: \d+|__index.*)$|.*[a-z](Id|ID)$"
 )
 CODE = r"^([A-Za-z]{1,3}[-_]?\d{3,}[A-Za-z]?|\d{4,}[A-JLN-Z])$"  # C500040 and 85123A, but not 1500K
-WITH_UNIT = r"^[-+−]?\d+([.,]\d+)*( [^\d\s]{1,5}|(?i:[kmc]?[gml]|lbs?|ft|°[cf]?))$"
+RANGE_PIECE = 1 << 16
+
+
+def _checksum(values: Array, counts: Array | None = None) -> int:
+    """The same in any order."""
+    return int(hash_numbers(values if counts is None else values.repeat(counts)).sum())
 
 
 class ColumnProfile:
-    """Numbers that come parsed are counted only as far as a column of numbers needs, unless it is `thorough`."""
+    """Unless it is `thorough`, a column that holds only numbers or only dates is looked at as far as those need."""
 
     def __init__(self, *, thorough: bool, may_identify: bool) -> None:
         self.thorough = thorough
@@ -35,9 +39,11 @@ class ColumnProfile:
         self.sketch = Sketch()  # of the cells as text
         self.whole_numbers = Sketch() if may_identify else None
         self.rows = self.numbers = self.dates = self.words = self.codes = self.with_units = 0  # cells of each sort
-        self.gaps = Counter[str]()  # cells of text that mean a gap
+        self.gaps: set[str] = set()  # cells of text that mean a gap
         self.distinct_words: set[str] = set()  # without those with units; complete only up to MOST_WORDS
-        self.low, self.high, self.total = math.inf, -math.inf, 0
+        self.low = math.inf
+        self.high = -math.inf
+        self._checksum: int | None = 0  # of the numbers, for as long as they may count up
         self.all_whole = self.all_compact_dates = True
         self.has_leading_zeros = self.has_doubtful_number = False
         self.is_nested = self.is_dictionary = self.has_text = False
@@ -50,90 +56,92 @@ class ColumnProfile:
 
     @property
     def needs_text(self) -> bool:
-        """Whether it matters how its numbers were spelt."""
-        return bool(self.words or self.dates or (self.has_leading_zeros and self.all_whole) or self.is_dictionary)
+        """Whether it may hold categories, so that it matters how its cells were spelt."""
+        is_mixed = self.words or (self.dates and self.numbers)
+        return bool(is_mixed or (self.has_leading_zeros and self.all_whole) or self.is_dictionary)
 
     @property
-    def may_come_parsed(self) -> bool:
+    def may_skip(self) -> bool:
         return not (self.thorough or self.needs_text)
 
     @property
     def counts_up(self) -> bool:
         """Whether it has each whole number from its lowest to its highest, once."""
-        is_spanned = self.all_whole and self.numbers == self.high - self.low + 1
-        return is_spanned and 2 * self.total == self.numbers * (int(self.low) + int(self.high))
+        if self._checksum is None or self.numbers != self.high - self.low + 1:
+            return False
+        starts = range(0, self.numbers, RANGE_PIECE)
+        pieces = (self.low + np.arange(start, min(start + RANGE_PIECE, self.numbers)) for start in starts)
+        return (sum(map(_checksum, pieces)) - self._checksum) % 2**64 == 0
 
     def add(self, cells: ColumnCells) -> None:
         self.rows += len(cells.cells)
         self.is_dictionary |= cells.is_dictionary
-        if pa.types.is_nested(cells.cells.type):
+        if not cells.is_typed and pa.types.is_nested(cells.cells.type):
             self.is_nested = True
-        elif cells.is_temporal:
-            self.dates += int(np.count_nonzero(~cells.gaps))
-        elif cells.is_numeric:
-            self._add_parsed(cells)
-        else:
+            return
+        if cells.is_temporal:
+            self.dates += cells.count(~cells.gaps)
+        elif not cells.is_numeric:
             self._add_text(cells)
+        elif self.all_whole or self.thorough:
+            self._add_numbers(cells, ~cells.gaps)
+        if self.may_skip:
+            self.has_skipped = self.has_skipped or not cells.gaps.all()
+        else:
+            self.sketch.add(hash_texts(cells.text.drop_null()), cells.counts(as_marks(cells.text.is_valid())))
 
-    def _add_parsed(self, cells: ColumnCells) -> None:
-        if self.thorough or cells.is_dictionary:
-            self._add_to_sketch(cells)
-        elif cells.cells.null_count < len(cells.cells):
-            self.has_skipped = True
-        if self.all_whole or self.thorough:
-            self._add_numbers(cells.numbers.first[~cells.gaps], None)
-
-    def _add_to_sketch(self, cells: ColumnCells) -> None:
-        present = cells.text.is_valid().to_numpy(zero_copy_only=False)
-        self.sketch.add(hash_texts(cells.text.drop_null()), cells.counts[present])
-
-    def _add_numbers(self, values: Array, counts: Array | None) -> None:
+    def _add_numbers(self, cells: ColumnCells, are_numbers: Array) -> None:
+        values = cells.numbers.either if are_numbers.all() else cells.numbers.either[are_numbers]
         if not len(values):
             return
-        self.numbers += len(values) if counts is None else int(counts.sum())
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        counts = cells.counts(are_numbers)
+        self.numbers += cells.count(are_numbers)
+        self.low = min(self.low, float(values.min()))
+        self.high = max(self.high, float(values.max()))
         self.all_whole = self.all_whole and bool((values == np.rint(values)).all())
-        if self.all_whole and max(-self.low, self.high) < 2**40:
-            self.total += int((values.astype(np.int64) * (1 if counts is None else counts)).sum())
+        if self._checksum is not None:
+            may_count_up = self.all_whole and self.numbers <= self.high - self.low + 1
+            self._checksum = self._checksum + _checksum(values, counts) if may_count_up else None
         if self.all_whole and self.whole_numbers:
             self.whole_numbers.add(hash_numbers(values), counts)
-        self.all_compact_dates = self.all_compact_dates and not np.isnan(compact_dates(values)).any()
+        if self.all_compact_dates:
+            self.all_compact_dates = self.low >= FIRST_COMPACT_DATE and not np.isnan(compact_dates(values)).any()
 
     def _add_text(self, cells: ColumnCells) -> None:
         self.has_text = True
-        self._add_to_sketch(cells)
         if cells.text.null_count:
-            trimmed = pc.utf8_trim_whitespace(cells.distinct[0])
-            for index in np.flatnonzero(pc.is_in(trimmed, pa.array(MISSING)).to_numpy(zero_copy_only=False)):
-                self.gaps[trimmed[index].as_py()] += int(cells.counts[index])
+            self.gaps |= set(cells.trimmed.filter(cells.text.is_null()).unique().to_pylist()).intersection(MISSING)
         if self.is_text:
             return
-        values = cells.numbers.either
-        if (are_numbers := ~np.isnan(values)).any():
-            self._add_numbers(values[are_numbers], cells.counts[are_numbers])
-            self._add_forms_of_numbers(cells, cells.text.filter(are_numbers))
+        if (are_numbers := ~np.isnan(cells.numbers.either)).any():
+            self._add_numbers(cells, are_numbers)
+            self._add_forms_of_numbers(cells, are_numbers)
         if (others := ~are_numbers & ~cells.gaps).any():
             are_dates = others & ~np.isnan(cells.dates.either)
-            self.dates += int(cells.counts[are_dates].sum())
+            self.dates += cells.count(are_dates)
             self.notations |= cells.dates.evidence("date").keys()
-            self._add_words(cells.text.filter(others & ~are_dates), cells.counts[others & ~are_dates])
+            self._add_words(cells, others & ~are_dates)
 
-    def _add_forms_of_numbers(self, cells: ColumnCells, text: pa.Array) -> None:
+    def _add_forms_of_numbers(self, cells: ColumnCells, are_numbers: Array) -> None:
         numbers = cells.numbers
         self.notations |= numbers.evidence("number").keys()
-        self.has_doubtful_number |= bool((numbers.ambiguous & ~np.bool_(numbers.usually_first)).any())
-        if len(unusual := text.filter(matches(text, r"^0\d+$|[^-+\d.,]"))):
-            self.has_leading_zeros |= bool(matches(unusual, r"^0\d+$").any())
-            self.currencies.update(pc.unique(currencies(unusual)).drop_null().to_pylist())
+        if self.all_whole and not self.has_leading_zeros:
+            may_be_padded = are_numbers & as_marks(pc.starts_with(cells.text, "0"))
+            self.has_leading_zeros = bool(
+                may_be_padded.any() and matches(cells.text.filter(may_be_padded), r"^0\d+$").any()
+            )
+        if not cells.has_plain_numbers:
+            self.has_doubtful_number |= bool((numbers.ambiguous & ~np.bool_(numbers.usually_first)).any())
+            self.currencies.update(currencies(cells.text.filter(are_numbers)).drop_null().unique().to_pylist())
 
-    def _add_words(self, words: pa.Array, counts: Array) -> None:
-        if not len(words):
+    def _add_words(self, cells: ColumnCells, are_words: Array) -> None:
+        if not are_words.any():
             return
-        have_units = matches(words, WITH_UNIT)
-        self.words += int(counts.sum())
-        self.with_units += int(counts[have_units].sum())
-        self.codes += int(counts[matches(words, CODE)].sum())
-        self.distinct_words.update(pc.unique(words.filter(~have_units))[: MOST_WORDS + 1].to_pylist())
+        have_units = are_words & matches(cells.text, WITH_UNIT)
+        self.words += cells.count(are_words)
+        self.with_units += cells.count(have_units)
+        self.codes += cells.count(are_words & matches(cells.text, CODE))
+        self.distinct_words.update(cells.text.filter(are_words & ~have_units).unique()[: MOST_WORDS + 1].to_pylist())
 
 
 class Profile:
@@ -141,16 +149,14 @@ class Profile:
 
     def __init__(self) -> None:
         self.columns: dict[str, ColumnProfile] = {}
-        self.rows = 0
         self.headed = True
         self.has_stored_types = False  # such as Parquet's, where text was meant as text
         self.files: dict[str, set[str] | None] = {}  # each one's columns, or None where rows may leave some out
         self._names: dict[str, None] = {}
-        self._rows_with = Counter[
-            str
-        ]()  # for each key of rows that may leave some out: those in blocks where all have it
+        # Where rows may leave out keys: for each key, the rows of the blocks in which none did.
+        self._rows_with = Counter[str]()
         self._delimiters: set[str | None] = set()
-        self.is_begun_again = False
+        self._is_begun_again = False
         self._finished: set[str] = set()  # columns that an earlier pass has profiled
 
     @property
@@ -181,8 +187,7 @@ class Profile:
 
     def add(self, block: Cells, columns: Iterable[ColumnCells]) -> None:
         """`columns` are those of the block that are to be profiled."""
-        if not self.is_begun_again:
-            self.rows += len(block.table)
+        if not self._is_begun_again:
             self._names |= dict.fromkeys(block.table.column_names)
             for key in dict.fromkeys(IN_LIST.sub("", name) for name in block.table.column_names) if block.rows else ():
                 self._rows_with[key] += 0 if key in block.optional else len(block.table)
@@ -198,7 +203,7 @@ class Profile:
 
     def begin_again(self, names: Collection[str]) -> None:
         """For a further pass, in which these columns are profiled thoroughly and the others are left as they are."""
-        self.is_begun_again = True
+        self._is_begun_again = True
         self._finished = set(self.columns).difference(names)
         for name in names:
             self._begin(name, thorough=True)

@@ -4,6 +4,7 @@ Its rows are held as numbers: a category as its index, a boolean as 0 or 1, a da
 missing cell as NaN.
 """
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -21,6 +22,7 @@ GAPS = [*MISSING, *SPREADSHEET_ERRORS, "na", "None", "none", "NAN", "NaT", "-", 
 TRUTH = dict.fromkeys(("true", "yes", "t", "y", "1", "1.0"), True)
 TRUTH |= dict.fromkeys(("false", "no", "f", "n", "0", "0.0"), False)
 
+IN_LIST = re.compile(r"\[\d+\]$")  # ends the name of a column that holds one place of some lists
 SCHEMA_ATTRIBUTE = "nnctl_schema"  # on an imported table's inputs
 UNLISTED = -1  # the index of a value that is none of a field's own
 

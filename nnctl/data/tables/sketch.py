@@ -8,7 +8,7 @@ from nnctl.core.arrays import Array
 KEPT_HASHES = 4096  # the count is exact up to this, and then within about 2%
 BUCKETS = 256
 WORD = 8  # bytes
-WORDS_HASHED = 4  # spread over each text, so all of one of up to 32 bytes
+LONGEST_HASHED = 128  # bytes at the start of a text; its length and its last word count too
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -17,7 +17,7 @@ def _mixed(bits: Array) -> Array:
 
 
 def hash_numbers(values: Array) -> Array:
-    return _mixed(_mixed(values.view(np.uint64)))
+    return _mixed(_mixed((values + 0.0).view(np.uint64)))  # -0 + 0 is 0
 
 
 def hash_texts(texts: pa.Array) -> Array:
@@ -28,10 +28,11 @@ def hash_texts(texts: pa.Array) -> Array:
     padded = (content.to_pybytes() if content else b"") + bytes(WORD)
     words: Array = np.ndarray(len(padded) - WORD + 1, "<u8", padded, strides=(1,))  # one from each byte on
     excess_bits = (8 * (WORD - lengths.clip(1, WORD))).astype(np.uint64)
-    slack = (lengths - WORD).clip(0)
-    hashes = lengths.astype(np.uint64)
-    for index in range(WORDS_HASHED):
-        hashes = _mixed(hashes ^ (words[starts + slack * index // (WORDS_HASHED - 1)] << excess_bits))
+    last_starts = starts + (lengths - WORD).clip(0)
+    hashes = _mixed(_mixed(words[last_starts] << excess_bits) ^ lengths.astype(np.uint64))
+    for offset in range(0, min(lengths.max(initial=0) - WORD, LONGEST_HASHED), WORD):
+        word = words[np.minimum(starts + offset, last_starts)]
+        hashes = np.where(starts + offset < last_starts, _mixed(hashes ^ word), hashes)
     return hashes
 
 
