@@ -9,13 +9,13 @@ import pyarrow as pa
 import pytest
 from helpers import TABLE, fit_table, same_weights, table_text
 from pyarrow import parquet
+from table_helpers import read
 
 from nnctl.api.data import import_data, info, reading_of
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
 from nnctl.data.readers import chunks
-from nnctl.data.sources import open_splits
 from nnctl.data.splits import draw_shares
 from nnctl.errors import InputError
 from nnctl.events import Notice, ignore
@@ -23,11 +23,6 @@ from nnctl.runs.checkpoint import load_checkpoint
 
 CLEAN = table_text()
 HEADER, *ROWS = CLEAN.splitlines()
-
-
-def read(content, name="t.csv", listener=ignore, **keys):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return open_splits(reading_of([name], (), listener, **keys), with_targets=True)[0]["train"]
 
 
 def essence(table):
