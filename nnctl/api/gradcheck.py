@@ -14,7 +14,9 @@ from nnctl.model.trained import build_network
 from nnctl.training.setup.assembly import set_up
 
 # Batch norm over very few rows amplifies rounding, but a large network on many rows has a kink near every point.
-ROWS, FEW_ROWS, SMALL_NETWORK = 16, 4, 100_000
+ROWS = 16
+FEW_ROWS = 4
+SMALL_NETWORK = 100_000
 
 
 def gradcheck(

@@ -20,7 +20,8 @@ from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix
 
-HDF5_SUFFIXES, JSON_SUFFIXES = (".h5", ".hdf5"), (".jsonl", ".ndjson", ".json")
+HDF5_SUFFIXES = (".h5", ".hdf5")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 class TrainedModel:

@@ -37,7 +37,8 @@ def sweep(
     if STANDARD_INPUT in base.data.paths:
         raise InputError("every trial reads the data, so it cannot come from standard input")
     warm_up()
-    workers, folder = workers or usable_cores(), out or RUNS / f"{config_name(config)}-sweep"
+    workers = workers or usable_cores()
+    folder = out or RUNS / f"{config_name(config)}-sweep"
 
     def with_values(values: dict[str, Any]) -> Experiment:
         changed = copy.deepcopy(document)

@@ -43,7 +43,9 @@ def train_this_rank(
     config: Config, overrides: Sequence[str], out: str | Path | None, listener: Listener, *, resume: bool
 ) -> dict[str, Any]:
     """If this raises, the caller must end the other ranks."""
-    world, name, out = join(), config_name(config), Path(out) if out else None
+    world = join()
+    name = config_name(config)
+    out = Path(out) if out else None
     listener = ignore if world.rank else listener  # rank 0 alone speaks and writes
     experiment, document = world.on_rank_zero(partial(load_config, config, overrides))
     if experiment.train.tensorboard:

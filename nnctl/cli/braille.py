@@ -12,7 +12,9 @@ from nnctl.reports.charts import Chart, Curve
 from nnctl.wording import printable
 
 COLOURS = ("cyan", "dark_orange", "green", "magenta", "yellow", "blue", "red")
-BLANK, MARGIN, WIDEST = "\u2800", 10, 120
+BLANK = "\u2800"
+MARGIN = 10
+WIDEST = 120
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ class Drawn:
         return math.log(value) if self.chart.logarithmic else value
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        curves, width = self.chart.curves, max(10, min(WIDEST, options.max_width) - MARGIN - 1)
-        low, high = min(min(curve.values) for curve in curves), max(max(curve.values) for curve in curves)
+        curves = self.chart.curves
+        width = max(10, min(WIDEST, options.max_width) - MARGIN - 1)
+        low = min(min(curve.values) for curve in curves)
+        high = max(max(curve.values) for curve in curves)
         left = min(curve.epochs[0] for curve in curves)
         right = max(self.epochs or 0, *(curve.epochs[-1] for curve in curves))
         styles = [COLOURS[curve.colour % len(COLOURS)] + (" dim" if curve.dashed else "") for curve in curves]

@@ -36,7 +36,8 @@ class _Lines:
                 if record["objective"] == record.get("loss"):
                     shown.remove("objective")
                 scores = "".join(f"{name} {record[name]:<#7.4g}  " for name in shown)
-                title, rate = _title(self._started, record["epoch"]), _rate(record.get("lr"))
+                title = _title(self._started, record["epoch"])
+                rate = _rate(record.get("lr"))
                 say(f"{title}  {scores}{rate}{record['seconds']:.3f}s")
 
 
@@ -92,7 +93,9 @@ class _Live:
                     self._bar.reset(self._task)
                 self._bar.update(self._task, completed=done, total=total, description=description)
             case Started(epochs, steps_per_epoch, stage, step):
-                self._started, self._scores.plain, self._points = event, "", {}
+                self._started = event
+                self._scores.plain = ""
+                self._points = {}
                 self._bar.remove_task(self._task)
                 title = f"pretraining {printable(stage)}" if stage else "training"
                 self._task = self._bar.add_task(title, total=epochs * steps_per_epoch or None, completed=step)

@@ -28,7 +28,8 @@ def _dense(units: int | None = None, activation: str = "relu", **keys: object) -
 
 
 def _autoencoder(size: int) -> tuple[str, list[dict[str, Any]]]:
-    code, width = min(32, max(1, round(size / 4))), min(256, max(32, 4 * size))
+    code = min(32, max(1, round(size / 4)))
+    width = min(256, max(32, 4 * size))
     why = (
         f"{size} values must pass through {code}, so only rows like the usual ones come back well. "
         "`nnctl predict` flags the others, and `--layer code` gives the learned features."
@@ -69,7 +70,8 @@ def _block(comment: str, values: dict[str, Any]) -> str:
 
 
 def starter_config(found: DataSummary) -> str:
-    size, is_image = math.prod(found.shape), len(found.shape) in (2, 3) and min(found.shape[:2]) >= 8
+    size = math.prod(found.shape)
+    is_image = len(found.shape) in (2, 3) and min(found.shape[:2]) >= 8
     if found.head.reconstructs:
         why_layers, layers = _autoencoder(size)
     else:

@@ -13,7 +13,8 @@ S = TypeVar("S", bound=Settings)
 
 def validated(kind: type[S], document: Document, block: str | None = None) -> S:
     """The whole document, or one block of it; or else all of its errors at once, each with its place."""
-    problems, under = list(document.problems), KeyPath([block] if block else [])
+    problems = list(document.problems)
+    under = KeyPath([block] if block else [])
     try:
         settings = kind.model_validate(document.values[block] if block else document.values)
     except ValidationError as invalid:

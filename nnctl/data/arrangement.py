@@ -21,7 +21,9 @@ class Arranged:
                 f"but those of {array} are {describe_shape(array.shape[1:])}",
                 ("data", "shape"),
             )
-        self.source, self._stored, self._moves = array, stored, channels_first and len(stored) > 1
+        self.source = array
+        self._stored = stored
+        self._moves = channels_first and len(stored) > 1
         self.shape = (array.shape[0], *(stored[1:] + stored[:1] if self._moves else stored))
         self.dtype, self.chunk_rows = array.dtype, chunk_rows(array)
 

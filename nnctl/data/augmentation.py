@@ -10,7 +10,7 @@ from nnctl.data.settings import Augment
 def augmented(x: Array, shape: Shape, augment: Augment, seed: int, step: int, batch_rows: int, share: slice) -> Array:
     """A share of a batch, (rows, values), with each row changed as the seed, the step and its place decide."""
     random = np.random.default_rng([seed, step, 2])
-    images = x.reshape(len(x), *(1, *shape)[-3:])  # a signal is an image of height 1
+    images = x.reshape(len(x), *(1, *shape)[-3:])  # a sequence is an image of height 1
     rows, height, width, channels = images.shape
     if augment.flip:
         flipped = random.random(batch_rows)[share] < 0.5

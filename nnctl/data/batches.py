@@ -28,7 +28,9 @@ class _StagingBuffer:
 
     def __init__(self, array: LazyArray, ready: Array, transform: Transform | None) -> None:
         self.raw = np.empty((len(ready), *array.shape[1:]), array.dtype)
-        self._ready, self._transform, self.ready_bytes = ready, transform, ready[0].nbytes
+        self._ready = ready
+        self._transform = transform
+        self.ready_bytes = ready[0].nbytes
 
     def ready(self, rows: int) -> Array:
         if not self._transform:
@@ -58,18 +60,24 @@ class Batches:
         as_stored: bool = False,
         world: World = ALONE,
     ) -> None:
-        self.seed, self.batch_rows, self._world = seed, max(1, min(batch_rows, rows.count)), world
+        self.seed = seed
+        self.batch_rows = max(1, min(batch_rows, rows.count))
+        self._world = world
         spare = int(no_lone_row and rows.count % self.batch_rows == 1)
         self.per_epoch = -(-(rows.count - spare) // self.batch_rows)
         self.last_rows = rows.count - (self.per_epoch - 1) * self.batch_rows
-        self._share, self._last_share = world.share(self.batch_rows), world.share(self.last_rows)
+        self._share = world.share(self.batch_rows)
+        self._last_share = world.share(self.last_rows)
         if world.size > 1 and not rows.in_memory:
-            whole, usual, last = self.per_epoch - 1, self._share, self._last_share
+            whole = self.per_epoch - 1
+            usual = self._share
+            last = self._last_share
             rows = rows.part(slice(whole * usual.start + last.start, whole * usual.stop + last.stop))
         self.rows = rows
         inputs, outputs = math.prod(encoder.shape), math.prod(head.shape)
         self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
-        capacity, dtype = self._at_once * _length(self._share) + 1 + spare, np.dtype(dtype)
+        capacity = self._at_once * _length(self._share) + 1 + spare
+        dtype = np.dtype(dtype)
         rescaling = encoder.scaling.rescaling(inputs, rows.x.dtype, dtype)
         self.rescaling = rescaling if as_stored else None
         self._staging = [_StagingBuffer(rows.x, aligned((capacity, inputs), dtype), None if as_stored else rescaling)]
@@ -108,13 +116,15 @@ class Batches:
 
     def _drawn(self, epoch: int) -> Iterator[tuple[Block, Array]]:
         """Blocks in memory, each with the order in which to take its rows."""
-        rows, random = self.rows, np.random.default_rng([self.seed or 0, epoch, 1])
+        rows = self.rows
+        random = np.random.default_rng([self.seed or 0, epoch, 1])
         if rows.in_memory:
             order = np.arange(rows.count) if rows.keep is None else np.flatnonzero(rows.keep)
             if self.seed is not None:
                 random.shuffle(order)
             if self._world.size > 1:
-                usual, last = order[: -self.last_rows].reshape(-1, self.batch_rows), order[-self.last_rows :]
+                usual = order[: -self.last_rows].reshape(-1, self.batch_rows)
+                last = order[-self.last_rows :]
                 order = np.append(usual[:, self._share], last[self._last_share])
             yield (rows.x[:], None if rows.y is None else rows.y[:]), order
         elif self.shuffle_buffer:

@@ -29,12 +29,14 @@ class _Summary:
 
     def __init__(self, blocks: Iterable[Array], columns: int) -> None:
         self.rows, self.missing = 0, np.zeros(columns, int)
-        self.low, self.high = np.full(columns, np.nan), np.full(columns, np.nan)
+        self.low = np.full(columns, np.nan)
+        self.high = np.full(columns, np.nan)
         self.counts = {index: Counter[int]() for index in range(columns)}
         for block in blocks:
             self.rows += len(block)
             self.missing += np.isnan(block).sum(axis=0)
-            self.low, self.high = np.fmin(self.low, np.fmin.reduce(block)), np.fmax(self.high, np.fmax.reduce(block))
+            self.low = np.fmin(self.low, np.fmin.reduce(block))
+            self.high = np.fmax(self.high, np.fmax.reduce(block))
             for index in list(self.counts):
                 values, times = np.unique(block[~np.isnan(block[:, index]), index], return_counts=True)
                 are_few = len(self.counts[index]) + len(values) <= 2 * MOST_LISTED

@@ -63,7 +63,10 @@ class _Meter:
     """The progress bar that pooch expects, as events."""
 
     def __init__(self, description: str, emit: Listener) -> None:
-        self._description, self._emit, self._done, self.total = description, emit, 0, 0
+        self._description = description
+        self._emit = emit
+        self._done = 0
+        self.total = 0
 
     def update(self, size: int) -> None:
         self._done += size
@@ -102,7 +105,8 @@ def _checked_array(file: Path, sha256: str) -> Array:
 
 def fetch(name: str, emit: Listener) -> Path:
     """The data set's file in the cache, downloaded if it is not there yet."""
-    download, path = DOWNLOADS[name], cache_folder() / "datasets" / f"{name}.h5"
+    download = DOWNLOADS[name]
+    path = cache_folder() / "datasets" / f"{name}.h5"
     if path.exists():
         return path
     url = f"{mirror.rstrip('/')}/{name}" if (mirror := os.environ.get("NNCTL_MIRROR")) else download.url

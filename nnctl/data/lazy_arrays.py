@@ -90,8 +90,11 @@ def joined(parts: Sequence[LazyArray]) -> LazyArray:
 
 class _Stretch:
     def __init__(self, array: LazyArray, span: slice) -> None:
-        self._array, self._start, self.chunk_rows = array, span.start, chunk_rows(array)
-        self.shape, self.dtype = (span.stop - span.start, *array.shape[1:]), array.dtype
+        self._array = array
+        self._start = span.start
+        self.chunk_rows = chunk_rows(array)
+        self.shape = (span.stop - span.start, *array.shape[1:])
+        self.dtype = array.dtype
 
     def __getitem__(self, rows: slice) -> Array:
         first, stop, _ = rows.indices(self.shape[0])
@@ -107,7 +110,10 @@ class Named:
     """An array that messages can speak of."""
 
     def __init__(self, array: LazyArray, name: str) -> None:
-        self.array, self._name, self.shape, self.dtype = array, name, array.shape, array.dtype
+        self.array = array
+        self._name = name
+        self.shape = array.shape
+        self.dtype = array.dtype
 
     def __str__(self) -> str:
         return self._name
@@ -120,7 +126,8 @@ class Coded:
     """Text, kept as indices into its distinct values."""
 
     def __init__(self, codes: Array, texts: Sequence[str]) -> None:
-        self.codes, self.texts = codes, np.array([text.encode() for text in texts])
+        self.codes = codes
+        self.texts = np.array([text.encode() for text in texts])
         self.shape, self.dtype = codes.shape, self.texts.dtype
 
     def __getitem__(self, rows: slice) -> Array:
@@ -140,7 +147,8 @@ class Spooled:
             self.append(block)
 
     def append(self, block: Array) -> None:
-        self.shape, self.dtype = (self.shape[0] + len(block), *block.shape[1:]), block.dtype
+        self.shape = (self.shape[0] + len(block), *block.shape[1:])
+        self.dtype = block.dtype
         with writing(self._what):
             write_all(self._file, np.ascontiguousarray(block).view(np.uint8).ravel().data)
 
@@ -153,7 +161,9 @@ class Spooled:
 
 def collected(blocks: Iterable[Array], memory: int) -> LazyArray:
     """Blocks of rows as one array: in memory if it fits there twice, as it must to be joined."""
-    held, size, blocks = deque[Array](), 0, iter(blocks)
+    held = deque[Array]()
+    size = 0
+    blocks = iter(blocks)
     for block in blocks:
         held.append(block.copy())  # its maker may use the memory again
         size += block.nbytes

@@ -62,7 +62,9 @@ class Rows:
 
     def spaced(self, count: int) -> "Rows":
         """Up to `count` of the inputs, evenly spread, in memory."""
-        step, seen, picked = -(-self.count // count), 0, []
+        step = -(-self.count // count)
+        seen = 0
+        picked = []
         for x, _ in self.blocks():
             picked.append(x[-seen % step :: step].copy())
             seen += len(x)

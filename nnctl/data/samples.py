@@ -66,7 +66,9 @@ class Samples:
 
     def prepared(self, data: Data, encoding: Encoding | None, emit: Listener) -> Self:
         """With named columns encoded, and rows in height, width, channel order."""
-        x, y, channels_first = self.x, self.y, data.layout == "channels_first"
+        x = self.x
+        y = self.y
+        channels_first = data.layout == "channels_first"
         if encoding:
             encoder = Encoder(encoding, self.schema, math.prod(x.shape[1:]), x)
             x = Encoded(x, encoder)

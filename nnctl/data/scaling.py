@@ -62,7 +62,9 @@ class Statistics:
     """Of each column, or of each channel where rows are images or sequences. Each is computed when first asked for."""
 
     def __init__(self, blocks: Callable[[], Iterable[Array]], row_shape: Shape, dtype: np.dtype[Any]) -> None:
-        self._blocks, self._size, self.dtype = blocks, math.prod(row_shape), dtype
+        self._blocks = blocks
+        self._size = math.prod(row_shape)
+        self.dtype = dtype
         self.is_image, self._groups = len(row_shape) > 2, row_shape[-1]
         self._extremes: tuple[Array, Array] | None = None
 
@@ -90,7 +92,10 @@ class Statistics:
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation, from sums about the first row, which keeps them exact."""
-        count, origin, sums, squares = 0, None, np.zeros(self._size), np.zeros(self._size)
+        count = 0
+        origin = None
+        sums = np.zeros(self._size)
+        squares = np.zeros(self._size)
         for piece in regrouped(self._read(), max(1, PIECE // self._size)):
             origin = piece[0].copy() if origin is None else origin
             piece -= origin
@@ -115,7 +120,8 @@ class Statistics:
 
     def range_after(self, scaling: Scaling) -> Bounds:
         size = max(self._groups, len(scaling.offset))
-        offset, factor = np.resize(scaling.offset, size), np.resize(scaling.factor, size)
+        offset = np.resize(scaling.offset, size)
+        factor = np.resize(scaling.factor, size)
         low, high = ((np.resize(extreme, size) - offset) * factor for extreme in self.extremes)
         return float(low.min()), float(high.max())
 
@@ -152,7 +158,8 @@ def standardise(statistics: Statistics) -> Scaling:
 
 
 def fit_between(statistics: Statistics, bounds: Bounds) -> Scaling:
-    bottom, top = bounds[0], min(bounds[1], bounds[0] + 2 if bounds[0] else 1)
+    bottom = bounds[0]
+    top = min(bounds[1], bounds[0] + 2 if bounds[0] else 1)
     low, high = statistics.extremes
     varies = statistics.varies(low, high - low)
     factor = (top - bottom) / np.where(varies, high - low, top - bottom)

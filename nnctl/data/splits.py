@@ -23,7 +23,8 @@ def draw_shares(
         return {"train": samples.keep}
     if strata is None and classes and samples.y:
         strata = encode_labels(samples.y, classes, samples.keep)
-    left, left_share = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep, 1.0
+    left = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep
+    left_share = 1.0
 
     def draw(available: Array, share: float, stream: int) -> Array:
         if samples.groups is not None:
@@ -46,7 +47,9 @@ def draw_shares(
             left = rest if data.split == "tail" else left
         else:
             held = draw(left, share / left_share, order.index(name))
-        drawn[name], left, left_share = held, left & ~held, left_share - share
+        drawn[name] = held
+        left = left & ~held
+        left_share = left_share - share
     return drawn | {"train": left}
 
 
@@ -79,7 +82,9 @@ def hold_out(available: Array, classes: Array | None, share: float, seed: list[i
 
     sizes = np.sum([count(start) for start in starts], axis=0)
     quotas = _quotas(sizes, share)
-    random, held, seen = np.random.default_rng(seed), np.zeros(len(available), bool), np.zeros(kinds, int)
+    random = np.random.default_rng(seed)
+    held = np.zeros(len(available), bool)
+    seen = np.zeros(kinds, int)
     for start in starts:
         rows = start + random.permutation(np.flatnonzero(available[start : start + BLOCK_ROWS]))
         rows = rows[np.argsort(strata[rows], kind="stable")]

@@ -47,7 +47,8 @@ class ShuffleBuffer:
             rows = replace(rows, x=_spooled(rows.x, rows.memory), y=y)
         chunk = chunk_rows(rows.x)
         self.block_rows = max(chunk, capacity // max(BLOCKS_PER_FILL, blocks) // chunk * chunk)
-        self._rows, self._blocks = rows, -(-rows.x.shape[0] // self.block_rows)
+        self._rows = rows
+        self._blocks = -(-rows.x.shape[0] // self.block_rows)
         self._fills = -(-self._blocks // (capacity // self.block_rows))
         size = -(-self._blocks // self._fills) * self.block_rows
         self._buffers = [

@@ -25,7 +25,8 @@ class Builder:
     def __init__(self, values: Array) -> None:
         if 4 * values.size > MOST_BYTES:
             raise InputError(f"the weights are larger than ONNX's limit of {MOST_BYTES:,} bytes")
-        self._values, self._graph = values, helper.make_graph([], "nnctl", [], [])
+        self._values = values
+        self._graph = helper.make_graph([], "nnctl", [], [])
 
     def value(self, tensor: Tensor) -> Array:
         return tensor.of(self._values).astype(np.float32)

@@ -22,7 +22,10 @@ class Evaluator:
     """Planned once, so that it is cheap to run after every epoch."""
 
     def __init__(self, model: Model, rows: Rows, team: Team, world: World = ALONE, watched: Sequence[str] = ()) -> None:
-        self._model, self._count, self._world, self._watched = model, rows.count, world, watched
+        self._model = model
+        self._count = rows.count
+        self._world = world
+        self._watched = watched
         own = rows.part(world.share(rows.count))
         self._batches = Batches(own, model.encoder, model.head, team.division.round_rows, model.network.dtype)
         self._inference = Inference(model.network, team, model.loss, scores=True, watched=watched)

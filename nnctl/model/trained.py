@@ -32,7 +32,8 @@ def last_activation(layers: Sequence[Layer]) -> Activation:
 
 
 def build_network(experiment: ResolvedExperiment, input_shape: Shape, dtype: str | None = None) -> Network:
-    layers, index = list(experiment.layers), output_index(experiment.layers)
+    layers = list(experiment.layers)
+    index = output_index(experiment.layers)
     link, last = experiment.loss.link, layers[index]
     if link and isinstance(last, Learning) and isinstance(last.activation, link):
         layers[index] = last.replace(activation=Linear())  # the loss works on logits, and applies it itself

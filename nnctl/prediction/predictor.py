@@ -24,7 +24,9 @@ class Predictor:
     """With a `layer`, gives its outputs in place of predictions."""
 
     def __init__(self, model: Model, layer: str | None = None, threshold: float | None = None) -> None:
-        self._model, self._layer, self._threshold = model, layer and model.network.node(layer).name, threshold
+        self._model = model
+        self._layer = layer and model.network.node(layer).name
+        self._threshold = threshold
         network = model.network
         size = model.encoder.size
         # Reading takes cores too, so only a heavy network is worth more than one.

@@ -20,7 +20,8 @@ from nnctl.prediction.inputs import Verbatim
 from nnctl.prediction.predictor import with_rows
 
 # What a spreadsheet would run, and the numbers among that, which it would not.
-FORMULA, NUMBER = r"^(\s*[=+\-@][\s\S]|[\t\r])", r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*$"
+FORMULA = r"^(\s*[=+\-@][\s\S]|[\t\r])"
+NUMBER = r"^\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*$"
 
 
 def _arrow(column: Any) -> pa.ChunkedArray:

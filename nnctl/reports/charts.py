@@ -32,7 +32,8 @@ class Chart:
 
 def _curve(history: History, key: str, label: str, colour: int, *, dashed: bool = False) -> list[Curve]:
     lines = [line for line in history.log if line.get(key) is not None]
-    epochs, values = [line["epoch"] for line in lines], [line[key] for line in lines]
+    epochs = [line["epoch"] for line in lines]
+    values = [line[key] for line in lines]
     return [Curve(label, epochs, values, colour, dashed)] if lines else []
 
 

@@ -65,7 +65,8 @@ def set_logarithmic(axes: Axes, which: str) -> None:
 def _side_by_side(panels: Sequence[tuple[str, Panel]], height: float, layout: Literal["constrained"] | None) -> Figure:
     """Up to three panels in a line, each under a name and its own caption. `height` is in widths of a panel."""
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    lines, side = math.ceil(len(panels) / columns), 6 if columns == 1 else 4
+    lines = math.ceil(len(panels) / columns)
+    side = 6 if columns == 1 else 4
     figure = Figure((side * columns, side * height * lines), layout=layout)
     margins = {"left": 0.2 / columns, "right": 1 - 0.04 / columns, "bottom": 0.17 / lines, "top": 1 - 0.11 / lines}
     grid = figure.add_gridspec(lines, columns, **{} if layout else margins | {"wspace": 0.3, "hspace": 0.38})

@@ -21,7 +21,7 @@ def as_images(values: Array, shape: Shape) -> Array:
         shape = (side, side, 1) if side > 4 and side * side == shape[0] else (1, shape[0], 1)
     images = values.reshape(-1, *shape)
     if len(shape) == 2:
-        return images.swapaxes(1, 2)[..., None]  # a signal: one line for each channel
+        return images.swapaxes(1, 2)[..., None]  # a sequence: one line for each channel
     if shape[-1] in (1, 3):
         return images
     channels = images[..., :16].transpose(0, 3, 1, 2)[..., None]
@@ -61,7 +61,8 @@ def filter_images(model: Model, node: Node) -> Array:
     """
     network = model.network
     weight = node.tensors[0].of(network.values)[..., :MOST_TILES]
-    shape, weight = weight.shape[:-1], weight.reshape(-1, weight.shape[-1])
+    shape = weight.shape[:-1]
+    weight = weight.reshape(-1, weight.shape[-1])
     before = [each for each in network.nodes[: network.nodes.index(node)] if each.tensors or each.layer.reads_maps]
     if isinstance(node.layer, Dense) and all(isinstance(each.layer, Dense) for each in before):
         shape = model.encoder.shape

@@ -31,7 +31,8 @@ def review(model: Model, rows: Rows) -> Review:
     samples = []
     with evaluator(model, rows) as scorer:
         for x, outcome, targets in scorer.outcomes():
-            outputs, errors = outcome.predictions, head.row_errors(outcome.predictions, targets)
+            outputs = outcome.predictions
+            errors = head.row_errors(outcome.predictions, targets)
             for row in np.argsort(-errors)[: min(WORST, np.count_nonzero(errors))]:
                 facts = head.describe_mistake(outputs[row : row + 1], targets[row : row + 1], float(errors[row]))
                 worst.append((errors[row], {"row": int(numbers[done + row]), "facts": facts, "x": x[row].copy()}))

@@ -35,7 +35,9 @@ from nnctl.wording import rounded
 INK = "#010203"
 PAGE_STYLE: dict[Any, Any] = STYLE | {"svg.fonttype": "none", "svg.hashsalt": "nnctl"}
 PAGE_STYLE |= dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK)
-MOST_CLASSES, MOST_MAPS, MOST_MAP_LAYERS = 40, 32, 4
+MOST_CLASSES = 40
+MOST_MAPS = 32
+MOST_MAP_LAYERS = 4
 
 
 def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
@@ -91,7 +93,9 @@ def _mistakes(model: Model, reviewed: Review) -> list[dict[str, Any]]:
 
 def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
     """All that the page says of one model, on one split of its data."""
-    scores, reviewed, layers = score(model, rows), review(model, rows), diagnose(model, rows)
+    scores = score(model, rows)
+    reviewed = review(model, rows)
+    layers = diagnose(model, rows)
     figures = []
     if model.head.predicts_quantities:
         figures.append(_svg(partial(pictures.draw_predictions, reviewed)))

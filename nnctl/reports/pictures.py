@@ -94,7 +94,8 @@ def draw_activations(model: Model, rows: Rows, layer: str | None, axes: Axes) ->
         node.name: node.layer.sparsity_target for node in model.network.nodes if isinstance(node.layer, Learning)
     }
     node = model.network.node(layer or next((name for name in targets if targets[name]), model.network.nodes[0].name))
-    means, target = statistics_pass(model, rows, [node.name]).means[node.name], targets.get(node.name)
+    means = statistics_pass(model, rows, [node.name]).means[node.name]
+    target = targets.get(node.name)
     span = (min(0, means.min()), max(means.max(), 2 * (target or 0)) or 1)
     axes.hist(means, bins=40, range=span, color=COLOURS[0])
     if target:

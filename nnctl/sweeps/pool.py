@@ -32,7 +32,10 @@ class Pool:
     def __init__(
         self, study: "Study", configure: Callable[[dict[str, Any]], Experiment], rules: Rules, emit: Listener
     ) -> None:
-        self._study, self._configure, self._rules, self._emit = study, configure, rules, emit
+        self._study = study
+        self._configure = configure
+        self._rules = rules
+        self._emit = emit
         self._processes: list[BaseProcess] = []
         self._busy: dict[Any, Job] = {}  # by each worker's connection
         self._idle: list[Connection] = []

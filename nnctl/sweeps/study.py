@@ -46,7 +46,9 @@ class Study:
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", module="optuna|nnctl.sweeps")
-        self._parameters, self._metric, self._seed = sweep.parameters, metric, seed
+        self._parameters = sweep.parameters
+        self._metric = metric
+        self._seed = seed
         self.search = sweep.search or (
             "tpe" if any(isinstance(each, Range) for each in sweep.parameters.values()) else "grid"
         )
@@ -154,7 +156,8 @@ class Study:
         """The trial's row, or None if this process was silent for so long that another has taken the trial over."""
         scores = [record.get(self._metric) for record in result.records]
         if None in scores:
-            result, scores = TrialResult("failed", [], f"its validation rows give no {self._metric}"), []
+            result = TrialResult("failed", [], f"its validation rows give no {self._metric}")
+            scores = []
         known = [float(score or 0) for score in scores]
         row = {
             "trial": self._slots()[trial.number][0] + 1,

@@ -66,7 +66,9 @@ class _LatestData:
 
 class _Trial:
     def __init__(self, parent: Connection, experiment: Experiment, rules: Rules, opener: Opener) -> None:
-        self._parent, self._experiment, self._opener = parent, experiment, opener
+        self._parent = parent
+        self._experiment = experiment
+        self._opener = opener
         self._folds, self._metric, self._prunes = rules
         self._records: list[dict[str, Any]] = []
         self._passed = 0
@@ -108,7 +110,8 @@ class _Trial:
                 self._reach(milestone)
 
     def _reach(self, milestone: int) -> None:
-        self._passed, scores = milestone, [record.get(self._metric) for record in self._records]
+        self._passed = milestone
+        scores = [record.get(self._metric) for record in self._records]
         if self._prunes and None not in scores:
             self._parent.send(Milestone(milestone, sum(filter(None, scores)) / len(scores)))
             if not self._parent.recv():

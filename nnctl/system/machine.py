@@ -8,7 +8,8 @@ from pathlib import Path
 from nnctl.system.ranks import World
 
 # Read by hand: psutil knows no cgroups, and joblib only the root one, where Slurm and systemd set no limit.
-CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUP = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def _read(file: Path) -> str:

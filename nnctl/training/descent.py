@@ -35,9 +35,13 @@ class DescentTrainer(Trainer):
             interruption.check()
 
     def _train_epoch(self, emit: Listener) -> None:
-        progress, part, totals = self.progress, self.progress.part_epoch, self.objective.totals
+        progress = self.progress
+        part = self.progress.part_epoch
+        totals = self.objective.totals
         save_every, epoch = self.settings.checkpoint_every, progress.epoch + 1
-        totals[:], rows, lr = part.totals, part.rows, part.lr
+        totals[:] = part.totals
+        rows = part.rows
+        lr = part.lr
         self._clock.plateaus = progress.plateaus
         report_at = time.perf_counter()
         start, save_at = report_at - part.seconds, report_at + SAVE_EVERY

@@ -59,7 +59,8 @@ class LbfgsTrainer(Trainer):
         self.world.broadcast(self._weights)
 
     def _search(self, emit: Listener) -> None:
-        accepted, start = self._weights.astype(np.float64), time.perf_counter()
+        accepted = self._weights.astype(np.float64)
+        start = time.perf_counter()
 
         def accept(intermediate_result: OptimizeResult) -> None:
             nonlocal start

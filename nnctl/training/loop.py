@@ -31,8 +31,13 @@ class Trainer(ABC):
     advice = "Normalise the data, or use smaller initial weights."
 
     def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Descent | None = None) -> None:
-        self.model, self.dataset, self.progress, self.world = model, dataset, Progress(ranks=world.size), world
-        experiment, network, rows = model.experiment, model.network, dataset.splits["train"]
+        self.model = model
+        self.dataset = dataset
+        self.progress = Progress(ranks=world.size)
+        self.world = world
+        experiment = model.experiment
+        network = model.network
+        rows = dataset.splits["train"]
         self.settings = settings = experiment.train
         self.batch_rows = settings.rows_in_a_batch(rows.count)
         self.team = lasting_team(divide(network, -(-self.batch_rows // self.world.size), settings.threads))
@@ -96,7 +101,9 @@ class Trainer(ABC):
 
     def end_epoch(self, emit: Listener, lr: float | None, means: list[float], start: float) -> None:
         """`means` holds each `Term`, and `start` is the `perf_counter` at which the epoch began."""
-        seconds, progress, stopping = time.perf_counter() - start, self.progress, self.settings.early_stopping
+        seconds = time.perf_counter() - start
+        progress = self.progress
+        stopping = self.settings.early_stopping
         self.world.broadcast(self.model.network.values)  # hosts that round differently must not drift apart
         self.check_weights()
         scores = self.validate()

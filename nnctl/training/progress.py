@@ -43,7 +43,8 @@ class Progress:
         return self.calibrated_at == [self.stages, self.step]
 
     def calibrate(self, threshold: float) -> None:
-        self.anomaly_threshold, self.calibrated_at = threshold, [self.stages, self.step]
+        self.anomaly_threshold = threshold
+        self.calibrated_at = [self.stages, self.step]
 
     def judge(self, monitor: str, record: dict[str, Any], min_delta: float) -> bool:
         """Take in the epoch just finished. Returns whether its score is the best so far."""

@@ -110,7 +110,9 @@ def resumed_trainer(experiment: Experiment, folder: Path, emit: Listener, world:
 
 
 def _remarks(trainer: Trainer, last: Checkpoint) -> Iterator[str]:
-    then, now, schedule = last.experiment.train, trainer.settings, trainer.model.experiment.schedule
+    then = last.experiment.train
+    now = trainer.settings
+    schedule = trainer.model.experiment.schedule
     if (now.threads, now.memory, trainer.world.size) != (then.threads, then.memory, last.progress["ranks"]):
         yield "with other threads, memory or ranks, this run will not match an uninterrupted one bit for bit"
     length = schedule.length if isinstance(schedule, Spanning) else None

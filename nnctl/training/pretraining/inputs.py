@@ -29,7 +29,8 @@ from nnctl.system.ranks import World
 
 def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: Listener, world: World) -> Rows:
     """Rows from elsewhere, or from the main files, less any whose inputs are those of a held-out row."""
-    main, memory = model.experiment.data, model.experiment.train.memory_bytes
+    main = model.experiment.data
+    memory = model.experiment.train.memory_bytes
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
     reading = replace(model, csv=main.csv).reading(emit)
@@ -56,7 +57,8 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
 
 def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterator[Array]:
     """Blocks of (rows, values) that reach `node`, in the order of the file."""
-    network, before = model.network, [each.layer for each in model.network.stack[: model.network.stack.index(node)]]
+    network = model.network
+    before = [each.layer for each in model.network.stack[: model.network.stack.index(node)]]
     prefix = Network(before, model.encoder.shape, network.dtype) if before else network
     prefix.load(network.named(network.values))
     division, done = divide(prefix, rows.count, model.experiment.train.threads), 0

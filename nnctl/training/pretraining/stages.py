@@ -41,7 +41,10 @@ class PretrainingStage:
     def __init__(self, model: Model, dataset: Dataset, node: Node, emit: Listener, world: World) -> None:
         assert isinstance(node.layer, Weighted)
         assert node.layer.pretrain
-        self.node, self._layer, self._model, self._dataset = node, node.layer, model, dataset
+        self.node = node
+        self._layer = node.layer
+        self._model = model
+        self._dataset = dataset
         self._world = world
         self.settings: Pretrain = node.layer.pretrain
         self._clusters = self.settings.method in ("kmeans", "gmm")
@@ -122,7 +125,9 @@ class PretrainingStage:
 
     def _gather(self, emit: Listener) -> tuple[Rows, Scaling]:
         """The samples, and the scaling that they still need."""
-        model, node, rows = self._model, self.node, self._rows
+        model = self._model
+        node = self.node
+        rows = self._rows
         samples = self._clusters or isinstance(self._layer, Convolution)
         if node is model.network.stack[0] and not (samples or self.settings.whiten):
             return rows, model.encoder.scaling  # no copy, and bytes stay bytes
@@ -182,7 +187,9 @@ class PretrainingStage:
 
     def _experiment(self, *, bounded: bool) -> ResolvedExperiment:
         """The small network that is trained in the layer's place. `bounded` says that its inputs lie in [0, 1]."""
-        main, settings, layer = self._model.experiment, self.settings, self._layer
+        main = self._model.experiment
+        settings = self.settings
+        layer = self._layer
         fitted = Dense(name=self.node.name, units=self._units, activation=layer.activation, init=layer.init)
         layers: list[Layer] = [fitted.replace(sparsity=settings.sparsity, activity=settings.activity)]
         loss = main.loss

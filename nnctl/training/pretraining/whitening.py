@@ -19,7 +19,9 @@ class Whitening:
 
     @classmethod
     def fit(cls, blocks: Iterable[Array], size: int, floor: float) -> Self:
-        count, sums, products = 0, np.zeros(size), np.zeros((size, size))
+        count = 0
+        sums = np.zeros(size)
+        products = np.zeros((size, size))
         for piece in regrouped(blocks, 1024):
             count += len(piece)
             sums += piece.sum(axis=0)

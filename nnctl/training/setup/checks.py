@@ -49,7 +49,8 @@ def _check_learning(design: Design) -> None:
 
 
 def _check_batches(design: Design) -> None:
-    batch_size, augment = design.experiment.train.batch_size, design.experiment.data.augment
+    batch_size = design.experiment.train.batch_size
+    augment = design.experiment.data.augment
     for node in design.network.measures_batches:
         if batch_size == "full" or (batch_size == 1 and len(node.output_shape) == 1):
             raise InputError(

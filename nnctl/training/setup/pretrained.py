@@ -56,7 +56,8 @@ class PretrainedLayer:
 
     def _splits_it_has_seen(self, data: Data, dataset: Dataset) -> list[SplitName]:
         """The held-out splits on which the source run trained, going by whole sources: format 1 tells no more."""
-        theirs, trained_on = self.source_model.experiment.data, self.checkpoint.fingerprints["train"]
+        theirs = self.source_model.experiment.data
+        trained_on = self.checkpoint.fingerprints["train"]
         if data.classes and theirs.classes and not set(data.classes) & set(theirs.classes):
             return []
         same = [name for name, ours in dataset.fingerprints.items() if same_inputs(ours, trained_on)]
