@@ -54,7 +54,7 @@ class Selection(Source):
         return self
 
 
-class Borrowed(Settings):
+class PretrainedWeights(Settings):
     """A layer of another run, to take weights from."""
 
     checkpoint: Text = Field(description="A checkpoint or a run folder, relative to the config.")
@@ -96,5 +96,5 @@ def paths_in(settings: object) -> list[str]:
     return paths
 
 
-def with_pretrained_weights(settings: T, change: Callable[[Borrowed, KeyPath], Borrowed]) -> T:
-    return changed(settings, lambda value, at: change(value, at) if isinstance(value, Borrowed) else value)
+def with_pretrained_weights(settings: T, change: Callable[[PretrainedWeights, KeyPath], PretrainedWeights]) -> T:
+    return changed(settings, lambda value, at: change(value, at) if isinstance(value, PretrainedWeights) else value)

@@ -167,26 +167,26 @@ def test_eval_says_how_many_rows_were_trained_on():
     assert "trained on 70 of the 100 rows" in warnings_in(said)[0]
 
 
-def borrowing(run):
+def pretrained_from(run):
     return [dense(8, "tanh", init={"checkpoint": str(run)}), dense()]
 
 
 def test_a_source_run_may_not_have_learned_the_test_rows_nor_may_its_own_source():
     save(train=table(300), test=table(100, 1), more=table(200, 2), new=table(100, 3))
     source = run_of(["train.csv", "test.csv"], {"validation": 0})
-    between = run_of("more.csv", layers=borrowing(source))
+    between = run_of("more.csv", layers=pretrained_from(source))
     train("config.yaml", ["train.epochs=2"], resume=True)
     for run in (source, between / "last.safetensors"):
         with pytest.raises(InputError, match=r"held out for .*test .*100 of the 100 rows for test"):
-            run_of("train.csv", {"test": {"path": "test.csv"}}, layers=borrowing(run))
-    assert evaluate(run_of("train.csv", {"test": {"path": "new.csv"}}, layers=borrowing(source)))["rows"] == 100
+            run_of("train.csv", {"test": {"path": "test.csv"}}, layers=pretrained_from(run))
+    assert evaluate(run_of("train.csv", {"test": {"path": "new.csv"}}, layers=pretrained_from(source)))["rows"] == 100
 
 
 def test_repeated_measurements_do_not_bar_a_source_run_with_the_same_split():
     again = table(400)[:150].assign(label=np.arange(150) / 7)
     save(all=pd.concat([table(400).assign(label=np.arange(400) / 11 + 50), again]))
     source = run_of("all.csv", {"test": 0.3})
-    _, said = splits_of(config("all.csv", {"test": 0.3}, layers=borrowing(source)))
+    _, said = splits_of(config("all.csv", {"test": 0.3}, layers=pretrained_from(source)))
     assert not warnings_in(said)
 
 
@@ -204,7 +204,7 @@ def test_a_checkpoint_knows_a_large_set_by_a_small_sample():
     assert source.stat().st_size < 110_000
     write_h5(arrays={"test/x": x[:300], "test/y": x[:300, 0]}, x=x[:500] + 1, y=x[:500, 0])
     with pytest.raises(InputError, match=r"about \d+ of the 300 rows for test"):
-        train(write_config(layers=borrowing(source)))
+        train(write_config(layers=pretrained_from(source)))
 
 
 def test_a_source_runs_pretraining_counts():
@@ -212,7 +212,7 @@ def test_a_source_runs_pretraining_counts():
     pretrained = dense(8, "tanh", pretrain={"data": {"path": "test.csv"}, "epochs": 1})
     source = run_of("train.csv", layers=[pretrained, dense()])
     assert len(load_checkpoint(source / "best.safetensors").seen.unsupervised.hashes) == 100
-    _, said = splits_of(config("train.csv", {"test": {"path": "test.csv"}}, layers=borrowing(source)))
+    _, said = splits_of(config("train.csv", {"test": {"path": "test.csv"}}, layers=pretrained_from(source)))
     assert "100 of the 100 rows for test" in warnings_in(said)[0]
 
 

@@ -52,7 +52,7 @@ def test_an_autoencoder_sees_a_constant_input_change():
     assert evaluate(run, ["moved.h5"])["loss"] > 1000 * evaluate(run)["loss"]
 
 
-def test_a_source_run_that_kept_a_constant_input_still_lends():
+def test_a_source_run_that_kept_a_constant_input_still_gives_its_weights():
     write_h5(x=with_column(1), y=Y)
     data = {"normalize": "standard", "validation": 0}
     source = fit(task="autoencoder", data=data)

@@ -170,17 +170,17 @@ def test_patches_are_windows_and_contrast_is_carried_into_the_network():
     assert outputs_of(network, images).ravel() == pytest.approx(normalised @ network.values[:12])
 
 
-def test_borrowed_weights_bring_their_preprocessing():
-    lender = fit()
+def test_pretrained_weights_bring_their_preprocessing():
+    source = fit()
     write_h5(x=X + 5, y=Y)
 
-    def borrow(units=8, layer="dense_1", **data):
-        init = {"checkpoint": lender["run"], "layer": layer}
+    def fine_tune(units=8, layer="dense_1", **data):
+        init = {"checkpoint": source["run"], "layer": layer}
         return fit(layers=[dense(units, "tanh", name="code", init=init, frozen=True), dense()], data=data)
 
-    result = borrow()
-    assert (weights_of(result)["code.weight"] == weights_of(lender, "best")["dense_1.weight"]).all()
-    ours, theirs = (load_checkpoint(Path(each["checkpoint"])).preprocessing.inputs for each in (result, lender))
+    result = fine_tune()
+    assert (weights_of(result)["code.weight"] == weights_of(source, "best")["dense_1.weight"]).all()
+    ours, theirs = (load_checkpoint(Path(each["checkpoint"])).preprocessing.inputs for each in (result, source))
     assert ours == theirs
     assert same_weights(result, train(Path(result["run"], "config.yaml")))
     for keys, message in [
@@ -189,17 +189,17 @@ def test_borrowed_weights_bring_their_preprocessing():
         ({"layer": "dense1"}, "did you mean"),
     ]:
         with pytest.raises(InputError, match=message):
-            borrow(**keys)
+            fine_tune(**keys)
 
 
-def test_a_run_is_not_repeated_from_a_lender_that_has_moved_on():
-    lender = fit(data={"validation": 0})
+def test_a_run_is_not_repeated_from_a_source_run_that_has_moved_on():
+    source = fit(data={"validation": 0})
     layers = [dense(8, "tanh", init={"checkpoint": "runs/config"}), dense()]
-    borrower = train(write_config("borrower.yaml", {"validation": 0}, layers=layers))
-    train("config.yaml", ["train.epochs=4"], lender["run"], resume=True)
-    train("borrower.yaml", ["train.epochs=4"], resume=True)
+    tuned = train(write_config("tuned.yaml", {"validation": 0}, layers=layers))
+    train("config.yaml", ["train.epochs=4"], source["run"], resume=True)
+    train("tuned.yaml", ["train.epochs=4"], resume=True)
     with pytest.raises(InputError, match=r"init.checksum: the weights in runs/config/1/best.* have changed"):
-        train(Path(borrower["run"], "config.yaml"))
+        train(Path(tuned["run"], "config.yaml"))
 
 
 def test_filters_are_laid_out_as_images():
@@ -223,7 +223,7 @@ def test_pictures_and_layer_statistics():
     assert (first["inactive"], first["gradient_norm"]) == (1, 0)
 
 
-def test_a_lender_may_not_have_learned_the_test_rows_and_its_outputs_keep_their_units():
+def test_a_source_run_may_not_have_learned_the_test_rows_and_its_outputs_keep_their_units():
     write_h5(x=X, y=10 * X[:, 0])
     init = {"checkpoint": fit(layers=[dense()], optimizer="lbfgs", train={"epochs": 20})["run"]}
     with pytest.raises(InputError, match="now held out for validation and test"):

@@ -36,7 +36,7 @@ def _with_earlier_choices(
     if isinstance(schedule, Spanning) and isinstance(earlier.schedule, Spanning):
         schedule = schedule.replace(length=schedule.length or earlier.schedule.length)
     if last:  # the weights that were loaded then
-        pinned = (layer.borrowed for layer in flattened(earlier.layers) if layer.borrowed)
+        pinned = (layer.pretrained_weights for layer in flattened(earlier.layers) if layer.pretrained_weights)
         experiment = with_pretrained_weights(experiment, lambda now, at: next(pinned, now).replace(layer=now.layer))
     return experiment.replace(train=train, schedule=schedule)
 

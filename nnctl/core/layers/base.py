@@ -15,7 +15,7 @@ from nnctl.core.penalties import Activity, Regularization, Sparsity
 from nnctl.core.planning.plan import Backward, Plan, in_reverse
 from nnctl.core.pretraining import Pretrain
 from nnctl.errors import KeyPath
-from nnctl.file_settings import Borrowed
+from nnctl.file_settings import PretrainedWeights
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, Part, Registry, Switch, Text
 
 
@@ -66,9 +66,9 @@ class Layer(Part):
         return False
 
     @property
-    def borrowed(self) -> Borrowed | None:
+    def pretrained_weights(self) -> PretrainedWeights | None:
         init = getattr(self, "init", None)
-        return init if isinstance(init, Borrowed) else None
+        return init if isinstance(init, PretrainedWeights) else None
 
     def output_shape(self, shape: Shape) -> Shape:
         """Raises ValueError, with the sizes, if the layer cannot take this input."""
@@ -142,7 +142,9 @@ class Learning(Layer):
 class Weighted(Learning):
     """A layer that multiplies by weights."""
 
-    init: Annotated[Annotated[Initializer, Tag(PLAIN)] | Annotated[Borrowed, Tag(MAPPING)], BY_FORM] = "glorot_uniform"
+    init: Annotated[Annotated[Initializer, Tag(PLAIN)] | Annotated[PretrainedWeights, Tag(MAPPING)], BY_FORM] = (
+        "glorot_uniform"
+    )
     pretrain: Pretrain | None = None
     regularization: Regularization | None = Field(default=None, description="Replaces the config's, for this layer.")
 

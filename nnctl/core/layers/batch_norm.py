@@ -7,7 +7,7 @@ from nnctl.core.graph import Graph
 from nnctl.core.layers.base import Learning, Node
 from nnctl.core.parameters import Tensor
 from nnctl.core.planning.plan import Backward, Plan
-from nnctl.file_settings import Borrowed
+from nnctl.file_settings import PretrainedWeights
 from nnctl.settings import Positive
 
 
@@ -20,7 +20,7 @@ class BatchNorm(Learning):
     type: Literal["batch_norm"] = "batch_norm"
     momentum: Annotated[float, Field(gt=0, le=1, description="Each batch's share in the running averages.")] = 0.1
     eps: Positive = 1e-5
-    init: Borrowed | None = None
+    init: PretrainedWeights | None = None
 
     reads_maps = True
     specimen = (3, 2, 2), {}

@@ -75,7 +75,7 @@ class PretrainingStage:
         problems = [
             (self.node not in network.stack, "a layer inside another cannot be pretrained"),
             (self._clusters and self._units < 2, "clustering needs two units or more"),
-            (self._layer.borrowed, "it takes its weights from another run, which pretraining would replace"),
+            (self._layer.pretrained_weights, "it takes its weights from another run, which pretraining would replace"),
             (settings.patches and isinstance(self._layer, Dense), "`patches` is for convolutions"),
             (
                 any(size > length for length, size in zip(self._shape, self._window, strict=True)),

@@ -15,7 +15,7 @@ from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.encoders import InputEncoder
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice, Status
-from nnctl.file_settings import Borrowed, with_pretrained_weights
+from nnctl.file_settings import PretrainedWeights, with_pretrained_weights
 from nnctl.heads import Head
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
@@ -131,7 +131,7 @@ def open_source_runs(experiment: Experiment, emit: Listener) -> tuple[Experiment
     """Pins each source run by its file and its weights: a config's newest run changes, and so does a resumed one."""
     source_runs: dict[str, Checkpoint] = {}
 
-    def pin(weights: Borrowed, at: KeyPath) -> Borrowed:
+    def pin(weights: PretrainedWeights, at: KeyPath) -> PretrainedWeights:
         try:
             path = str(find_checkpoint(Path(weights.checkpoint)))
         except InputError as error:
@@ -151,7 +151,7 @@ def pretrained_layers(network: Network, source_runs: dict[str, Checkpoint]) -> l
     models = {path: Model.restore(checkpoint) for path, checkpoint in source_runs.items()}
     layers = []
     for node in network.nodes:
-        if weights := node.layer.borrowed:
+        if weights := node.layer.pretrained_weights:
             model = models[weights.checkpoint]
             try:
                 source_node = model.network.node(weights.layer or node.name)
