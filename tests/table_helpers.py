@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from nnctl.api.data import reading_of
+from nnctl.api.data import read_options
 from nnctl.data.sources import open_splits
 from nnctl.events import Notice, ignore
 
@@ -37,7 +37,7 @@ def write(columns, name="table.csv", delimiter=","):
 
 
 def read_files(*names, listener=ignore, **keys):
-    return open_splits(reading_of(names, (), listener, **keys), with_targets=True)[0]["train"]
+    return open_splits(read_options(names, (), listener, **keys), with_targets=True)[0]["train"]
 
 
 def read(content, name="t.csv", **keys):

@@ -13,7 +13,7 @@ from scipy.io import netcdf_file, savemat
 from sklearn.datasets import dump_svmlight_file
 
 from nnctl import load
-from nnctl.api.data import info, reading_of
+from nnctl.api.data import info, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.data import dataset
 from nnctl.data.lazy_arrays import is_sparse
@@ -28,8 +28,8 @@ NAMES = np.array(["ant", "bée", "zebra"])[Y]
 
 
 def read(*paths, version=2, **keys):
-    reading = replace(reading_of(paths, (), ignore, **keys), version=version)
-    return open_splits(reading, with_targets=True)[0]["train"]
+    options = replace(read_options(paths, (), ignore, **keys), version=version)
+    return open_splits(options, with_targets=True)[0]["train"]
 
 
 @pytest.mark.parametrize("paths", [["d"], ["d/x_*.npy", "d/y.npy"]])

@@ -13,7 +13,7 @@ from helpers import fit_table, same_weights
 from table_helpers import Notices, cells, kinds, labelled, read_column, read_files, rows_of, write
 
 from nnctl import load
-from nnctl.api.data import import_data, reading_of
+from nnctl.api.data import import_data, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.export import export
 from nnctl.api.init import init
@@ -138,7 +138,7 @@ def test_every_source_trains_alike():
         for name in ("when", "day"):
             assert cells(table, name) == list(map(seconds, TABLE[name]))
     plain = fit_table()
-    import_data(reading_of(["table.csv"], (), ignore, y="kind"), Path("t.h5"))
+    import_data(read_options(["table.csv"], (), ignore, y="kind"), Path("t.h5"))
     assert same_weights(plain, fit_table(data={"path": "t.h5", "y": None}))
     losses = [evaluate(Path(plain["run"]), [path])["loss"] for path in [*paths, "t.h5"]]
     assert losses == pytest.approx(losses[:1] * 5)
@@ -213,7 +213,7 @@ def test_the_latest_rows_are_held_out_in_any_order(columns):
     days = RANDOM.permutation(DAYS[:50] * 2)
     write({"sold": [day.strftime("%d/%m/%Y") for day in days], "price": SALES[::-1], "sales": SALES})
     keys = {"y": "sales", "time": "sold", "validation": 0.2, "test": 0.1, "columns": columns}
-    marks = draw_shares(read_files("table.csv", **keys), reading_of(["table.csv"], (), ignore, **keys).data, None)
+    marks = draw_shares(read_files("table.csv", **keys), read_options(["table.csv"], (), ignore, **keys).data, None)
     assert {split: sorted(set(days[mark])) for split, mark in marks.items()} == {
         "train": DAYS[:35],
         "validation": DAYS[35:45],

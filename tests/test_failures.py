@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nnctl import load
-from nnctl.api.data import import_data, reading_of
+from nnctl.api.data import import_data, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.gradcheck import gradcheck
 from nnctl.api.plot import plot_models
@@ -56,7 +56,7 @@ def test_a_full_disk_during_training_loses_nothing(size, file):
 
 
 WRITERS = {
-    "out.h5": lambda run, path: import_data(reading_of(["data.h5"], (), ignore), path, force=True),
+    "out.h5": lambda run, path: import_data(read_options(["data.h5"], (), ignore), path, force=True),
     "out.csv": lambda run, path: save(load(run).stream(["data.h5"], None, (), None), path, None, None),
     "out.hdf5": lambda run, path: save(load(run).stream(["data.h5"], None, (), None), path, None, None),
     "out.png": lambda run, path: plot_models([run], path, filters=""),

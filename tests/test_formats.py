@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from nnctl import load
-from nnctl.api.data import import_data, info, reading_of
+from nnctl.api.data import import_data, info, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
@@ -73,16 +73,16 @@ def test_nothing_is_unpickled_and_damage_is_named():
 
 def test_import_selects_and_never_overwrites_unasked():
     write_h5(arrays={"test/x": X[::2], "test/y": Y[::2]}, x=X, y=Y)
-    reading = reading_of(["data.h5"], (), ignore, classes=[1, 2])
-    assert import_data(reading, Path("out.h5"), slice(10, 50))["splits"] == {"train": 40, "test": 30}
+    options = read_options(["data.h5"], (), ignore, classes=[1, 2])
+    assert import_data(options, Path("out.h5"), slice(10, 50))["splits"] == {"train": 40, "test": 30}
     with h5py.File("out.h5") as file:
         assert (file["train/x"][:] == X[50:90]).all()
     assert info(["out.h5"])["arrays"][-1]["counts"] == {"1": 30, "2": 10}
     with pytest.raises(InputError, match="--force"):
-        import_data(reading, Path("out.h5"))
+        import_data(options, Path("out.h5"))
     with pytest.raises(InputError, match="one of the inputs"):
-        import_data(reading, Path("data.h5"), force=True)
-    assert import_data(reading, Path("out.h5"), force=True)["rows"] == 120
+        import_data(options, Path("data.h5"), force=True)
+    assert import_data(options, Path("out.h5"), force=True)["rows"] == 120
 
 
 def save(path, image, **options):
@@ -102,7 +102,7 @@ def test_images_of_any_mode_and_turn_become_the_same_pixels():
     save("p/b/transparent.png", ink)
     for junk in ("p/a/.hidden.png", "p/a/notes.txt", "p/.DS_Store"):
         Path(junk).write_text("junk")
-    tables, data = open_splits(reading_of(["p"], (), ignore), with_targets=True)
+    tables, data = open_splits(read_options(["p"], (), ignore), with_targets=True)
     assert (data.image.size, data.image.mode) == ([4, 6], "rgb")
     assert (tables["train"].x[:] == grey[..., None]).all()
     assert tables["train"].y[:].tolist() == [b"a", b"a", b"b", b"b", b"b"]

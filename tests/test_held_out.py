@@ -11,7 +11,7 @@ import pytest
 from helpers import dense, write_config, write_h5
 from PIL import Image
 
-from nnctl.api.data import reading_of
+from nnctl.api.data import read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
@@ -192,8 +192,8 @@ def test_repeated_measurements_do_not_bar_a_source_run_with_the_same_split():
 
 def test_a_run_of_format_1_keeps_joining_its_folder():
     write_files({"train.csv": 100, "test.csv": 30})
-    reading = replace(reading_of(["data"], (), ignore, y="label"), version=1)
-    by_split, _ = open_splits(reading, with_targets=True)
+    options = replace(read_options(["data"], (), ignore, y="label"), version=1)
+    by_split, _ = open_splits(options, with_targets=True)
     assert {name: samples.x.shape[0] for name, samples in by_split.items()} == {"train": 130}
 
 

@@ -11,7 +11,7 @@ from helpers import fit, write_h5
 from PIL import Image
 
 from nnctl import load
-from nnctl.api.data import reading_of
+from nnctl.api.data import read_options
 from nnctl.data.sources import open_splits
 from nnctl.errors import InputError
 from nnctl.events import ignore
@@ -29,7 +29,7 @@ def save(path, values=BYTES, **options):
 
 
 def read(path="p", version=2):
-    return open_splits(replace(reading_of([path], (), ignore), version=version), with_targets=True)
+    return open_splits(replace(read_options([path], (), ignore), version=version), with_targets=True)
 
 
 @pytest.mark.parametrize(

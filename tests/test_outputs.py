@@ -8,7 +8,7 @@ import pytest
 from helpers import blobs, dense, fit, fit_table, nnctl, write_h5
 
 from nnctl import load
-from nnctl.api.data import import_data, reading_of
+from nnctl.api.data import import_data, read_options
 from nnctl.api.predict import save
 from nnctl.errors import InputError
 from nnctl.events import ignore
@@ -34,7 +34,7 @@ def test_an_import_never_replaces_a_held_out_source(split):
         write_h5(name, x=x, y=y)
     before = Path("held.h5").read_bytes()
     with pytest.raises(InputError, match="one of the inputs"):
-        import_data(reading_of(["data.h5"], [f"data.{split}.path=held.h5"], ignore), Path("held.h5"), force=True)
+        import_data(read_options(["data.h5"], [f"data.{split}.path=held.h5"], ignore), Path("held.h5"), force=True)
     assert Path("held.h5").read_bytes() == before
 
 

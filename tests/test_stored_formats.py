@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, dense, table_text
 
 from nnctl import load
-from nnctl.api.data import import_data, info, reading_of
+from nnctl.api.data import import_data, info, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.train import train
 from nnctl.errors import InputError
@@ -55,7 +55,7 @@ def test_a_table_that_was_imported_in_format_1_trains_like_its_source():
 
 def test_an_import_of_a_newer_format_is_refused():
     Path("table.csv").write_text(table_text())
-    import_data(reading_of(["table.csv"], (), ignore, y="kind"), Path("table.h5"))
+    import_data(read_options(["table.csv"], (), ignore, y="kind"), Path("table.h5"))
     with h5py.File("table.h5", "r+") as file:
         assert file.attrs["nnctl_format"] == 2
         file.attrs["nnctl_format"] = 3

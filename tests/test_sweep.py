@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import blobs, dense, nnctl, write_config, write_h5
 
-from nnctl.api.data import reading_of
+from nnctl.api.data import read_options
 from nnctl.api.sweep import sweep
 from nnctl.api.train import train
 from nnctl.data.sources import open_splits
@@ -29,10 +29,10 @@ def _data():
 def test_folds_share_out_the_training_rows_and_never_touch_the_test_rows(split):
     folds = []
     for index in range(4):
-        reading = reading_of(
+        options = read_options(
             ["data.h5"], (), ignore, split=split, test=0.2, validation=0.25, fold={"index": index, "of": 4}
         )
-        folds.append(draw_shares(open_splits(reading, with_targets=True)[0]["train"], reading.data, [0, 1, 2]))
+        folds.append(draw_shares(open_splits(options, with_targets=True)[0]["train"], options.data, [0, 1, 2]))
     test, times_held = folds[0]["test"], sum(fold["validation"].astype(int) for fold in folds)
     assert (times_held + test).max() == 1
     for fold in folds:

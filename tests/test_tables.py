@@ -11,7 +11,7 @@ from helpers import TABLE, fit_table, same_weights, table_text
 from pyarrow import parquet
 from table_helpers import read
 
-from nnctl.api.data import import_data, info, reading_of
+from nnctl.api.data import import_data, info, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
@@ -78,7 +78,7 @@ def test_parquet_several_files_and_an_import_train_alike():
     parquet.write_table(pa.table(TABLE), "t.parquet")
     Path("a.csv").write_text("\n".join([HEADER, *ROWS[:50]]))
     Path("b.csv").write_text("\n".join(",".join(line.split(",")[::-1]) for line in [HEADER, *ROWS[50:]]))
-    import_data(reading_of(["table.csv"], (), ignore, y="kind"), Path("t.h5"))
+    import_data(read_options(["table.csv"], (), ignore, y="kind"), Path("t.h5"))
     for data in ({"path": "t.parquet"}, {"path": ["a.csv", "b.csv"]}, {"path": "t.h5", "y": None}):
         result = fit_table(data=data)
         assert same_weights(plain, result)
@@ -156,7 +156,7 @@ def test_encoding_is_fitted_on_training_rows_and_bounded():
 def test_groups_stay_together_and_the_tail_is_the_end():
     def marks(**keys):
         table = read(CLEAN, y="kind", **keys)
-        return draw_shares(table, reading_of(["t.csv"], (), ignore, validation=0.3, test=0.3, **keys).data, None)
+        return draw_shares(table, read_options(["t.csv"], (), ignore, validation=0.3, test=0.3, **keys).data, None)
 
     towns = [set(np.array(TABLE["town"])[mark]) for mark in marks(split={"group": "town"}).values()]
     assert sorted(map(len, towns)) == [1, 1, 1]

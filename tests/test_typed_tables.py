@@ -13,7 +13,7 @@ from pyarrow import dataset, feather, orc, parquet
 from scipy.io import savemat
 
 from nnctl import load
-from nnctl.api.data import info, reading_of
+from nnctl.api.data import info, read_options
 from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.data.readers import array_records
@@ -32,8 +32,8 @@ COLUMNS = {
 
 
 def opened(path, *overrides, **keys):
-    reading = reading_of([path], overrides, ignore, **keys)
-    return open_files(reading.data, reading)
+    options = read_options([path], overrides, ignore, **keys)
+    return open_files(options.data, options)
 
 
 def table_of(path, *overrides, **keys):

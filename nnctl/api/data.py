@@ -12,7 +12,7 @@ import numpy as np
 from nnctl.config.document import Document
 from nnctl.config.validation import validated
 from nnctl.data.description import describe_arrays, describe_table
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.settings import Csv, Data
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE
@@ -24,7 +24,7 @@ from nnctl.runs.overwriting import check_output
 MEMORY = 256_000_000  # what is read beyond this passes through a temporary file
 
 
-def reading_of(paths: Sequence[str], overrides: Sequence[str], listener: Listener, **keys: object) -> Reading:
+def read_options(paths: Sequence[str], overrides: Sequence[str], listener: Listener, **keys: object) -> ReadOptions:
     """For commands that take data without a config. `--set` reaches the keys under `data`."""
     document = Document(b"{}", "the command")
     stated = {"path": one_or_list(paths)} | keys
@@ -33,27 +33,29 @@ def reading_of(paths: Sequence[str], overrides: Sequence[str], listener: Listene
         if not assignment.startswith("data."):
             raise InputError(f"--set {assignment}: this command takes only keys under data, such as data.csv.decimal")
         document.override(assignment)
-    return Reading(validated(Data, document, "data"), MEMORY, listener)
+    return ReadOptions(validated(Data, document, "data"), MEMORY, listener)
 
 
 def csv_settings(overrides: Sequence[str]) -> Csv | None:
     """For commands that read further data for a model, where only its dialect can be set."""
     if others := [each for each in overrides if not each.startswith("data.csv")]:
         raise InputError(f"--set {others[0]}: this command takes only keys under data.csv, such as data.csv.decimal")
-    return reading_of(["-"], overrides, ignore).data.csv if overrides else None
+    return read_options(["-"], overrides, ignore).data.csv if overrides else None
 
 
 def info(paths: Sequence[str], overrides: Sequence[str] = (), listener: Listener = ignore) -> dict[str, Any]:
-    reading = reading_of(paths, overrides, listener)
-    files = open_files(reading.data, reading)
-    return describe_table(files, reading) if files.are_tables else describe_arrays(files.arrays)
+    options = read_options(paths, overrides, listener)
+    files = open_files(options.data, options)
+    return describe_table(files, options) if files.are_tables else describe_arrays(files.arrays)
 
 
-def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, force: bool = False) -> dict[str, Any]:
+def import_data(
+    options: ReadOptions, output: Path, rows: slice = slice(None), *, force: bool = False
+) -> dict[str, Any]:
     """`rows` picks from each split, after the classes have."""
     from nnctl.data.native import grow_dataset, native_file, write_column
 
-    data = reading.data
+    data = options.data
     if data.group or any(isinstance(share, float) and share for share in (data.validation, data.test)):
         raise InputError(
             "shares and groups are drawn when a config trains; an import keeps only the splits of its sources"
@@ -70,7 +72,7 @@ def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, fo
     with native_file(output) as file:
         # A table that is kept whole goes straight into the output.
         store = None if data.classes or rows != slice(None) else partial(grow_dataset, file)
-        by_split, _ = open_splits(replace(reading, store=store), with_targets=True)
+        by_split, _ = open_splits(replace(options, store=store), with_targets=True)
         for split, samples in by_split.items():
             kept = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep.copy()
             if rows != slice(None):
@@ -79,12 +81,12 @@ def import_data(reading: Reading, output: Path, rows: slice = slice(None), *, fo
             if not kept.any():
                 continue
             keep, counts[split] = None if kept.all() else kept, int(kept.sum())
-            x = samples.x if samples.schema else samples.prepared(reading.data, None, ignore).x
-            stored = write_column(file, f"{split}/x", x, keep, reading.emit)
+            x = samples.x if samples.schema else samples.prepared(options.data, None, ignore).x
+            stored = write_column(file, f"{split}/x", x, keep, options.emit)
             if samples.schema:
                 stored.attrs[SCHEMA_ATTRIBUTE] = json.dumps(asdict(replace(samples.schema, left_out={})))
             if samples.y is not None:
-                write_column(file, f"{split}/y", samples.y, keep, reading.emit)
+                write_column(file, f"{split}/y", samples.y, keep, options.emit)
         if "train" not in counts:
             raise InputError("the selection leaves no rows")
     return {"output": str(output), "rows": sum(counts.values()), "splits": counts}

@@ -48,16 +48,16 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
     if STANDARD_INPUT in model.experiment.data.paths:
         raise InputError("this run read its data from standard input; give the data to evaluate on")
     # What reading the data turns up was said when the run was trained.
-    reading = model.reading(lambda event: None if isinstance(event, Notice) else listener(event))
+    options = model.read_options(lambda event: None if isinstance(event, Notice) else listener(event))
     try:
-        reading = replace(reading, data=model.experiment.data, as_array=False)
-        by_split, data = open_splits(reading, with_targets=not model.reconstructs)
+        options = replace(options, data=model.experiment.data, as_array=False)
+        by_split, data = open_splits(options, with_targets=not model.reconstructs)
         by_split = {name: model.prepared(samples, ignore) for name, samples in by_split.items()}
     except InputError as error:
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
     present = [name for name in TEST_FIRST if name and (name in by_split or getattr(data, name))]
     for name in [split] if split else present:
-        dataset = load_dataset(by_split, data, model.head, reading.memory, [name], reader_version=reading.version)
+        dataset = load_dataset(by_split, data, model.head, options.memory, [name], reader_version=options.version)
         for source, samples in by_split.items():
             if not same_data(dataset.fingerprints[source], checkpoint.fingerprints.get(source)):
                 raise InputError(
@@ -75,25 +75,25 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
 def _given_rows(
     model: Model, checkpoint: Checkpoint, source: Source, split: SplitName | None, listener: Listener
 ) -> tuple[str, Rows]:
-    reading = model.reading(listener)
+    options = model.read_options(listener)
     trained_on = model.experiment.data
     splits = [split] if split else TEST_FIRST
-    files = open_files(source, reading, splits)
-    found = find_split_files(source.paths, reading.version)
+    files = open_files(source, options, splits)
+    found = find_split_files(source.paths, options.version)
     named = next(name for name in splits if name in found.paths) if found else None
     splits = (named, *TEST_FIRST) if named else splits
     if files.are_tables:
-        if source.x and reading.schema:
+        if source.x and options.schema:
             raise InputError("a table's columns are matched by name, so --x has no use here")
         targets = (
-            [field.name for field in reading.schema.targets] if reading.schema and not model.reconstructs else None
+            [field.name for field in options.schema.targets] if options.schema and not model.reconstructs else None
         )
         source = source.replace(y=source.y or targets)
     else:
         source = like_the_runs(files.arrays[0], source, trained_on, splits)
     if split and not named and not any(of_split(file.shapes, split) for file in files.arrays):
         raise InputError(f"the data given has no {split} split; leave out --split, or leave out DATA")
-    samples = read_source(files, source, splits, reading, with_targets=not model.reconstructs)
+    samples = read_source(files, source, splits, options, with_targets=not model.reconstructs)
     name = named or (files.arrays and split_of(samples.keys.x)) or "all"
     if split and name != split:
         raise InputError(f"--split {split} contradicts the key {samples.keys.x}; give only one of them")
@@ -103,7 +103,7 @@ def _given_rows(
         raise InputError(f"found no targets for {samples.x}; {cure}")
     samples = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
     samples = model.prepared(samples, listener)
-    rows, scan = load_rows(samples, model.head, reading.memory)
+    rows, scan = load_rows(samples, model.head, options.memory)
     if not rows.count:
         raise InputError(f"no row of {samples.y} is of the run's classes, {', '.join(trained_on.classes or ())}")
     for notice in range_notices(model.encoder, rows, samples.x):

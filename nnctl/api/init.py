@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from nnctl import __version__
-from nnctl.api.data import reading_of
+from nnctl.api.data import read_options
 from nnctl.config.schema import config_schema
 from nnctl.config.starter import DataSummary, starter_config
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import Label, encode_labels
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.sources import open_files, open_splits
@@ -37,14 +37,14 @@ def init(
     """The text of a config that trains on this data."""
     if STANDARD_INPUT in paths:
         raise InputError("a config must name its data, so save standard input to a file first")
-    reading = reading_of(paths, overrides, listener, y=one_or_list(targets))
-    data_keys = reading.data.model_fields_set
+    options = read_options(paths, overrides, listener, y=one_or_list(targets))
+    data_keys = options.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
-    if not reading.data.y and needs_targets(task) and (target := _likely_target(reading)):
+    if not options.data.y and needs_targets(task) and (target := _likely_target(options)):
         remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
         listener(Notice(remarks[-1]))
-        reading = replace(reading, data=reading.data.replace(y=target))
-    by_split, settled = open_splits(reading, with_targets=needs_targets(task))
+        options = replace(options, data=options.data.replace(y=target))
+    by_split, settled = open_splits(options, with_targets=needs_targets(task))
     train = by_split["train"]
     if task and needs_targets(task) and train.y is None:
         raise InputError(f"found no targets for {train.x}; name them with --target")
@@ -52,7 +52,7 @@ def init(
     head = head_type.for_samples(train, settled)
     if head.classes:
         why_task += f" There are {len(head.classes):,} classes."
-    data = reading.data.replace(x=settled.x, y=settled.y, image=settled.image)
+    data = options.data.replace(x=settled.x, y=settled.y, image=settled.image)
     data = moved(data, lambda path, at: str(Path(path).absolute()))
     shape = tuple(data.shape or train.x.shape[1:]) or (1,)
     if not data.layout and len(shape) == 3 and looks_channels_first(shape):
@@ -81,9 +81,9 @@ def _schema_line() -> str:
     return ""
 
 
-def _likely_target(reading: Reading) -> str | None:
+def _likely_target(options: ReadOptions) -> str | None:
     """For a table: a column with a target's usual name, or else the last."""
-    files = open_files(reading.data, replace(reading, emit=ignore))
+    files = open_files(options.data, replace(options, emit=ignore))
     if not files.are_tables:
         return None
     names = [name for name in next(files.tables()).names if not name.startswith("Unnamed: ")] or [""]

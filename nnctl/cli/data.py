@@ -105,13 +105,13 @@ def import_(
       nnctl data import sales-*.csv.gz --y price -o sales.h5
       nnctl data import photos/ --set data.image.size=64 --classes cat,dog -o photos.h5
     """
-    from nnctl.api.data import import_data, reading_of
+    from nnctl.api.data import import_data, read_options
     from nnctl.file_settings import one_or_list
 
     labels = classes and [name.strip() for name in classes.split(",")]
     with progress_display() as display:
-        reading = reading_of(sources, overrides, display, x=one_or_list(x), y=one_or_list(y), classes=labels)
-        result = import_data(reading, output, rows, force=force)
+        options = read_options(sources, overrides, display, x=one_or_list(x), y=one_or_list(y), classes=labels)
+        result = import_data(options, output, rows, force=force)
     print_result(result, form)
 
 

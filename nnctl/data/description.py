@@ -10,7 +10,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.labels import count_labels
-from nnctl.data.readers.base import ArrayFile, Reading, Stored
+from nnctl.data.readers.base import ArrayFile, ReadOptions, Stored
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.tables.calendar import written_date
@@ -71,15 +71,15 @@ def _describe_left_out(name: str, column: "ColumnProfile") -> dict[str, Any]:
     return {"name": name, **entry}
 
 
-def describe_table(files: Files, reading: Reading) -> dict[str, Any]:
+def describe_table(files: Files, options: ReadOptions) -> dict[str, Any]:
     from nnctl.data.tables.passes import Passes
 
-    passes = Passes(files, (), (), reading, needs_inputs=False)
+    passes = Passes(files, (), (), options, needs_inputs=False)
     read = passes.run(lambda blocks, schema: _Summary(blocks, len(schema.inputs)))
     schema, profiles = read.schema, passes.profile.columns
     assert read.inputs
     for notice in read.notices:
-        reading.emit(Notice(notice))
+        options.emit(Notice(notice))
     entries = {field.name: read.inputs.of(index, field) for index, field in enumerate(schema.inputs)}
     entries |= {
         name: _describe_left_out(name, profiles[name]) if name in profiles else {"name": name}

@@ -11,7 +11,7 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.lazy_arrays import joined
-from nnctl.data.readers.base import ArrayFile, Reading
+from nnctl.data.readers.base import ArrayFile, ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
@@ -30,24 +30,24 @@ DEFAULT_SHARES: dict[SplitName, float] = {"validation": 0.1, "test": 0.0}
 class Opener(Protocol):
     """`open_splits`, or one that remembers what it has read."""
 
-    def __call__(self, reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]: ...
+    def __call__(self, options: ReadOptions, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]: ...
 
 
-def open_files(source: Source, reading: Reading, splits: Sequence[SplitName | None] = TRAINING_FIRST) -> Files:
+def open_files(source: Source, options: ReadOptions, splits: Sequence[SplitName | None] = TRAINING_FIRST) -> Files:
     """Of a folder whose files are named for their splits, only those of the first of `splits` that it has."""
     paths = source.paths
-    if found := find_split_files(paths, reading.version):
+    if found := find_split_files(paths, options.version):
         if not (split := next((name for name in splits if name in found.paths), None)):
             raise InputError(f"no file of {paths[0]} is named for the {splits[0]} split; name the file itself")
         paths = found.paths[split]
-        reading.emit(Status(f"{split} rows: {some_of(paths, 3)}"))
+        options.emit(Status(f"{split} rows: {some_of(paths, 3)}"))
         if found.others:
-            reading.emit(Status(f"left out, as of no split: {some_of(found.others, 5)}; to join files, list them"))
+            options.emit(Status(f"left out, as of no split: {some_of(found.others, 5)}; to join files, list them"))
     if isinstance(source, Selection) and source.name:
         from nnctl.data.downloads import fetch
 
-        paths = [str(fetch(source.name, reading.emit))]
-    return Files(paths, reading, beside=listed(source.x) + listed(source.y))
+        paths = [str(fetch(source.name, options.emit))]
+    return Files(paths, options, beside=listed(source.x) + listed(source.y))
 
 
 def existing(file: ArrayFile, key: str | list[str]) -> str:
@@ -103,19 +103,19 @@ def read_arrays(files: Sequence[ArrayFile], keys: Keys, group: str | None = None
 
 
 def read_source(
-    files: Files, source: Source, splits: Sequence[SplitName | None], reading: Reading, *, with_targets: bool
+    files: Files, source: Source, splits: Sequence[SplitName | None], options: ReadOptions, *, with_targets: bool
 ) -> Samples:
     if files.are_tables:
         from nnctl.data.tables.loading import read_tables  # Arrow is slow to import
 
         # Even where it is not wanted, a target is no input.
-        return read_tables(files, listed(source.x) or None, listed(source.y), reading)
+        return read_tables(files, listed(source.x) or None, listed(source.y), options)
     keys = find_keys(files.arrays[0], source, splits, with_targets=with_targets)
     if splits is not TRAINING_FIRST:
         return read_arrays(files.arrays, keys)
-    samples = read_arrays(files.arrays, keys, reading.data.group)
+    samples = read_arrays(files.arrays, keys, options.data.group)
     return (
-        replace(samples, times=_times(files.arrays, samples, name)) if (name := reading.data.time_of_split) else samples
+        replace(samples, times=_times(files.arrays, samples, name)) if (name := options.data.time_of_split) else samples
     )
 
 
@@ -144,83 +144,85 @@ def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Sam
     return read_arrays(having, Keys(x, y))
 
 
-def _stated_split(main: Files, source: Source, split: SplitName, train: Samples, reading: Reading) -> Samples:
+def _stated_split(main: Files, source: Source, split: SplitName, train: Samples, options: ReadOptions) -> Samples:
     with_targets = train.y is not None
     splits = (split, None, "train", *HELD_OUT)
-    files = open_files(source, reading, splits) if source.paths else main
+    files = open_files(source, options, splits) if source.paths else main
     if with_targets and bool(source.x) != bool(source.y) and not files.are_tables:
         raise InputError("give x and y together, or neither to inherit both")
     if not (source.x or source.y):
-        source = reading.data if reading.data.x or files.are_tables else Source()
-    ungrouped = reading.data.replace(split="stratified")
-    reading = replace(reading, data=ungrouped, schema=train.schema, as_array=train.schema is None)
-    samples = read_source(files, source, splits, reading, with_targets=with_targets)
+        source = options.data if options.data.x or files.are_tables else Source()
+    ungrouped = options.data.replace(split="stratified")
+    options = replace(options, data=ungrouped, schema=train.schema, as_array=train.schema is None)
+    samples = read_source(files, source, splits, options, with_targets=with_targets)
     if with_targets and samples.y is None:
         raise InputError(f"found no targets for {samples.x}; name them with x and y")
     return samples
 
 
-def _awaits_predictions(source: Source, train: Samples, reading: Reading) -> bool:
+def _awaits_predictions(source: Source, train: Samples, options: ReadOptions) -> bool:
     """Whether a table lacks the training table's target, as the test file of a competition does."""
-    files = open_files(source, replace(reading, emit=ignore))
+    files = open_files(source, replace(options, emit=ignore))
     if not (files.are_tables and train.schema):
         return False
     wanted = [field.name for field in train.schema.targets or train.schema.inputs]
     return not set(wanted) <= set(next(files.tables(train.schema.columns)).names)
 
 
-def _named_split(found: SplitFiles, main: Files, split: SplitName, train: Samples, reading: Reading) -> Samples | None:
+def _named_split(
+    found: SplitFiles, main: Files, split: SplitName, train: Samples, options: ReadOptions
+) -> Samples | None:
     """The split in the files that are named for it, beside the training files."""
-    stated = {Path(path).resolve() for path in reading.data.all_paths}
+    stated = {Path(path).resolve() for path in options.data.all_paths}
     if not (paths := [path for path in found.paths[split] if Path(path).resolve() not in stated]):
         return None
     source = Source(path=paths)
     samples = None
     if main.arrays:
-        files = open_files(source, reading)
+        files = open_files(source, options)
         splits = (split, None, "train", *HELD_OUT)
         if files.arrays:
             source = like_the_runs(files.arrays[0], source, Source(x=train.keys.x, y=train.keys.y), splits)
-        samples = read_source(files, source, splits, reading, with_targets=train.y is not None)
+        samples = read_source(files, source, splits, options, with_targets=train.y is not None)
         if train.y is not None and samples.y is None:
             samples = None
-    elif split != "test" or not _awaits_predictions(source, train, reading):
+    elif split != "test" or not _awaits_predictions(source, train, options):
         try:
-            samples = _stated_split(main, source, split, train, reading)
+            samples = _stated_split(main, source, split, train, options)
         except InputError as error:
             if split != "test" or not str(error).startswith("no row of"):
                 raise
     if samples:
-        reading.emit(Status(f"{split} rows: {some_of(paths, 3)}"))
+        options.emit(Status(f"{split} rows: {some_of(paths, 3)}"))
     elif split == "test":
-        reading.emit(Status(f"{some_of(paths, 3)} has no targets, so it is no test split; `nnctl predict` takes it"))
+        options.emit(Status(f"{some_of(paths, 3)} has no targets, so it is no test split; `nnctl predict` takes it"))
     else:
         raise InputError(f"{paths[0]} has no targets; add them, or set validation to a share")
     return samples
 
 
-def open_splits(reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
+def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
     """Each split that has rows of its own, and the settings with what the files decided spelt out."""
-    data, at = reading.data, KeyPath(("data", "path"))
+    data, at = options.data, KeyPath(("data", "path"))
     try:
-        files, at = open_files(data, reading), ("data",)
-        train = read_source(files, data, TRAINING_FIRST, reading, with_targets=with_targets or bool(data.classes))
+        files, at = open_files(data, options), ("data",)
+        train = read_source(files, data, TRAINING_FIRST, options, with_targets=with_targets or bool(data.classes))
         by_split: dict[SplitName, Samples] = {
             "train": train.only(data.classes, with_targets=with_targets, all_present=True)
         }
-        found = find_split_files(data.paths, reading.version)
+        found = find_split_files(data.paths, options.version)
         settled = data
         if files.arrays:
             settled = data.replace(image=getattr(files.arrays[0], "settings", data.image))
-            reading = replace(reading, data=settled)
+            options = replace(options, data=settled)
             if not files.arrays[0].aliases:  # where keys name files, they must stay as they are
                 settled = settled.replace(x=train.keys.x, y=train.keys.y)
         for split in HELD_OUT:
             at, stated = ("data", split), getattr(data, split)
             if isinstance(stated, Source):
-                samples: Samples | None = _stated_split(files, stated, split, train, reading)
+                samples: Samples | None = _stated_split(files, stated, split, train, options)
             elif stated is None and found and split in found.paths:
-                samples = _named_split(found, files, split, train, reading)
+                samples = _named_split(found, files, split, train, options)
             else:
                 samples = _own_split(files.arrays, train.keys, split) if stated is None else None
             if samples:

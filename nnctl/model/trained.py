@@ -12,7 +12,7 @@ from nnctl.core.layers import Layer, Learning
 from nnctl.core.losses import Loss
 from nnctl.core.network import Network
 from nnctl.data.preprocessing import Preprocessing
-from nnctl.data.readers.base import READER_VERSION, Reading
+from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Csv
 from nnctl.encoders import InputEncoder, restore_encoder
@@ -62,18 +62,18 @@ class Model:
     def stored_preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.encoder.stored(), **self.head.stored(), reader_version=self.reader_version)
 
-    def reading(self, emit: Listener) -> Reading:
+    def read_options(self, emit: Listener) -> ReadOptions:
         """How to read further data for this model. Its memory limit holds, unless this machine is smaller."""
         data = self.experiment.data
         image = data.image or self.encoder.image_settings(self.reader_version)
         encoding = self.encoder.encoding
-        return Reading(
+        return ReadOptions(
             data.replace(split="stratified", columns=None, csv=self.csv, image=image),
             min(Train().memory_bytes, self.experiment.train.memory_bytes),
             emit,
             schema=encoding.schema if encoding else None,
             as_array=encoding is None,
-            habits=data.csv or Csv(),
+            stored_dialect=data.csv or Csv(),
             version=self.reader_version,
         )
 

@@ -12,7 +12,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys, split_of
 from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.outliers import check_finite
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
@@ -45,14 +45,14 @@ class Inputs(NamedTuple):
 def from_files(
     model: Model, paths: Sequence[str], key: str | None, keep: Sequence[str], emit: Listener
 ) -> Iterator[Inputs]:
-    reading = model.reading(emit)
-    files = Files(paths, reading, beside=listed(key), apart=True, once=True)
+    options = model.read_options(emit)
+    files = Files(paths, options, beside=listed(key), apart=True, once=True)
     if files.are_tables:
         from nnctl.data.tables.parsing import reopener
 
-        known = [*keep, *(field.name for field in (reading.schema.inputs if reading.schema else ()))]
+        known = [*keep, *(field.name for field in (options.schema.inputs if options.schema else ()))]
         for table in files.tables(known):
-            yield from _from_table(model, table, key, keep, reading, reopener(files, table, known))
+            yield from _from_table(model, table, key, keep, options, reopener(files, table, known))
     for file in files.arrays:
         source = like_the_runs(file, Source(x=key), model.experiment.data, TEST_FIRST)
         keys = find_keys(file, source, TEST_FIRST, with_targets=False)
@@ -63,18 +63,18 @@ def from_files(
             kept[name] = read_arrays([file], keys._replace(y=existing(file, name))).y
             if math.prod(kept[name].shape[1:]) > 1:
                 raise InputError(f"--keep takes one value a row, but {kept[name]} is {kept[name].shape}")
-        yield from _from_array(model, model.prepared(read_arrays([file], keys), emit).x, kept, reading)
+        yield from _from_array(model, model.prepared(read_arrays([file], keys), emit).x, kept, options)
 
 
-def _from_array(model: Model, x: LazyArray, kept: dict[str, Any], reading: Reading) -> Iterator[Inputs]:
+def _from_array(model: Model, x: LazyArray, kept: dict[str, Any], options: ReadOptions) -> Iterator[Inputs]:
     check = RangeCheck(model.encoder)
-    for rows in ranges(x, reading.memory):
-        reading.emit(Progressed("predicting", rows.start, x.shape[0]))
+    for rows in ranges(x, options.memory):
+        options.emit(Progressed("predicting", rows.start, x.shape[0]))
         check_finite(block := x[rows], x, rows.start)
         check.update(block, x, rows.start)
         yield Inputs(block, {name: column[rows].ravel() for name, column in kept.items()})
     for notice in check.notices():
-        reading.emit(notice)
+        options.emit(notice)
 
 
 def _in_order(model: Model, file: "TableFile", key: str | None, keep: Sequence[str]) -> Schema:
@@ -94,7 +94,7 @@ def _from_table(
     file: "TableFile",
     key: str | None,
     keep: Sequence[str],
-    reading: Reading,
+    options: ReadOptions,
     reopen: "Callable[[], TableFile] | None" = None,
 ) -> Iterator[Inputs]:
     from nnctl.data.tables.parsing import parsed_blocks
@@ -105,7 +105,7 @@ def _from_table(
     findings = Findings(encoder) if encoder else None
     range_check = RangeCheck(model.encoder)
     done = 0
-    for cells, raw in parsed_blocks(file, schema, keep, reading, reopen):
+    for cells, raw in parsed_blocks(file, schema, keep, options, reopen):
         kept = {name: _kept(cells, name) for name in keep}
         if encoder and findings:
             findings.add(raw, cells.place)
@@ -118,9 +118,9 @@ def _from_table(
             yield Inputs(x, kept)
         done += len(raw)
     for event in range_check.notices():
-        reading.emit(event)
+        options.emit(event)
     for notice in file.notices + [f"{file.name}: {each}" for each in (findings.notices() if findings else ())]:
-        reading.emit(Notice(notice))
+        options.emit(Notice(notice))
 
 
 def _in_slices(raw: Array, kept: dict[str, Any], encoder: Encoder, width: int) -> Iterator[Inputs]:
@@ -163,10 +163,10 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     if not has_names and (array := _numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
         if array.ndim == 1 and model.encoder.size > 1:
             raise InputError("the input's first axis must count its rows; for one row, pass [row]")
-        return _from_array(model, _arranged(model, array).x, {}, model.reading(emit))
+        return _from_array(model, _arranged(model, array).x, {}, model.read_options(emit))
     from nnctl.data.readers.objects import python_records
 
-    return _from_table(model, python_records(rows), None, (), model.reading(emit))
+    return _from_table(model, python_records(rows), None, (), model.read_options(emit))
 
 
 def _is_file(row: object) -> bool:

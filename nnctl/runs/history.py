@@ -52,7 +52,7 @@ class History:
         return cls(folder)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _options(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, TypeError, KeyError) as error:
@@ -61,12 +61,12 @@ class History:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """By dotted key."""
-        with self._reading():
+        with self._options():
             return _leaves(Document((self.folder / CONFIG).read_bytes(), str(self.folder / CONFIG)).values)
 
     @cached_property
     def log(self) -> list[dict[str, Any]]:
-        with self._reading():
+        with self._options():
             return list(self._latest_records())[::-1]
 
     def _latest_records(self) -> Iterator[dict[str, Any]]:
@@ -78,7 +78,7 @@ class History:
 
     def summary(self) -> dict[str, Any]:
         """With the scores of the epoch that `best.safetensors` holds. Its cost does not grow with the epochs."""
-        with self._reading():
+        with self._options():
             epochs = next(self._latest_records(), {"epoch": 0})["epoch"]
             best = self._best_record()
             return {

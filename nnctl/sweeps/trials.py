@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from nnctl.config.experiment import Experiment
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, Fold, SplitName
 from nnctl.data.sources import Opener, open_splits
@@ -55,13 +55,13 @@ class _LatestData:
     def __init__(self) -> None:
         self._opened: dict[str, tuple[dict[SplitName, Samples], Data]] = {}
 
-    def __call__(self, reading: Reading, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
-        key = repr((reading.data.replace(fold=None), reading.memory, with_targets))
+    def __call__(self, options: ReadOptions, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
+        key = repr((options.data.replace(fold=None), options.memory, with_targets))
         if key not in self._opened:
             self._opened.clear()
-            self._opened[key] = open_splits(reading, with_targets=with_targets)
+            self._opened[key] = open_splits(options, with_targets=with_targets)
         by_split, settled = self._opened[key]
-        return by_split, settled.replace(fold=reading.data.fold)
+        return by_split, settled.replace(fold=options.data.fold)
 
 
 class _Trial:

@@ -11,7 +11,7 @@ import arff
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.data.readers.base import Reading, reporting
+from nnctl.data.readers.base import ReadOptions, reporting
 from nnctl.data.readers.records import Cells
 from nnctl.errors import InputError
 
@@ -79,8 +79,8 @@ def _blocks(lines: _Lines, name: str) -> Iterator[Cells]:
         yield Cells(pa.table(columns, names=names), partial(_on_line, name, numbers))
 
 
-def arff_blocks(stream: IO[bytes], name: str, reading: Reading) -> Iterator[Cells]:
-    encoding = (reading.data.csv and reading.data.csv.encoding) or "utf-8-sig"
+def arff_blocks(stream: IO[bytes], name: str, options: ReadOptions) -> Iterator[Cells]:
+    encoding = (options.data.csv and options.data.csv.encoding) or "utf-8-sig"
     with reporting(name), io.TextIOWrapper(stream, encoding) as text:
         lines = _Lines(text, name)
         try:

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnctl.data.readers.arrays import Bundle, NpzFile
-from nnctl.data.readers.base import ArrayFile, DataFile, Reading
+from nnctl.data.readers.base import ArrayFile, DataFile, ReadOptions
 from nnctl.data.readers.matlab import MatFile
 from nnctl.data.readers.netcdf import NetcdfFile
 from nnctl.data.readers.sparse import svmlight_files
 
 
-def _open_named(file: DataFile, reading: Reading) -> ArrayFile:
+def _open_named(file: DataFile, options: ReadOptions) -> ArrayFile:
     match file.kind:
         case "npz":
-            return NpzFile(file.path, reading)
+            return NpzFile(file.path, options)
         case "mat":
-            return MatFile(file.path, reading.version)
+            return MatFile(file.path, options.version)
         case "netcdf":
             return NetcdfFile(file.path)
     from nnctl.data.readers.hdf5 import Hdf5File
 
-    return Hdf5File(file.path, reading.version)
+    return Hdf5File(file.path, options.version)
 
 
 def _with_companions(paths: list[Path], keys: Sequence[str]) -> list[Path]:
@@ -31,14 +31,14 @@ def _with_companions(paths: list[Path], keys: Sequence[str]) -> list[Path]:
 
 
 def open_arrays(
-    family: str, files: Sequence[DataFile], reading: Reading, keys: Sequence[str], *, apart: bool
+    family: str, files: Sequence[DataFile], options: ReadOptions, keys: Sequence[str], *, apart: bool
 ) -> dict[DataFile, ArrayFile]:
     """Files of one array each are read together, under the first of them, unless they are to stay `apart`."""
     if family == "named":
-        return {file: _open_named(file, reading) for file in files}
+        return {file: _open_named(file, options) for file in files}
     if family == "svmlight":
-        return dict(zip(files, svmlight_files(files, reading, keys), strict=True))
+        return dict(zip(files, svmlight_files(files, options, keys), strict=True))
     paths = [file.path for file in files]
-    if (apart and not keys) or Bundle(paths[:1], reading).fields:  # a compound array is a table by itself
-        return {file: Bundle([file.path], reading) for file in files}
-    return {files[0]: Bundle(_with_companions(paths, keys), reading)}
+    if (apart and not keys) or Bundle(paths[:1], options).fields:  # a compound array is a table by itself
+        return {file: Bundle([file.path], options) for file in files}
+    return {files[0]: Bundle(_with_companions(paths, keys), options)}

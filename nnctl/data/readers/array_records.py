@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
 from nnctl.data.readers.array_tables import ArrayTable
-from nnctl.data.readers.base import Reading, Stored
+from nnctl.data.readers.base import ReadOptions, Stored
 from nnctl.data.readers.records import Cells, counted_from
 from nnctl.errors import InputError
 from nnctl.events import Progressed
@@ -61,14 +61,14 @@ def _columns(column: str, values: Array, array: Stored) -> Iterator[tuple[str, p
         yield from _columns(f"{column}.{field}" if column else field, values[field], array)
 
 
-def array_blocks(table: ArrayTable, name: str, reading: Reading) -> Iterator[Cells]:
+def array_blocks(table: ArrayTable, name: str, options: ReadOptions) -> Iterator[Cells]:
     arrays = {column: table.file.stored(key) for column, key in table.keys.items()}
     row_bytes = sum(math.prod(array.shape[1:]) * max(array.dtype.itemsize, 8) for array in arrays.values())
     chunk_rows = min(max(array.chunk_rows for array in arrays.values()), TALLEST_BLOCK_BYTES // row_bytes)
     block_rows = max(1, BLOCK_BYTES // row_bytes, chunk_rows)
     rows = next(iter(arrays.values())).shape[0]
     for index, blocks in enumerate(zip(*(array.blocks(block_rows) for array in arrays.values()), strict=True)):
-        reading.emit(Progressed(f"reading {name}", index * block_rows, rows))
+        options.emit(Progressed(f"reading {name}", index * block_rows, rows))
         columns: dict[str, pa.Array] = {}
         for (column, array), block in zip(arrays.items(), blocks, strict=True):
             columns.update(_columns("", block.ravel(), array) if block.dtype.names else _columns(column, block, array))

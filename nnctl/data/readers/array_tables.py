@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nnctl.data.keys import INPUT_WORDS, TARGET_WORDS, called, guess_keys, of_split, split_of
-from nnctl.data.readers.base import ArrayFile, Reading
+from nnctl.data.readers.base import ArrayFile, ReadOptions
 from nnctl.data.settings import HELD_OUT
 from nnctl.errors import InputError
 from nnctl.events import Notice
@@ -63,18 +63,18 @@ def _has_inputs_and_targets(file: ArrayFile, x: str | None, y: str | None) -> bo
 
 
 def _is_table(
-    file: ArrayFile, tables: Sequence[ArrayTable], reading: Reading, named: Sequence[str], *, is_training: bool
+    file: ArrayFile, tables: Sequence[ArrayTable], options: ReadOptions, named: Sequence[str], *, is_training: bool
 ) -> bool:
     """Training files are judged by their content and the stated keys, and later ones by what they must match."""
     has_matrices = not all(_is_vector(file, key) for key in file.shapes)
-    if reading.schema:
-        inputs = {field.name.partition("[")[0] for field in reading.schema.inputs}
+    if options.schema:
+        inputs = {field.name.partition("[")[0] for field in options.schema.inputs}
         return any(inputs <= set(table.columns) for table in tables) or not has_matrices
-    if reading.as_array or not (is_training or reading.first.are_tables):
+    if options.as_array or not (is_training or options.first.are_tables):
         return bool(file.fields) and not _has_inputs_and_targets(file, next(iter(named), None), None)
     if not (is_training or has_matrices):
         return True
-    x, y = reading.data.x, reading.data.y
+    x, y = options.data.x, options.data.y
     if isinstance(x, list) or isinstance(y, list):
         return any(set(listed(y)) <= set(table.columns) for table in tables)
     return not _has_inputs_and_targets(file, x, y)
@@ -96,25 +96,25 @@ def _chosen(tables: Sequence[ArrayTable], wanted: Collection[str], stated: str |
     return best[0]
 
 
-def table_in(file: ArrayFile, reading: Reading, named: Sequence[str], *, is_training: bool) -> ArrayTable | None:
+def table_in(file: ArrayFile, options: ReadOptions, named: Sequence[str], *, is_training: bool) -> ArrayTable | None:
     """None for a file that is read as one array of inputs and one of targets. `named` are stated keys or columns."""
     tables = list(_candidates(file))
     if not tables or file.has_schema or file.broken_links:
         return None
-    if not _is_table(file, tables, reading, named, is_training=is_training):
+    if not _is_table(file, tables, options, named, is_training=is_training):
         return None
-    inputs = [field.name for field in reading.schema.inputs] if reading.schema else []
-    table = _chosen(tables, [*named, *inputs], reading.data.table.sheet)
-    if not is_training or reading.schema or isinstance(reading.data.x, list):
+    inputs = [field.name for field in options.schema.inputs] if options.schema else []
+    table = _chosen(tables, [*named, *inputs], options.data.table.sheet)
+    if not is_training or options.schema or isinstance(options.data.x, list):
         return table
     rows = file.shapes[next(iter(table.keys.values()))][0]
     if nearly := [key for key in table.uneven if rows / 2 < file.shapes[key][0] < 2 * rows]:
-        if not reading.data.y:  # the arrays are then listed with their shapes
+        if not options.data.y:  # the arrays are then listed with their shapes
             return None
         raise InputError(
             f"{nearly[0]} in {file.name} has {file.shapes[nearly[0]][0]:,} rows, but the other columns have {rows:,}; "
             "make them equally long, or list the inputs in data.x"
         )
     if others := [f"{key} {file.shapes[key]}" for key in table.uneven if file.shapes[key] != (1,)]:
-        reading.emit(Notice(f"{file.name}: left out arrays that are not as long as the columns: {some_of(others, 5)}"))
+        options.emit(Notice(f"{file.name}: left out arrays that are not as long as the columns: {some_of(others, 5)}"))
     return table

@@ -19,7 +19,7 @@ from nnctl.data.keys import names_split_or_target
 from nnctl.data.lazy_arrays import LazyArray, collected, joined
 from nnctl.data.readers.base import (
     ArrayFile,
-    Reading,
+    ReadOptions,
     Stored,
     file_identity,
     reporting,
@@ -78,15 +78,15 @@ class _Sequential(Stored):
     """An array that can only be read from its start, as a compressed one."""
 
     def __init__(
-        self, name: str, identity: Hashable, header: Header, opener: Callable[[], IO[bytes]], reading: Reading
+        self, name: str, identity: Hashable, header: Header, opener: Callable[[], IO[bytes]], options: ReadOptions
     ) -> None:
         super().__init__(name, identity, header.shape, header.dtype)
         self._opener = opener
-        self._reading = reading
+        self._options = options
 
     @cached_property
     def _column(self) -> LazyArray:
-        return collected(self._with_progress(), self._reading.memory)
+        return collected(self._with_progress(), self._options.memory)
 
     def read(self, rows: slice) -> Array:
         return self._column[rows]
@@ -94,7 +94,7 @@ class _Sequential(Stored):
     def _with_progress(self) -> Iterator[Array]:
         step = max(1, BLOCK_BYTES // (math.prod(self.shape[1:]) * self.dtype.itemsize))
         for index, block in enumerate(self.blocks(step)):
-            self._reading.emit(Progressed(f"reading {self}", index * step, self.shape[0]))
+            self._options.emit(Progressed(f"reading {self}", index * step, self.shape[0]))
             yield block
 
     def blocks(self, rows: int) -> Iterator[Array]:
@@ -163,8 +163,8 @@ class _Parts(Stored):
 class Bundle(ArrayFile):
     """Files of one array each, keyed by their names. Numbered files, or files all alike, are parts of one array."""
 
-    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        self._options = options
         self._headers = {path: _header_of(path) for path in paths}
         names = {path: re.sub(r"([-.]idx\d-\w+|\.np[yz]|\.idx)?(\.(gz|bz2|xz|zip))?$", "", path.name) for path in paths}
         # Files that name no split and no targets, and whose rows are alike, can only be inputs.
@@ -190,7 +190,7 @@ class Bundle(ArrayFile):
                 return _Mapped(path, header, keep_open=keep_open)
         if is_sparse_npz(path):
             return load_sparse_npz(path)
-        return _Sequential(str(path), file_identity(path), header, partial(unpacked, path), self._reading)
+        return _Sequential(str(path), file_identity(path), header, partial(unpacked, path), self._options)
 
     def stored(self, key: str) -> Stored:
         parts = [self._part(path, keep_open=len(self._headers) <= MOST_KEPT_OPEN) for path in self._groups[key]]
@@ -198,9 +198,9 @@ class Bundle(ArrayFile):
 
 
 class NpzFile(ArrayFile):
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path = path
-        self._reading = reading
+        self._options = options
         self._headers: dict[str, Header] = {}
         with reporting(path, ValueError, RuntimeError), zipfile.ZipFile(path) as archive:
             for member in zip_members(archive):
@@ -218,4 +218,4 @@ class NpzFile(ArrayFile):
     def stored(self, key: str) -> Stored:
         identity = file_identity(self._path), key
         opener = partial(self._open_member, key)
-        return _Sequential(f"{key} in {self._path}", identity, self._headers[key], opener, self._reading)
+        return _Sequential(f"{key} in {self._path}", identity, self._headers[key], opener, self._options)

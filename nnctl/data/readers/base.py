@@ -36,13 +36,13 @@ class FirstFiles:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     data: Data
     memory: int  # what is read beyond this goes to a temporary file
     emit: Listener
     schema: Schema | None = None  # the columns that a table must have
     as_array: bool = False  # whether a table stands in for an array, every column a number
-    habits: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
+    stored_dialect: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
     store: Callable[[Iterable[Array]], LazyArray] | None = None  # for a table's rows, in place of a temporary file
     version: int = READER_VERSION
     first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share

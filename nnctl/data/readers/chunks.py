@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from nnctl.data.readers.base import Reading, reporting
+from nnctl.data.readers.base import ReadOptions, reporting
 from nnctl.errors import InputError
 from nnctl.events import Progressed
 
@@ -20,7 +20,7 @@ LONGEST_ROW = 1 << 26
 PATIENCE = 0.005  # seconds that a pipe may fall silent before what it has sent is dealt with
 
 
-def pieces(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -> Iterator[bytes]:
+def pieces(stream: IO[bytes], name: str, options: ReadOptions, start: bytes = b"") -> Iterator[bytes]:
     """`start` is what has been taken from the stream already."""
     with stream, reporting(name):
         if isinstance(stream, BufferedReader) and not stream.seekable():
@@ -29,7 +29,7 @@ def pieces(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -
         size = os.fstat(stream.fileno()).st_size if isinstance(stream, BufferedReader) else 0
         while piece := start + stream.read(PIECE):
             if size:
-                reading.emit(Progressed(f"reading {name}", stream.tell(), size))
+                options.emit(Progressed(f"reading {name}", stream.tell(), size))
             start = b""
             yield piece
 
@@ -46,20 +46,20 @@ def _as_they_arrive(pipe: BufferedReader, start: bytes) -> Iterator[bytes]:
     yield bytes(piece)
 
 
-def as_utf8(raw: Iterator[bytes], name: str, reading: Reading) -> Iterator[bytes]:
-    encoding = reading.data.table.encoding
+def as_utf8(raw: Iterator[bytes], name: str, options: ReadOptions) -> Iterator[bytes]:
+    encoding = options.data.table.encoding
     for piece in raw:
         if encoding or not piece.isascii():
-            yield from _transcoded(chain([piece], raw), encoding or _encoding_of(piece, name, reading), name)
+            yield from _transcoded(chain([piece], raw), encoding or _encoding_of(piece, name, options), name)
         else:  # which is the same in all the encodings that it could turn out to be in
             yield piece
 
 
-def _encoding_of(piece: bytes, name: str, reading: Reading) -> str:
+def _encoding_of(piece: bytes, name: str, options: ReadOptions) -> str:
     from charset_normalizer import from_bytes
 
     whole_characters = piece if len(piece) < PIECE else piece.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
-    candidates = ["utf_8", "utf_16", reading.habits.encoding or "cp1252"]
+    candidates = ["utf_8", "utf_16", options.stored_dialect.encoding or "cp1252"]
     # Text that is valid UTF-8 is so by no accident, however odd its characters look.
     if found := from_bytes(whole_characters, cp_isolation=candidates, threshold=math.inf):
         return min(found, key=lambda match: "utf_8" not in match.could_be_from_charset).encoding

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.chunks import whole_rows
 from nnctl.data.readers.dialect import ONE_COLUMN, SAMPLE_LINES, SPACES, Dialect, Row, sniff
 from nnctl.data.readers.header import MOST_TITLES, find_header, footer_kind
@@ -53,32 +53,32 @@ def _has_blank_row(table: pa.Table) -> bool:
     return bool(pc.any(blank).as_py())
 
 
-def _stated_header(reading: Reading) -> bool | None:
+def _stated_header(options: ReadOptions) -> bool | None:
     """A run of format 1 that found no header has split its rows accordingly."""
-    columns = reading.schema.columns if reading.schema else []
+    columns = options.schema.columns if options.schema else []
     if (
-        reading.version == 1
+        options.version == 1
         and columns
         and columns == numbered_names(len(columns))
-        and reading.data.table.header is None
+        and options.data.table.header is None
     ):
         return False
-    return reading.data.table.header
+    return options.data.table.header
 
 
 class DelimitedFile(TableFile):
     def __init__(
-        self, name: str, identity: Hashable, text: Iterator[bytes], reading: Reading, known: Collection[str]
+        self, name: str, identity: Hashable, text: Iterator[bytes], options: ReadOptions, known: Collection[str]
     ) -> None:
         """`known` are names that the header is expected to hold."""
         super().__init__(name, identity)
         chunks = whole_rows(text, name, quoted=True)
         start = self._start_of(chunks)
-        dialect = sniff(start[: _after_lines(start, SAMPLE_LINES)], reading.data.table.delimiter, known)
-        self._dialect = dialect if reading.version > 1 else Dialect(dialect.delimiter)  # which knew only one quote
+        dialect = sniff(start[: _after_lines(start, SAMPLE_LINES)], options.data.table.delimiter, known)
+        self._dialect = dialect if options.version > 1 else Dialect(dialect.delimiter)  # which knew only one quote
         self.delimiter = None if dialect.delimiter == ONE_COLUMN else dialect.delimiter
         rows = self._sample(start)
-        header = find_header(rows, name, _stated_header(reading), known, needs_all=not reading.schema)
+        header = find_header(rows, name, _stated_header(options), known, needs_all=not options.schema)
         self.names = header.names
         self.headed = header.is_present
         self.notices += [f"{name}: skipped {lines}" for lines in header.skipped]

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from nnctl.data.readers.array_files import open_arrays
 from nnctl.data.readers.array_tables import ArrayTable, table_in
-from nnctl.data.readers.base import READER_VERSION, ArrayFile, DataFile, Reading
+from nnctl.data.readers.base import READER_VERSION, ArrayFile, DataFile, ReadOptions
 from nnctl.data.readers.compression import is_compressed, unpacked
 from nnctl.data.readers.formats import COLUMNAR, FAMILIES, SNIFFED_BYTES, kind_by_start
 from nnctl.data.readers.opening import recognise, start_of_pipe, temporary_copy
@@ -30,7 +30,7 @@ class Files:
     def __init__(
         self,
         patterns: Sequence[str],
-        reading: Reading,
+        options: ReadOptions,
         beside: Sequence[str] = (),
         *,
         apart: bool = False,
@@ -41,9 +41,9 @@ class Files:
         With `apart`, each file that is named stands for itself, whatever its name says of splits and roles.
         Tables can be gone through many times, unless `once` lets a pipe be read as it arrives.
         """
-        self._reading = reading
+        self._options = options
         # Only the rows that a run was trained on must stay in the order of its format.
-        self._layout_version = reading.version if set(patterns) <= set(reading.data.all_paths) else READER_VERSION
+        self._layout_version = options.version if set(patterns) <= set(options.data.all_paths) else READER_VERSION
         self._pipe: IO[bytes] | None = None
         self._start = b""  # what has been taken from the pipe
         if STANDARD_INPUT in patterns and len(patterns) > 1:
@@ -54,16 +54,16 @@ class Files:
             self.paths = [] if self._pipe else [self._files[0].path]
         else:
             self.paths = expand(patterns, self._layout_version)
-            self._files = [recognise(path, str(path), reading) for path in self.paths]
+            self._files = [recognise(path, str(path), options) for path in self.paths]
         self._are_listed = list(map(Path, patterns)) == self.paths
         self.are_images = self._files[0].kind == "image"
         self._array_tables: dict[DataFile, ArrayTable] = {}
-        is_training = reading.first.patterns in (None, list(patterns))
+        is_training = options.first.patterns in (None, list(patterns))
         self.arrays = self._open_arrays(beside, apart=apart and len(patterns) > 1, is_training=is_training)
         self.are_tables = not self.arrays
         if is_training:
-            reading.first.patterns = list(patterns)
-            reading.first.are_tables = self.are_tables
+            options.first.patterns = list(patterns)
+            options.first.are_tables = self.are_tables
 
     def _take_pipe(self, pipe: IO[bytes], *, once: bool) -> DataFile:
         """Text is read as it arrives. Other formats need a file to move about in."""
@@ -74,8 +74,8 @@ class Files:
             self._pipe = pipe
             self._start = start
             return DataFile(kind, Path(STANDARD_INPUT), PIPE, STANDARD_INPUT)
-        copy = temporary_copy(pipe, PIPE, self._reading, start)
-        return recognise(copy, PIPE, self._reading)._replace(identity=STANDARD_INPUT)
+        copy = temporary_copy(pipe, PIPE, self._options, start)
+        return recognise(copy, PIPE, self._options)._replace(identity=STANDARD_INPUT)
 
     def _open_arrays(self, beside: Sequence[str], *, apart: bool, is_training: bool) -> list[ArrayFile]:
         """Those that turn out to hold tables are set aside."""
@@ -85,8 +85,8 @@ class Files:
         examples = {family: by_family.pop(family)[0] for family in sorted(by_family.keys() & {"table", "image"})}
         opened = []
         for family, files in by_family.items():
-            for file, arrays in open_arrays(family, files, self._reading, beside, apart=apart).items():
-                if family != "svmlight" and (table := table_in(arrays, self._reading, beside, is_training=is_training)):
+            for file, arrays in open_arrays(family, files, self._options, beside, apart=apart).items():
+                if family != "svmlight" and (table := table_in(arrays, self._options, beside, is_training=is_training)):
                     self._array_tables[file] = table
                 else:
                     opened.append(arrays)
@@ -98,7 +98,7 @@ class Files:
             from nnctl.data.readers.images import Images
 
             paths = [file.path for file in self._files]
-            return [Images(paths, self._reading, self._layout_version, with_splits=not apart)]
+            return [Images(paths, self._options, self._layout_version, with_splits=not apart)]
         return opened
 
     def tables(self, known: Collection[str] = ()) -> Iterator["TableFile"]:
@@ -127,7 +127,7 @@ class Files:
         partition = self._partitions[file]
         if self._are_listed and len(self._files) == 1:  # one file may lie in a folder like lr=0.1 by chance
             partition = {key: value for key, value in partition.items() if key in known}
-        blocks = columnar_blocks(file, partition, self._reading)
+        blocks = columnar_blocks(file, partition, self._options)
         first = next(blocks, None)  # Spark writes parts that have no rows
         return first and Records(file.name, file.identity, chain([first], blocks))
 
@@ -139,7 +139,7 @@ class Files:
         if table := self._array_tables.get(file):
             from nnctl.data.readers.array_records import array_blocks
 
-            return Records(file.name, file.identity, array_blocks(table, file.name, self._reading))
+            return Records(file.name, file.identity, array_blocks(table, file.name, self._options))
         if file.kind == "array":  # a column of the table that stands under the first file
             return None
         if file.kind in COLUMNAR:
@@ -147,14 +147,14 @@ class Files:
         if file.kind == "workbook":
             from nnctl.data.readers.workbooks import workbook_table
 
-            return workbook_table(file.path, file.name, file.identity, self._reading, known)
+            return workbook_table(file.path, file.name, file.identity, self._options, known)
         stream = self._pipe or unpacked(file.path)
         weakref.finalize(self, stream.close)  # a reader may stop before the end
         if file.kind == "arff":
             from nnctl.data.readers.arff import arff_blocks
 
-            return Records(file.name, file.identity, arff_blocks(stream, file.name, self._reading))
-        return text_table(file.kind, file.name, file.identity, stream, self._start, self._reading, known)
+            return Records(file.name, file.identity, arff_blocks(stream, file.name, self._options))
+        return text_table(file.kind, file.name, file.identity, stream, self._start, self._options, known)
 
 
 def _streamable_kind(start: bytes) -> str | None:

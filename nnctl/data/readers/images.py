@@ -11,7 +11,7 @@ import numpy as np
 
 from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import collected
-from nnctl.data.readers.base import ArrayFile, Loaded, Reading, Stored, file_identity
+from nnctl.data.readers.base import ArrayFile, Loaded, ReadOptions, Stored, file_identity
 from nnctl.data.readers.image_files import read_header, read_pixels, value_range
 from nnctl.data.readers.image_folders import Example, Folder, read_folder
 from nnctl.data.settings import ImageSettings
@@ -61,14 +61,14 @@ def _settle(paths: Sequence[Path], settings: ImageSettings, version: int) -> Ima
 class Images(ArrayFile):
     """`x` holds the images and `y` their folders' names, under train/, validation/ and test/ where those exist."""
 
-    def __init__(self, paths: Sequence[Path], reading: Reading, layout_version: int, *, with_splits: bool) -> None:
-        self._reading = reading
+    def __init__(self, paths: Sequence[Path], options: ReadOptions, layout_version: int, *, with_splits: bool) -> None:
+        self._options = options
         self._groups: dict[str, list[Example]] = {}
         self._doubt: str | None = None
         for path in paths:
             folder = Folder([Example(path, None, None)])
             if path.is_dir():
-                folder = read_folder(path, reading.emit, layout_version, with_splits=with_splits)
+                folder = read_folder(path, options.emit, layout_version, with_splits=with_splits)
             self._doubt = self._doubt or folder.doubt
             for example in folder.examples:
                 self._groups.setdefault(f"{example.split}/" if example.split else "", []).append(example)
@@ -79,7 +79,7 @@ class Images(ArrayFile):
             )
         with warnings.catch_warnings(action="ignore"):
             training = [example.path for example in self._groups.get("train/") or next(iter(self._groups.values()))]
-            self.settings = _settle(training, reading.data.image or ImageSettings(), reading.version)
+            self.settings = _settle(training, options.data.image or ImageSettings(), options.version)
         self._dtype = np.dtype(np.float32 if self.settings.depth in ("mixed", "full") else np.uint8)
         shape = (*self.settings.height_and_width, 1 if self.settings.mode == "grey" else 3)
         arrays: dict[str, tuple[tuple[int, ...], object]] = {}
@@ -92,7 +92,7 @@ class Images(ArrayFile):
     def _decoded(self, paths: Sequence[Path]) -> Iterator[Array]:
         with ThreadPoolExecutor(usable_cores()) as pool, warnings.catch_warnings(action="ignore"):
             for start in range(0, len(paths), DECODED_AT_ONCE):
-                self._reading.emit(Progressed("reading images", start, len(paths)))
+                self._options.emit(Progressed("reading images", start, len(paths)))
                 images = pool.map(partial(read_pixels, settings=self.settings), paths[start : start + DECODED_AT_ONCE])
                 yield np.array(list(images), self._dtype)
 
@@ -101,7 +101,7 @@ class Images(ArrayFile):
         name = f"the {key[:-2] or 'set of'} images in {self.name}"
         identity = tuple(map(file_identity, paths[:1] + paths[-1:]))
         if key.endswith("x"):
-            load = partial(collected, self._decoded(paths), self._reading.memory)
+            load = partial(collected, self._decoded(paths), self._options.memory)
             return Loaded(name, identity, self.shapes[key], self._dtype, load)
         if self._doubt:
             raise InputError(self._doubt)

@@ -7,7 +7,7 @@ import weakref
 from pathlib import Path
 from typing import IO
 
-from nnctl.data.readers.base import DataFile, Reading, file_identity, reporting
+from nnctl.data.readers.base import DataFile, ReadOptions, file_identity, reporting
 from nnctl.data.readers.compression import COMPRESSION_SUFFIX, decompressed
 from nnctl.data.readers.formats import SEQUENTIAL, SNIFFED_BYTES, after_comments, as_text, kind_by_start, zip_kind
 from nnctl.system.files import writing
@@ -15,12 +15,12 @@ from nnctl.system.files import writing
 COPIED_AT_ONCE = 1 << 20
 
 
-def temporary_copy(stream: IO[bytes], name: str, reading: Reading, start: bytes = b"") -> Path:
-    """It lasts as long as `reading`. `start` is what has been taken from the stream already."""
+def temporary_copy(stream: IO[bytes], name: str, options: ReadOptions, start: bytes = b"") -> Path:
+    """It lasts as long as `options`. `start` is what has been taken from the stream already."""
     what = f"a temporary copy of {name} in {tempfile.gettempdir()} (set TMPDIR to move it)"
     with writing(what):
         path = Path(tempfile.mkdtemp(prefix="nnctl-"), COMPRESSION_SUFFIX.sub("", Path(name).name) or "data")
-        weakref.finalize(reading, shutil.rmtree, path.parent)
+        weakref.finalize(options, shutil.rmtree, path.parent)
         with path.open("wb") as copy:
             copy.write(start)
             while piece := _next_piece(stream, name):
@@ -33,7 +33,7 @@ def _next_piece(stream: IO[bytes], name: str) -> bytes:
         return stream.read(COPIED_AT_ONCE)
 
 
-def recognise(path: Path, name: str, reading: Reading) -> DataFile:
+def recognise(path: Path, name: str, options: ReadOptions) -> DataFile:
     """A compressed file is unpacked if its reader must move about in it."""
     identity = file_identity(path)
     if path.is_dir():
@@ -44,7 +44,7 @@ def recognise(path: Path, name: str, reading: Reading) -> DataFile:
             start = stream.read(SNIFFED_BYTES)
             kind = kind_by_start(start, name)
             if unpacking and kind not in SEQUENTIAL:
-                path = temporary_copy(stream, name, reading, start)
+                path = temporary_copy(stream, name, options, start)
         return DataFile(zip_kind(path, name) if kind == "zip" else kind, path, name, identity)
 
 

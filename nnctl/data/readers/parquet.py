@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from nnctl.data.readers.base import DataFile, Reading, reporting
+from nnctl.data.readers.base import DataFile, ReadOptions, reporting
 from nnctl.data.readers.records import Cells, counted_from
 from nnctl.events import Progressed
 
@@ -17,13 +17,13 @@ def _block_rows(columns: int) -> int:
     return max(256, BLOCK_VALUES // max(1, columns))
 
 
-def _parquet_batches(file: DataFile, reading: Reading) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(file: DataFile, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     from pyarrow import parquet
 
     with parquet.ParquetFile(file.path, pre_buffer=False, buffer_size=1 << 16) as opened:
         done = 0
         for batch in opened.iter_batches(_block_rows(opened.metadata.num_columns)):
-            reading.emit(Progressed(f"reading {Path(file.name).name}", done, opened.metadata.num_rows))
+            options.emit(Progressed(f"reading {Path(file.name).name}", done, opened.metadata.num_rows))
             done += len(batch)
             yield batch
 
@@ -43,11 +43,11 @@ def _stored_batches(file: DataFile) -> Iterator[pa.RecordBatch]:
             yield from pa.ipc.open_stream(source)
 
 
-def columnar_blocks(file: DataFile, partition: Mapping[str, pa.Scalar], reading: Reading) -> Iterator[Cells]:
+def columnar_blocks(file: DataFile, partition: Mapping[str, pa.Scalar], options: ReadOptions) -> Iterator[Cells]:
     """`partition` holds the values that the file's folders give to all its rows."""
     done = 0
     with reporting(file.name, pa.ArrowException):
-        for batch in _parquet_batches(file, reading) if file.kind == "parquet" else _stored_batches(file):
+        for batch in _parquet_batches(file, options) if file.kind == "parquet" else _stored_batches(file):
             if file.kind != "parquet":
                 batch.validate(full=True)  # Arrow trusts the offsets in its own formats
             step = _block_rows(batch.num_columns)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.readers.base import ArrayFile, DataFile, Loaded, Reading, Stored, file_identity, reporting
+from nnctl.data.readers.base import ArrayFile, DataFile, Loaded, ReadOptions, Stored, file_identity, reporting
 from nnctl.data.readers.compression import unpacked
 from nnctl.errors import InputError
 from nnctl.events import Notice
@@ -75,24 +75,24 @@ def _load_svmlight(path: Path, name: str) -> tuple[Any, Array]:
     return matrix, labels
 
 
-def _feature_range(matrices: Sequence[Any], reading: Reading, keys: Sequence[str]) -> range:
+def _feature_range(matrices: Sequence[Any], options: ReadOptions, keys: Sequence[str]) -> range:
     """That of a stated key, or else of the first files that are read, which are the training files."""
-    for key in (*keys, *listed(reading.data.x)):
+    for key in (*keys, *listed(options.data.x)):
         if stated := FEATURES_KEY.fullmatch(key):
             return range(int(stated[1]), int(stated[2]) + 1)
-    if reading.first.svmlight_features is None:
+    if options.first.svmlight_features is None:
         first = 0 if any(0 in matrix.indices for matrix in matrices) else 1
-        reading.first.svmlight_features = range(first, max(matrix.shape[1] for matrix in matrices))
-    return reading.first.svmlight_features
+        options.first.svmlight_features = range(first, max(matrix.shape[1] for matrix in matrices))
+    return options.first.svmlight_features
 
 
-def svmlight_files(files: Sequence[DataFile], reading: Reading, keys: Sequence[str]) -> list[ArrayFile]:
+def svmlight_files(files: Sequence[DataFile], options: ReadOptions, keys: Sequence[str]) -> list[ArrayFile]:
     loaded = [_load_svmlight(file.path, file.name) for file in files]
-    features = _feature_range([matrix for matrix, _ in loaded], reading, keys)
+    features = _feature_range([matrix for matrix, _ in loaded], options, keys)
     opened: list[ArrayFile] = []
     for file, (matrix, labels) in zip(files, loaded, strict=True):
         if unknown := np.count_nonzero((matrix.indices < features.start) | (matrix.indices >= features.stop)):
             known = f"{features.start} to {features.stop - 1}"
-            reading.emit(Notice(f"{file.name}: left out {unknown:,} values of features that are not among {known}"))
+            options.emit(Notice(f"{file.name}: left out {unknown:,} values of features that are not among {known}"))
         opened.append(SvmlightFile(file.name, file.identity, matrix, labels, features))
     return opened

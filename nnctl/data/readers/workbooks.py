@@ -10,7 +10,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from nnctl.data.readers.base import Reading, reporting
+from nnctl.data.readers.base import ReadOptions, reporting
 from nnctl.data.readers.delimited import DelimitedFile
 from nnctl.data.readers.header import MOST_TITLES
 from nnctl.data.readers.records import TableFile
@@ -54,14 +54,16 @@ def _sheets(workbook: CalamineWorkbook, name: str, stated: str | None) -> list[C
     return [sheet for sheet in sheets if sheet.height]
 
 
-def workbook_table(path: Path, name: str, identity: Hashable, reading: Reading, known: Collection[str]) -> TableFile:
+def workbook_table(
+    path: Path, name: str, identity: Hashable, options: ReadOptions, known: Collection[str]
+) -> TableFile:
     with reporting(name, CalamineError), path.open("rb") as file:
-        sheets = _sheets(CalamineWorkbook.from_filelike(file), name, reading.data.table.sheet)
+        sheets = _sheets(CalamineWorkbook.from_filelike(file), name, options.data.table.sheet)
     if not sheets:
         raise InputError(f"{name} is empty")
-    sheet = max(sheets, key=lambda each: _fitness(each, known, reading.habits.sheet))
-    as_csv = replace(reading, data=reading.data.replace(csv=reading.data.table.replace(delimiter=",")))
-    table = DelimitedFile(name, identity, _as_csv(sheet, reading.data.table.decimal), as_csv, known)
+    sheet = max(sheets, key=lambda each: _fitness(each, known, options.stored_dialect.sheet))
+    as_csv = replace(options, data=options.data.replace(csv=options.data.table.replace(delimiter=",")))
+    table = DelimitedFile(name, identity, _as_csv(sheet, options.data.table.decimal), as_csv, known)
     if others := [repr(each.name) for each in sheets if each is not sheet]:
         table.notices.append(
             f"{name}: read the sheet {sheet.name!r}, and not {some_of(others, 5)}; data.csv.sheet names another"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.settings import Csv
 from nnctl.data.tables.categories import MOST_CATEGORIES
 from nnctl.data.tables.cells import folded, truth_of
@@ -146,16 +146,16 @@ def _labels_that_look_missing(column: ColumnProfile, classes: Sequence[str]) -> 
     return sorted(gap for gap in column.gaps if gap in classes or (gap == "NA" and among_codes))
 
 
-def _field(name: str, profile: Profile, reading: Reading, *, is_target: bool) -> Field:
-    column, stated = profile.columns[name], (reading.data.columns or {}).get(name, "ignore")
+def _field(name: str, profile: Profile, options: ReadOptions, *, is_target: bool) -> Field:
+    column, stated = profile.columns[name], (options.data.columns or {}).get(name, "ignore")
     kind = _kind(name, profile, is_target=is_target) if stated == "ignore" else stated
-    if reading.as_array and not is_target:
+    if options.as_array and not is_target:
         kind = "number"
-    missing = listed(reading.data.csv.missing) if reading.data.csv else []
+    missing = listed(options.data.csv.missing) if options.data.csv else []
     field = Field(name, "category" if is_target and kind != "number" else kind, missing=missing)
     if field.kind != "category":
         return field
-    not_missing = _labels_that_look_missing(column, reading.data.classes or ()) if is_target else []
+    not_missing = _labels_that_look_missing(column, options.data.classes or ()) if is_target else []
     return replace(field, is_text=column.has_text, not_missing=not_missing)
 
 
@@ -167,18 +167,18 @@ def _with_lists_spread(wanted: Sequence[str], names: Collection[str]) -> Iterato
 
 
 def _inputs(
-    profile: Profile, x: Sequence[str], y: Sequence[str], reading: Reading
+    profile: Profile, x: Sequence[str], y: Sequence[str], options: ReadOptions
 ) -> tuple[list[Field], dict[str, str]]:
     """And the columns that are left out, each with the reason."""
-    stated, group = reading.data.columns or {}, reading.data.group
+    stated, group = options.data.columns or {}, options.data.group
     named = list(_with_lists_spread(x, profile.columns))
     candidates = [name for name in named or profile.names if name not in y and name in profile.columns]
     left_out = {name: why for name, why in _unusable(profile, {*named, *stated}) if name in candidates}
     left_out |= {name: "set to ignore" for name, kind in stated.items() if kind == "ignore"}
     if group and not x:
         left_out[group] = "the group of the split"
-    inputs = [_field(name, profile, reading, is_target=False) for name in candidates if name not in left_out]
-    if not (x or reading.as_array):
+    inputs = [_field(name, profile, options, is_target=False) for name in candidates if name not in left_out]
+    if not (x or options.as_array):
         useless = {
             each.name: why for each in inputs if each.name not in stated and (why := _why_useless(each, profile))
         }
@@ -188,19 +188,19 @@ def _inputs(
     return [each for each in inputs if each.name not in left_out], {name: why for name, why in left_out.items() if why}
 
 
-def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], reading: Reading) -> Schema:
-    """What `reading.schema` has decided stands. Columns that the profile has not met yet are passed over."""
-    stored = reading.schema
-    stated = reading.data.columns or {}
+def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], options: ReadOptions) -> Schema:
+    """What `options.schema` has decided stands. Columns that the profile has not met yet are passed over."""
+    stored = options.schema
+    stated = options.data.columns or {}
     stored_targets = (
         {each.name: each for each in stored.targets if stated.get(each.name, each.kind) == each.kind} if stored else {}
     )
-    inputs, left_out = ([], {}) if stored else _inputs(profile, x, y, reading)
+    inputs, left_out = ([], {}) if stored else _inputs(profile, x, y, options)
     fresh = [name for name in y if name in profile.columns and name not in stored_targets]
-    targets = [_field(name, profile, reading, is_target=True) for name in fresh]
+    targets = [_field(name, profile, options, is_target=True) for name in fresh]
     if len(y) > 1:  # booleans are 0 and 1 there
         targets = [Field(each.name, "number") if _is_boolean(profile.columns[each.name]) else each for each in targets]
-    fields = {each.name: each for each in _with_notations(inputs + targets, profile, reading.data.table)}
+    fields = {each.name: each for each in _with_notations(inputs + targets, profile, options.data.table)}
     fields |= {name: each.emptied() for name, each in stored_targets.items()}
     targets = [fields[name] for name in y if name in fields]
     if stored:
@@ -208,10 +208,10 @@ def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], reading: 
     return Schema([fields[each.name] for each in inputs], targets, profile.names, left_out, profile.delimiter)
 
 
-def time_field(profile: Profile, reading: Reading) -> Field | None:
+def time_field(profile: Profile, options: ReadOptions) -> Field | None:
     """The column that orders the rows for the split. It need not be an input."""
-    if (name := reading.data.time_of_split) not in profile.columns:
+    if (name := options.data.time_of_split) not in profile.columns:
         return None
-    field = _field(name, profile, reading, is_target=False)
-    [field] = _with_notations([field if field.kind == "number" else Field(name, "date")], profile, reading.data.table)
+    field = _field(name, profile, options, is_target=False)
+    [field] = _with_notations([field if field.kind == "number" else Field(name, "date")], profile, options.data.table)
     return field

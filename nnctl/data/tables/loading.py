@@ -9,7 +9,7 @@ import numpy as np
 from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys
 from nnctl.data.lazy_arrays import Coded, LazyArray, Named, collected
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
 from nnctl.data.tables.categories import MOST_CATEGORIES, aliases_of
@@ -69,16 +69,16 @@ def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> LazyA
     return Coded(np.array([indices[label] for label in spellings], np.int32)[values[:, 0].astype(int)], list(indices))
 
 
-def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading: Reading) -> Samples:
+def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options: ReadOptions) -> Samples:
     """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
-    store = reading.store or partial(collected, memory=min(reading.memory // 2, HELD_BYTES))
-    passes = Passes(files, x or (), y, reading)
+    store = options.store or partial(collected, memory=min(options.memory // 2, HELD_BYTES))
+    passes = Passes(files, x or (), y, options)
     read = passes.run(lambda blocks, schema: store(blocks))
     name, schema = read.name, read.schema
     assert read.inputs is not None
-    _check_schema(replace(schema, inputs=[] if reading.schema else schema.inputs), name)
-    notices = [] if reading.schema else [f"column {key!r} is left out: {why}" for key, why in schema.left_out.items()]
-    if not reading.schema:
+    _check_schema(replace(schema, inputs=[] if options.schema else schema.inputs), name)
+    notices = [] if options.schema else [f"column {key!r} is left out: {why}" for key, why in schema.left_out.items()]
+    if not options.schema:
         schema = replace(schema, inputs=[replace(each, aliases=aliases_of(each.categories)) for each in schema.inputs])
     targets = np.concatenate(read.targets)
     labelled = ~np.isnan(targets).any(axis=1)
@@ -88,7 +88,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], reading
         notices.append(f"{name}: {_without_targets(unlabelled, schema.targets, passes.profile)}")
         targets[~labelled] = targets[labelled.argmax()]
     for notice in read.notices + notices:
-        reading.emit(Notice(notice))
+        options.emit(Notice(notice))
     return Samples(
         Named(read.inputs, name),
         Named(_stored_targets(targets, schema.targets, name), f"column {', '.join(y)} in {name}") if y else None,

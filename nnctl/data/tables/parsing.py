@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnctl.core.arrays import Array
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Cells, Shortcut, TableFile
 from nnctl.data.streaming import prefetched
@@ -73,18 +73,18 @@ class Block:
         return self._stored.get(IN_LIST.sub("", name), pa.chunked_array([pa.nulls(self.rows)]))
 
 
-def missing_by_column(schema: Schema | None, reading: Reading) -> Callable[[str], Sequence[str]]:
+def missing_by_column(schema: Schema | None, options: ReadOptions) -> Callable[[str], Sequence[str]]:
     """The further cells that mean a gap: those stated now, and those stated in training."""
-    stated = listed(reading.data.table.missing)
+    stated = listed(options.data.table.missing)
     missing = {each.name: stated + each.missing for each in (schema.inputs + schema.targets if schema else ())}
     return lambda name: missing.get(name, stated)
 
 
-def _stored_notations(file: TableFile, schema: Schema, reading: Reading) -> dict[str, Notation]:
+def _stored_notations(file: TableFile, schema: Schema, options: ReadOptions) -> dict[str, Notation]:
     """Those of training, unless this file's delimiter says that it was written elsewhere."""
     is_like_training = file.delimiter in (None, schema.delimiter)
     unlikely = () if is_like_training else (file.delimiter, "." if file.delimiter == ";" else None)
-    stated = reading.habits.decimal if reading.habits.decimal != file.delimiter else None
+    stated = options.stored_dialect.decimal if options.stored_dialect.decimal != file.delimiter else None
     notations = {each.name: each.notation for each in schema.inputs + schema.targets if each.notation not in unlikely}
     notations |= {each.name: stated for each in schema.inputs + schema.targets if stated and each.kind == "number"}
     return {name: notation for name, notation in notations.items() if notation}
@@ -94,15 +94,15 @@ class Parser:
     """Reads one file by a schema."""
 
     def __init__(
-        self, file: TableFile, schema: Schema, reading: Reading, reopen: Callable[[], TableFile] | None = None
+        self, file: TableFile, schema: Schema, options: ReadOptions, reopen: Callable[[], TableFile] | None = None
     ) -> None:
         """With `reopen`, a cell that the rows so far leave ambiguous is settled by those further down."""
         self._file, self._schema, self._reopen = file, schema, reopen
-        self._is_training = not (reading.schema or reading.as_array)
+        self._is_training = not (options.schema or options.as_array)
         self._fields = schema.inputs + schema.targets
-        self._missing = missing_by_column(schema, reading)
-        stored = _stored_notations(file, schema, reading)
-        self._notations = Notations(reading.data.table, stored, trusts_points=file.delimiter != ";")
+        self._missing = missing_by_column(schema, options)
+        stored = _stored_notations(file, schema, options)
+        self._notations = Notations(options.data.table, stored, trusts_points=file.delimiter != ";")
 
     def block(self, cells: Cells) -> Block:
         return Block(cells, self._missing)
@@ -190,14 +190,18 @@ def _alternatives(field: Field, cells: ColumnCells) -> Alternatives:
 
 
 def parsed_blocks(
-    file: TableFile, schema: Schema, as_text: Collection[str], reading: Reading, reopen: Callable[[], TableFile] | None
+    file: TableFile,
+    schema: Schema,
+    as_text: Collection[str],
+    options: ReadOptions,
+    reopen: Callable[[], TableFile] | None,
 ) -> Iterator[tuple[Cells, Array]]:
     """Each block with its inputs, by a schema that is settled. The columns `as_text` come as they were written."""
     match_columns(file, schema)
     names = [each.name for each in schema.inputs]
     needed = [each.name for each in schema.inputs if not (file.may_omit and each.may_be_absent)]
     require(file, [*needed, *as_text], taken=schema.columns)
-    parser = Parser(file, schema, reading, reopen)
+    parser = Parser(file, schema, options, reopen)
     vocabularies = {each.name: Vocabulary(each) for each in schema.inputs if each.kind == "category"}
     yield file.head, parser.parse(parser.block(file.head), schema.inputs, vocabularies)
     numbers = [each.name for each in schema.inputs if each.kind == "number" and each.name not in as_text]

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from nnctl.core.arrays import Array
-from nnctl.data.readers.base import Reading
+from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Shortcut, TableFile
 from nnctl.data.tables.categories import MOST_CATEGORIES, Vocabulary, by_group
@@ -46,13 +46,13 @@ class _ParsingError(Exception):
 
 class Passes:
     def __init__(
-        self, files: Files, x: Sequence[str], y: Sequence[str], reading: Reading, *, needs_inputs: bool = True
+        self, files: Files, x: Sequence[str], y: Sequence[str], options: ReadOptions, *, needs_inputs: bool = True
     ) -> None:
-        self._files, self._x, self._y, self._reading = files, x, y, reading
+        self._files, self._x, self._y, self._options = files, x, y, options
         self._x_names = set(x)
         self._needs_inputs = needs_inputs
         self.profile = Profile()
-        data, stored = reading.data, reading.schema
+        data, stored = options.data, options.schema
         self._orderings = [name for name in (data.group, data.time_of_split) if name]
         inputs = [each.name for each in stored.inputs] if stored else x
         others = [each.name for each in stored.targets] if stored else data.columns or ()
@@ -69,10 +69,10 @@ class Passes:
         if name in self._always_profiled:
             return True
         is_input = not self._x or name in self._x_names or IN_LIST.sub("", name) in self._x_names
-        return is_input and not self._reading.schema and name not in self._ignored
+        return is_input and not self._options.schema and name not in self._ignored
 
     def _decide(self) -> tuple[Schema, Field | None]:
-        return infer_schema(self.profile, self._x, self._y, self._reading), time_field(self.profile, self._reading)
+        return infer_schema(self.profile, self._x, self._y, self._options), time_field(self.profile, self._options)
 
     def _profiled(self, block: Block) -> Block:
         self.profile.add(block.cells, (block[name] for name in block.names if self._is_profiled(name)))
@@ -82,16 +82,16 @@ class Passes:
         if schema:
             match_columns(file, schema)
         self.profile.add_file(file)
-        return self._profiled(Block(file.head, missing_by_column(self._reading.schema, self._reading)))
+        return self._profiled(Block(file.head, missing_by_column(self._options.schema, self._options)))
 
     def _blocks(self, heads: Iterable[tuple[TableFile, Block]], read: Pass[T]) -> Iterator[tuple[Parser, Block]]:
         """Each file's head, and then its other blocks, which are profiled on their way."""
-        schema, stored = read.schema, self._reading.schema
+        schema, stored = read.schema, self._options.schema
         inputs = [each.name for each in schema.inputs]
         for file, head in heads:
             if not file.may_omit:  # where a key may come later
                 require(file, [*(inputs if stored else ()), *self._y, *self._orderings], taken=self._known)
-            parser = Parser(file, schema, self._reading, reopener(self._files, file, self._known) if stored else None)
+            parser = Parser(file, schema, self._options, reopener(self._files, file, self._known) if stored else None)
             yield parser, head
             wanted = {*inputs, *self._orderings, *filter(self._is_profiled, file.names)}
             read.parts[file.identity] = head.rows
@@ -107,19 +107,19 @@ class Passes:
         names = [each.name for each in fields if each.kind == "number"]
         names += [name for name in schema.left_out if name in columns and columns[name].numbers]
         names = [name for name in names if name not in columns or columns[name].may_skip]
-        names = [name for name in names if name != self._reading.data.group]
+        names = [name for name in names if name != self._options.data.group]
         shortcut = parser.shortcut(names, whole=[name for name in names if name in columns and columns[name].all_whole])
         if shortcut.numbers and not (file.may_omit or file.has_stored_types):
             self._marks_assumed.add(shortcut.decimal)
         return shortcut
 
     def _parsed(self, blocks: Iterator[tuple[Parser, Block]], read: Pass[T], time: Field | None) -> Iterator[Array]:
-        schema, reading = read.schema, self._reading
+        schema, options = read.schema, self._options
         targets = schema.targets if self._y else []
-        groups = [Field(name, "category") for name in filter(None, [reading.data.group])]
+        groups = [Field(name, "category") for name in filter(None, [options.data.group])]
         inputs = {each.name: Vocabulary(each, MOST_CATEGORIES) for each in schema.inputs if each.kind == "category"}
         labels = {each.name: Vocabulary(each, math.inf, str) for each in targets}
-        grouping = {each.name: Vocabulary(each, math.inf, by_group if reading.version > 1 else str) for each in groups}
+        grouping = {each.name: Vocabulary(each, math.inf, by_group if options.version > 1 else str) for each in groups}
         for parser, block in blocks:
             if not block.rows:
                 continue
@@ -143,7 +143,7 @@ class Passes:
         columns = self.profile.columns
         fields = schema.inputs + schema.targets
         numbers = [each.name for each in fields if each.kind == "number" and each.name in columns]
-        is_stated = self._reading.data.table.decimal or self._reading.schema
+        is_stated = self._options.data.table.decimal or self._options.schema
         has_other_mark = not is_stated and self._marks_assumed - {None, table_notation(self.profile, numbers, "number")}
         return [name for name, each in columns.items() if each.has_skipped and (each.needs_text or has_other_mark)]
 
@@ -153,7 +153,7 @@ class Passes:
         while True:
             files = self._files.tables(self._known)
             first = next(files)
-            head = self._head(first, decided[0] if decided else self._reading.schema)
+            head = self._head(first, decided[0] if decided else self._options.schema)
             schema, time = provisional = decided or self._decide()
             read = Pass[T](schema.emptied(), first.name + (f" with {more} more" if more > 0 else ""))
             others = ((file, self._head(file, schema)) for file in files)
@@ -173,14 +173,14 @@ class Passes:
         self._check_names(first)
         if error:
             raise error
-        if not (first.headed or self._reading.schema or self._reading.data.table.header is False):
+        if not (first.headed or self._options.schema or self._options.data.table.header is False):
             cure = "if its first row does name them, set data.csv.header to true"
             read.notices.append(f"{first.name}: found no header, so its columns are c1, c2 and so on; {cure}")
         return read
 
     def _check_names(self, first: TableFile) -> None:
         """Once all is read, since a key of JSON may come late."""
-        stored = self._reading.schema
+        stored = self._options.schema
         inputs = [each.name for each in stored.inputs if not each.may_be_absent] if stored else self._x
-        stated = () if stored else self._reading.data.columns or ()
+        stated = () if stored else self._options.data.columns or ()
         require(first, [*inputs, *self._y, *self._orderings, *stated], self.profile.names, self._known)

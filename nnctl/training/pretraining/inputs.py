@@ -33,10 +33,10 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
     memory = model.experiment.train.memory_bytes
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
-    reading = replace(model, csv=main.csv).reading(emit)
-    files = open_files(selection, reading)
+    options = replace(model, csv=main.csv).read_options(emit)
+    files = open_files(selection, options)
     selection = selection if selection.classes else selection.replace(y=None)
-    samples = read_source(files, selection, TRAINING_FIRST, reading, with_targets=bool(selection.classes))
+    samples = read_source(files, selection, TRAINING_FIRST, options, with_targets=bool(selection.classes))
     samples = model.prepared(samples.only(selection.classes, with_targets=False, all_present=True), emit)
     x = samples.x[:] if samples.nbytes <= memory // 2 else samples.x
 

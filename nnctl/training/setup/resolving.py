@@ -10,7 +10,7 @@ from nnctl.core.layers.convolution import Conv1d, Conv2d
 from nnctl.core.network import reads_maps
 from nnctl.core.optimizers import Lbfgs
 from nnctl.data.arrangement import looks_channels_first
-from nnctl.data.readers.base import READER_VERSION, Reading
+from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.sources import Opener, open_splits
@@ -39,8 +39,8 @@ def resolve(
     """`encoding` is that of an earlier run, for a table to be read as it was there."""
     settings = resolve_train(written.train, world)
     schema = encoding.schema if encoding else None
-    reading = Reading(written.data, settings.memory_bytes, emit, schema, version=reader_version)
-    by_split, data = opener(reading, with_targets=needs_targets(written.task))
+    options = ReadOptions(written.data, settings.memory_bytes, emit, schema, version=reader_version)
+    by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
     if not (written.data.x or source.schema or source.keys.x in ("x", "train/x")):
         emit(Status(f"inputs: {source.keys.x}" + (f", targets: {source.keys.y}" if source.keys.y else "")))
