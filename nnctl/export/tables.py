@@ -6,6 +6,7 @@ from nnctl.core.arrays import Array
 from nnctl.data.tables.calendar import DAY, MONDAY, PERIODS, STEPS, Cycle, cycle_inputs
 from nnctl.data.tables.categories import missing_cells
 from nnctl.data.tables.encoding import Code, Encoding
+from nnctl.data.tables.numbers import gap_codes
 from nnctl.data.tables.schema import TRUTH, Field
 from nnctl.export.builder import Builder, onnx_type
 
@@ -52,10 +53,8 @@ def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clip
     given = np.float64 if field.kind == "date" else precision
     cells = graph("Unsqueeze", graph.input(field.name, given, ()), [1])
     missing = graph("IsNaN", cells)
-    for gap in (np.inf, -np.inf, *(each for each in map(_number, field.missing) if each is not None)):
-        bound: Array = np.array(gap, given)
-        is_gap = graph("And", graph("GreaterOrEqual", cells, bound), graph("LessOrEqual", cells, bound))
-        missing = graph("Or", missing, is_gap)
+    for gap in (np.inf, -np.inf, *gap_codes(*field.missing)):
+        missing = graph("Or", missing, graph("Equal", cells, np.array(gap, given)))
     value = filled = graph("Where", missing, np.array(code.fill, given), cells)
     if clips and code.extremes:
         value = graph("Clip", value, *(np.array(bound, given) for bound in code.bounds(field)))
@@ -63,13 +62,6 @@ def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clip
     blocks += [_calendar(graph, filled, missing, cycle) for cycle in code.cycles]
     blocks += [missing] if code.missing else []
     return [graph("Cast", block, to=onnx_type(precision)) for block in blocks]
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None
 
 
 def table_inputs(graph: Builder, encoding: Encoding, precision: type) -> str:

@@ -12,7 +12,15 @@ import pyarrow.compute as pc
 from nnctl.core.arrays import Array
 from nnctl.data.tables.dates import compact_dates, is_temporal, iso_seconds, read_dates, stored_seconds
 from nnctl.data.tables.notations import Alternatives
-from nnctl.data.tables.numbers import NOT_FINITE, as_floats, as_marks, holds_numbers, plain_numbers, read_numbers
+from nnctl.data.tables.numbers import (
+    NOT_FINITE,
+    as_floats,
+    as_marks,
+    gap_codes,
+    holds_numbers,
+    plain_numbers,
+    read_numbers,
+)
 from nnctl.data.tables.schema import GAPS, TRUTH
 
 LONGEST_QUOTE = 80
@@ -39,11 +47,6 @@ def truth_of(text: str) -> bool | None:
 @lru_cache
 def _gaps_as_text(*missing: str) -> pc.SetLookupOptions:
     return pc.SetLookupOptions(pa.array([*GAPS, *NOT_FINITE, *missing], pa.string()))
-
-
-@lru_cache
-def _gaps_as_numbers(*missing: str) -> Array:
-    return read_numbers(pa.array(missing, pa.string())).either
 
 
 @dataclass(frozen=True)
@@ -152,7 +155,7 @@ class ColumnCells:
         """Infinities, and the numbers that were said to mean a gap."""
         values = self._raw_numbers.either
         marks: Array = np.isinf(values)
-        return marks | np.isin(values, _gaps_as_numbers(*self.missing)) if self.missing else marks
+        return marks | np.isin(values, gap_codes(*self.missing)) if self.missing else marks
 
     @cached_property
     def numbers(self) -> Alternatives:

@@ -1,5 +1,7 @@
 """Numbers as people write them: with either decimal mark, thousands set apart, a currency or a percent sign."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -100,6 +102,13 @@ def read_numbers(text: pa.Array) -> Alternatives:
     if not (are_numbers := matches(text, NUMBER)).any():
         return Alternatives.certain(np.full(len(text), np.nan))
     return _decorated(pc.if_else(are_numbers, text, None))
+
+
+@lru_cache
+def gap_codes(*missing: str) -> list[float]:
+    """The numbers among the cells that were said to mean a gap."""
+    values = read_numbers(pa.array(missing, pa.string())).either
+    return list(values[~np.isnan(values)])
 
 
 def currencies(text: pa.Array) -> pa.Array:

@@ -21,6 +21,8 @@ from nnctl.errors import InputError
 from nnctl.file_settings import listed
 from nnctl.wording import suggest
 
+UNLIKELY_MARKS: dict[str | None, Notation] = {",": ",", ";": "."}  # the decimal mark that each delimiter speaks against
+
 
 def require(file: TableFile, names: Sequence[str], present: Collection[str] = (), taken: Collection[str] = ()) -> None:
     """`present` are further columns of its later rows. Those that are `taken` are in use, and so not suggested."""
@@ -82,12 +84,12 @@ def missing_by_column(schema: Schema | None, options: ReadOptions) -> Callable[[
 
 def _stored_notations(file: TableFile, schema: Schema, options: ReadOptions) -> dict[str, Notation]:
     """Those of training, unless this file's delimiter says that it was written elsewhere."""
-    is_like_training = file.delimiter in (None, schema.delimiter)
-    unlikely = () if is_like_training else (file.delimiter, "." if file.delimiter == ";" else None)
-    stated = options.stored_dialect.decimal if options.stored_dialect.decimal != file.delimiter else None
-    notations = {each.name: each.notation for each in schema.inputs + schema.targets if each.notation not in unlikely}
-    notations |= {each.name: stated for each in schema.inputs + schema.targets if stated and each.kind == "number"}
-    return {name: notation for name, notation in notations.items() if notation}
+    fields = schema.inputs + schema.targets
+    unlikely = None if file.delimiter == schema.delimiter else UNLIKELY_MARKS.get(file.delimiter)
+    notations = {each.name: each.notation for each in fields if each.notation and each.notation != unlikely}
+    if (stated := options.stored_dialect.decimal) and stated != file.delimiter:
+        notations |= {each.name: stated for each in fields if each.kind == "number"}
+    return notations
 
 
 class Parser:
