@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.init import init
 from nnctl.api.train import train
 from nnctl.data.readers import chunks
+from nnctl.data.sources import open_splits
 from nnctl.data.splits import draw_shares
 from nnctl.errors import InputError
 from nnctl.events import Notice, ignore
@@ -83,6 +85,18 @@ def test_parquet_several_files_and_an_import_train_alike():
         result = fit_table(data=data)
         assert same_weights(plain, result)
         assert evaluate(Path(result["run"]), ["table.csv"])["loss"] == evaluate(Path(plain["run"]), ["t.h5"])["loss"]
+
+
+def test_a_store_can_size_its_chunks_by_the_first_block():
+    Path("t.csv").write_text("a,kind\n" + "0.5,x\n1.5,y\n" * 500)
+    sizes = []
+
+    def store(blocks):
+        sizes.extend(map(len, blocks))
+        return np.empty((sum(sizes), 1))
+
+    open_splits(replace(read_options(["t.csv"], (), ignore, y="kind"), store=store), with_targets=True)
+    assert sizes == [1000]
 
 
 def test_quoted_line_ends_and_thousands(monkeypatch):

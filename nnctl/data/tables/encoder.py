@@ -13,7 +13,7 @@ from nnctl.errors import InputError
 from nnctl.wording import counted, rounded, some_of
 
 PIECE = 1 << 17  # values that are encoded at a time
-GAP = UNLISTED - 1  # stands for NaN among indices
+GAP = UNLISTED - 1  # below every index, and so what `fmax` makes of NaN
 MOST_NAMED = 20  # columns in a notice
 
 
@@ -70,7 +70,7 @@ class Encoder:
             return block.astype(np.float64, copy=False)
         block = block.take(self._places, axis=1).astype(np.float64, copy=False)
         for index, translation in self._translations.items():
-            block[:, index] = translation[np.nan_to_num(block[:, index], nan=GAP).astype(int)]
+            block[:, index] = translation[np.fmax(block[:, index], GAP).astype(int)]
         return block
 
     def __call__(self, block: Array) -> Array:

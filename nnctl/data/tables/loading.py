@@ -1,8 +1,9 @@
 """The files of a table as one set of samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -66,14 +67,22 @@ def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> LazyA
         return np.ascontiguousarray(values)
     spellings = _one_spelling_each(targets[0], name)
     indices = {label: index for index, label in enumerate(dict.fromkeys(spellings))}
-    return Coded(np.array([indices[label] for label in spellings], np.int32)[values[:, 0].astype(int)], list(indices))
+    codes = np.array([indices[label] for label in spellings], np.int32)
+    return Coded(codes[values[:, 0].astype(np.int32)], list(indices))
+
+
+def _with_head_joined(blocks: Iterable[Array]) -> Iterator[Array]:
+    """A store may size its chunks by the first block, and the head of a text file is tiny."""
+    blocks = iter(blocks)
+    yield np.concatenate(list(islice(blocks, 2)))
+    yield from blocks
 
 
 def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options: ReadOptions) -> Samples:
     """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
     store = options.store or partial(collected, memory=min(options.memory // 2, HELD_BYTES))
     passes = Passes(files, x or (), y, options)
-    read = passes.run(lambda blocks, schema: store(blocks))
+    read = passes.run(lambda blocks, schema: store(_with_head_joined(blocks)))
     name, schema = read.name, read.schema
     assert read.inputs is not None
     _check_schema(replace(schema, inputs=[] if options.schema else schema.inputs), name)
@@ -81,6 +90,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
     if not options.schema:
         schema = replace(schema, inputs=[replace(each, aliases=aliases_of(each.categories)) for each in schema.inputs])
     targets = np.concatenate(read.targets)
+    read.targets.clear()
     labelled = ~np.isnan(targets).any(axis=1)
     if not labelled.any():
         raise InputError(f"no row of {name} has a value for {', '.join(y)}")

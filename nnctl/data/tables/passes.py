@@ -116,6 +116,8 @@ class Passes:
     def _parsed(self, blocks: Iterator[tuple[Parser, Block]], read: Pass[T], time: Field | None) -> Iterator[Array]:
         schema, options = read.schema, self._options
         targets = schema.targets if self._y else []
+        # Targets stay in memory, and the indices of labels need half as much.
+        target_type = np.float32 if all(each.kind == "category" for each in targets) else np.float64
         groups = [Field(name, "category") for name in filter(None, [options.data.group])]
         inputs = {each.name: Vocabulary(each, MOST_CATEGORIES) for each in schema.inputs if each.kind == "category"}
         labels = {each.name: Vocabulary(each, math.inf, str) for each in targets}
@@ -125,7 +127,7 @@ class Passes:
                 continue
             try:
                 x = np.ascontiguousarray(parser.parse(block, schema.inputs, inputs))
-                read.targets.append(parser.parse(block, targets, labels))
+                read.targets.append(parser.parse(block, targets, labels).astype(target_type))
                 read.groups += [parser.parse(block, groups, grouping)[:, 0]] if groups else []
                 read.times += [parser.parse(block, [time], {})[:, 0]] if time else []
             except InputError as error:
