@@ -1,0 +1,1 @@
+"""The compiler's back end for processors, through LLVM."""

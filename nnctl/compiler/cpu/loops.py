@@ -1,0 +1,108 @@
+"""Kernels without a product: element-wise operations with reductions, and transposition."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnctl.compiler.cpu.builder import Builder, Value, Variable
+from nnctl.compiler.cpu.elementwise import EMITTERS, minimum
+from nnctl.compiler.cpu.nests import Body, Loop, Pointers, chunks, divided, moved, nest, vector_lanes, vectors_of
+from nnctl.compiler.graph import REDUCTIONS, Kernel, Operation
+
+UNROLLED_OPERATIONS = 24  # copies of a small body, up to so many operations, hide the loop's own cost
+
+
+def _identity(builder: Builder, reduction: Operation, lanes: int) -> Value:
+    dtype = reduction.out.dtype
+    if dtype.kind in "iu":
+        lowest, highest = float(np.iinfo(dtype).min), np.iinfo(dtype).max
+    else:
+        lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)  # type: ignore[assignment]
+    return builder.constant({"sum": 0, "max": lowest, "min": highest}[reduction.name], dtype, lanes)
+
+
+def _across_lanes(reduction: Operation, vectors: Sequence[Value]) -> Value:
+    join = EMITTERS[REDUCTIONS[reduction.name]]
+    total = vectors[0]
+    for vector in vectors[1:]:
+        total = join(total, vector)
+    while half := total.lanes // 2:
+        total = join(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+    return total
+
+
+def _loops(kernel: Kernel, lanes: int) -> tuple[list[Loop], list[Loop]]:
+    """Over the axes that are kept, and inside them over those that are reduced. The last axis goes by vectors."""
+    *outer, length = kernel.shape
+    copies = max(1, UNROLLED_OPERATIONS // len(kernel.operations))
+    step = min(length, lanes * min(copies, 4))
+    loops = [*(Loop(axis, length) for axis, length in enumerate(outer)), Loop(len(outer), length, step)]
+    kept = [loop for loop in loops if loop.axis not in kernel.reduced_axes]
+    reduced = [loop for loop in loops if loop.axis in kernel.reduced_axes]
+    if math.prod(loop.trips for loop in reduced) * math.ceil(step / lanes) <= copies:
+        reduced = [loop._replace(unroll=True) for loop in reduced]
+    return kept, reduced
+
+
+def emit_loop(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
+    lanes, last = vector_lanes(builder, kernel), len(kernel.shape) - 1
+    reductions = [operation for operation in kernel.operations if operation.name in REDUCTIONS]
+    others = [operation for operation in kernel.operations if operation.name not in REDUCTIONS]
+    kept, reduced = _loops(kernel, lanes)
+    for outer, outer_lengths in nest(builder, divided(builder, kept, tasks) if kept else [], pointers):
+        totals: dict[tuple[Operation, int], Variable] = {}
+        vectors = vectors_of(outer_lengths.get(last) or reduced[-1].step, lanes)
+        for reduction in reductions:
+            totals |= {(reduction, start): Variable(_identity(builder, reduction, lanes)) for start, _ in vectors}
+
+        for inner, inner_lengths in nest(builder, reduced, outer):
+            for start, count in vectors_of((outer_lengths | inner_lengths)[last], lanes):
+                body = Body(builder, inner, lanes, start, count)
+                body.run(others)
+                for reduction in reductions:
+                    term, total = body.read(reduction.inputs[0]), totals[reduction, start]
+                    if count < lanes and last in inner_lengths:
+                        term = builder.first_lanes(count, lanes).select(term, _identity(builder, reduction, lanes))
+                    total.set(EMITTERS[REDUCTIONS[reduction.name]](total.get(), term))
+
+        for reduction in reductions:
+            results = [totals[reduction, start].get() for start, _ in vectors]
+            if last in outer_lengths:
+                for (start, count), result in zip(vectors, results, strict=True):
+                    Body(builder, outer, lanes, start, count).write(reduction, result)
+            else:
+                Body(builder, outer, 1, 0, 1).write(reduction, _across_lanes(reduction, results))
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """Interleaving the upper half of the rows with the lower, log₂(side) times over, transposes a square."""
+    side, half = len(rows), len(rows) // 2
+    for _ in range(side.bit_length() - 1):
+        rows = [
+            upper.shuffle((first + lane // 2 + side * (lane % 2) for lane in range(side)), lower)
+            for upper, lower in zip(rows[:half], rows[half:], strict=True)
+            for first in (0, half)
+        ]
+    return rows
+
+
+def emit_transpose(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
+    """In squares. The last square along an axis moves back to fit, and writes some values a second time."""
+    (source,), out = kernel.operations[0].reads, kernel.operations[0].out
+    if 1 not in source.strides[:-1]:  # a block of one row has lost that axis
+        return emit_loop(builder, Kernel([Operation("copy", out, (source,), "")]), pointers, tasks)
+    down, across = source.strides.index(1), len(out.shape) - 1
+    side = min(builder.target.lanes(out.dtype), 1 << min(out.shape[down], out.shape[across]).bit_length() - 1)
+    others = [Loop(axis, length) for axis, length in enumerate(out.shape[:-1]) if axis != down]
+    squares = [Loop(axis, math.ceil(out.shape[axis] / side)) for axis in (down, across)]
+    *others, down_loop, across_loop = divided(builder, others + squares, tasks)
+    for outer, _ in nest(builder, others, pointers):
+        for row, _ in chunks(builder, down_loop):
+            strip = moved(builder, outer, down, minimum(builder.index(row * side), out.shape[down] - side))
+            for column, _ in chunks(builder, across_loop):
+                at = moved(builder, strip, across, minimum(builder.index(column * side), out.shape[across] - side))
+                rows = [builder.load(moved(builder, at, across, i)[source], out.dtype, side, side) for i in range(side)]
+                for i, vector in enumerate(_transposed(rows)):
+                    builder.store(moved(builder, at, down, i)[out], vector, side)
+    return None

@@ -1,0 +1,170 @@
+"""The kernel of a product: a tile of the result stays in registers while the sum runs, and then meets its epilogue.
+
+Each step of the sum multiplies single values of one operand, read where they lie, by vectors of the other. So the
+patches of a convolution are never copied. The vectors that a tile spans, over the whole sum, are a panel.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from nnctl.compiler.cpu.builder import Builder, Index, Value, Variable
+from nnctl.compiler.cpu.nests import Body, Loop, Pointers, divided, moved, nest, vector_lanes, vectors_of
+from nnctl.compiler.graph import Kernel, View
+from nnctl.ops.arrays import CACHE_LINE
+
+PANEL_BYTES = 1 << 19  # of each task's workspace
+MOST_TILE_ROWS = 16
+IN_FLIGHT = 8  # multiplications that must be independent to keep a core busy
+UNROLLED_EPILOGUE = 4  # operations; a longer one becomes a loop over the tile's rows
+PACKED_FROM = 3  # tiles that use a panel
+FIRST_LEVEL_CACHE = 1 << 15
+
+
+class _Tiling(NamedTuple):
+    cost: float
+    loops: list[Loop]  # over the rows of the result; a tile is one step of each
+
+
+def _tile_cost(rows: int, vectors: int) -> float:
+    """Of one step of the sum, in multiplications. Loads take their share of the core too."""
+    return max(rows * vectors, rows + vectors, IN_FLIGHT) + 0.25 * rows + 0.5 * vectors + 1 if rows else 0
+
+
+def _tilings(axes: Sequence[Loop], vectors: int, registers: int) -> Iterator[_Tiling]:
+    """A tile takes some steps of one axis, and perhaps the whole of those after it."""
+    most_rows = min(MOST_TILE_ROWS, (registers - vectors - 1) // vectors)
+    total = math.prod(axis.length for axis in axes)
+    yield _Tiling(total * _tile_cost(1, vectors), list(axes))
+    for index, axis in reversed(list(enumerate(axes))):
+        for whole in (axes[index + 1 :], []):
+            inner = math.prod(each.length for each in whole)
+            outer = [each for each in axes if each != axis and each not in whole]
+            for step in range(1, min(axis.length, most_rows // inner) + 1):
+                tiles, rest = divmod(axis.length, step)
+                cost = tiles * _tile_cost(step * inner, vectors) + _tile_cost(rest * inner, vectors)
+                loops = [*outer, axis._replace(step=step), *(each._replace(step=each.length) for each in whole)]
+                yield _Tiling(cost * total / (axis.length * inner), loops)
+
+
+class _Product:
+    def __init__(self, builder: Builder, kernel: Kernel) -> None:
+        self.builder = builder
+        self.product, *self.epilogue = kernel.operations
+        self.scalars, self.vectors = self.product.reads[:2]
+        self.lanes = vector_lanes(builder, kernel)
+        *axes, self.columns = (Loop(axis, length) for axis, length in enumerate(kernel.shape))
+        self.summed = [each for each in axes if each.axis in self.product.reduced_axes]
+        self.rows = [each for each in axes if each not in self.summed and not self.vectors.strides[each.axis]]
+        self.stack = [each for each in axes if each not in self.summed and each not in self.rows]
+        self.results = [view for view, writes in kernel.accesses() if writes or view not in self.product.reads]
+
+    def tiling(self, columns: int) -> _Tiling:
+        tilings = _tilings(self.rows, math.ceil(columns / self.lanes), self.builder.target.registers)
+        return min(tilings, key=lambda tiling: tiling.cost)
+
+    def panel_width(self) -> int:
+        def cost(width: int) -> float:
+            panels, rest = divmod(self.columns.length, width)
+            return panels * self.tiling(width).cost + (self.tiling(rest).cost if rest else 0)
+
+        return min((self.lanes * vectors for vectors in range(1, self.builder.target.registers // 5 + 1)), key=cost)
+
+    def emit(self, pointers: Pointers, tasks: int) -> None:
+        builder, width = self.builder, min(self.panel_width(), self.columns.length)
+        outer = [*self.stack, self.columns._replace(step=width)]
+        all_loops = divided(builder, outer + self.tiling(width).loops, tasks)
+        by_axis = {loop.axis: loop for loop in all_loops}
+        for at, lengths in nest(builder, all_loops[: len(outer)], pointers):
+            columns = lengths[self.columns.axis]
+            rows = [by_axis[loop.axis]._replace(step=loop.step) for loop in self.tiling(columns).loops]
+            panel = self.pack(at, columns) if self.is_worth_packing(columns, rows) else None
+            for corner, tile in nest(builder, rows, at):
+                self.emit_tile(corner, tile, columns, panel)
+
+    def panel(self, columns: int) -> View:
+        """The vectors of one panel, back to back."""
+        strides = [0] * len(self.vectors.shape)
+        strides[-1], stride = 1, columns + -columns % self.lanes
+        for loop in reversed(self.summed):
+            strides[loop.axis], stride = stride, stride * loop.length
+        return self.vectors._replace(strides=tuple(strides), offset=-1)
+
+    def is_worth_packing(self, columns: int, rows: Sequence[Loop]) -> bool:
+        """A large panel whose rows lie far apart would crowd a few sets of the cache, and not be prefetched."""
+        size = math.prod(loop.length for loop in self.summed) * (columns + self.lanes) * self.vectors.dtype.itemsize
+        is_scattered = any(self.vectors.strides[loop.axis] > 2 * columns for loop in self.summed[-1:])
+        uses = math.prod(loop.trips / loop.parts for loop in rows)
+        return is_scattered and uses >= PACKED_FROM and FIRST_LEVEL_CACHE / 2 < size <= PANEL_BYTES
+
+    def pack(self, pointers: Pointers, columns: int) -> View:
+        builder, panel = self.builder, self.panel(columns)
+        for at, _ in nest(builder, self.summed, {self.vectors: pointers[self.vectors], panel: "%workspace"}):
+            for start, count in vectors_of(columns, self.lanes):
+                here = moved(builder, at, -1, start)
+                builder.store(here[panel], builder.load(here[self.vectors], panel.dtype, self.lanes, count), self.lanes)
+        return panel
+
+    def row_pointers(self, pointers: Pointers, tile: dict[int, int], row: Sequence[Index]) -> Pointers:
+        for axis, index in zip(tile, row, strict=True):
+            pointers = moved(self.builder, pointers, axis, index)
+        return pointers
+
+    def emit_tile(self, corner: Pointers, tile: dict[int, int], columns: int, panel: View | None) -> None:
+        builder, dtype, lanes = self.builder, self.product.out.dtype, self.lanes
+        rows, vectors = list(product(*map(range, tile.values()))), vectors_of(columns, lanes)
+        results = {view: corner[view] for view in self.results}
+        if len(self.epilogue) > UNROLLED_EPILOGUE:
+            self.prefetch(results, tile, columns)
+        sums = [[Variable(builder.constant(0, dtype, lanes)) for _ in vectors] for _ in rows]
+        source = panel or self.vectors
+        operands = {self.scalars: corner[self.scalars], source: "%workspace" if panel else corner[source]}
+        for at, _ in nest(builder, self.summed, operands):
+            loaded = [
+                builder.load(builder.offset(at[source], start, dtype.itemsize), dtype, lanes, lanes if panel else count)
+                for start, count in vectors
+            ]
+            for row, row_sums in zip(rows, sums, strict=True):
+                pointer = self.row_pointers({self.scalars: at[self.scalars]}, tile, row)[self.scalars]
+                scalar = builder.load(pointer, dtype, lanes, 1, stride=0)
+                for total, vector in zip(row_sums, loaded, strict=True):
+                    total.set(total.get() + scalar * vector)
+        for place, values in self.finished_rows(tile, [[total.get() for total in row_sums] for row_sums in sums]):
+            at = self.row_pointers(results, tile, place)
+            for (start, count), value in zip(vectors, values, strict=True):
+                body = Body(builder, at, lanes, start, count)
+                body.write(self.product, value)
+                body.run(self.epilogue)
+
+    def prefetch(self, results: Pointers, tile: dict[int, int], columns: int) -> None:
+        """What the epilogue needs, such as an optimizer's state, arrives while the sum runs."""
+        moving = {view: at for view, at in results.items() if view.strides[-1] and any(view.strides[:-1])}
+        for at, _ in nest(self.builder, [Loop(axis, length) for axis, length in tile.items()], moving):
+            for view, pointer in at.items():
+                for offset in range(0, columns * view.dtype.itemsize, CACHE_LINE):
+                    self.builder.prefetch(self.builder.offset(pointer, offset))
+
+    def finished_rows(
+        self, tile: dict[int, int], sums: list[list[Value]]
+    ) -> Iterator[tuple[Sequence[Index], list[Value]]]:
+        """Each row's place in the tile, and its sums. For a long epilogue they go through memory, in a loop."""
+        if len(self.epilogue) <= UNROLLED_EPILOGUE:
+            yield from zip(product(*map(range, tile.values())), sums, strict=True)
+            return
+        builder, like, vectors = self.builder, sums[0][0], len(sums[0])
+        size = like.lanes * like.dtype.itemsize
+        spilled = builder.allocate(f"[{len(sums) * vectors} x {like.type}]")
+        for index, value in enumerate(value for row_sums in sums for value in row_sums):
+            builder.store(builder.offset(spilled, index, size), value, like.lanes)
+        lengths = list(tile.values())
+        for row in builder.loop(0, len(sums)):
+            place = [
+                row // math.prod(lengths[i + 1 :]) % length if length > 1 else 0 for i, length in enumerate(lengths)
+            ]
+            pointers = [builder.offset(spilled, row * vectors + vector, size) for vector in range(vectors)]
+            yield place, [builder.load(pointer, like.dtype, like.lanes, like.lanes) for pointer in pointers]
+
+
+def emit_product(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
+    _Product(builder, kernel).emit(pointers, tasks)

@@ -1,0 +1,117 @@
+"""A function compiled for the processor, with its memory."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from nnctl.compiler.cpu import runner
+from nnctl.compiler.cpu.jit import host, load
+from nnctl.compiler.cpu.lowering import cpu_rules
+from nnctl.compiler.cpu.module import ARENA, CALLBACK, TIMES, Module
+from nnctl.compiler.cpu.schedule import schedule, takes_epilogue
+from nnctl.compiler.fusion import fuse, without_dead_values
+from nnctl.compiler.graph import Kernel, View
+from nnctl.compiler.options import Options
+from nnctl.compiler.tracing import Graph, trace
+from nnctl.ops.arrays import Array, aligned
+
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # kernel, task, step
+
+
+class _PythonKernels:
+    """Those that native code hands back: a call, and a product for BLAS, which NumPy knows how to find."""
+
+    def __init__(self, module: Module, tasks: dict[Kernel, int], arena: Array, table: Array) -> None:
+        self._module = module
+        self._tasks = tasks
+        self._arena = arena
+        self._table = table
+        self.error: BaseException | None = None
+
+    def __call__(self, number: int, task: int, step: int) -> None:
+        kernel = self._module.kernels[number]
+        operation = kernel.operations[0]
+        try:
+            if self.error:
+                return
+            if operation.function:
+                operation.function(self._array(operation.out, step))
+                return
+            a, b, out = (self._array(view, step) for view in (*operation.reads, operation.out))  # (sum, rows, columns)
+            first, last = (out.shape[-1] * end // self._tasks[kernel] for end in (task, task + 1))
+            with np.errstate(all="ignore"):
+                np.matmul(a[:, :, 0].T, b[:, 0, first:last], out=out[0, :, first:last])
+        except BaseException as error:  # it cannot pass through native code
+            self.error = error
+
+    def _array(self, view: View, step: int) -> Array:
+        buffer, module = view.buffer, self._module
+        if buffer in module.entries:
+            address = int(self._table[module.entries[buffer]]) + step * buffer.nbytes * (buffer in module.per_step)
+        else:
+            address = self._arena.ctypes.data + module.offsets[buffer]
+        values = np.asarray((ctypes.c_byte * buffer.nbytes).from_address(address)).view(view.dtype)
+        return as_strided(values[view.offset :], view.shape, [stride * values.itemsize for stride in view.strides])
+
+
+class Program:
+    """Runs `function(state, *row)` for each row of some arrays.
+
+    The arrays in `state` are bound now. Of the `examples` only the types and the shapes of a row count.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., None],
+        state: Any,
+        examples: Sequence[Array],
+        batch_size: int,
+        threads: int,
+        options: Options,
+    ) -> None:
+        self._target = options.target or host()
+        graph = Graph(cpu_rules(self._target, winograd_in_float64=options.winograd_in_float64))
+        per_step = trace(graph, function, state, examples)
+        kernels = fuse(without_dead_values(graph.operations), partial(takes_epilogue, batch_size))
+        self.stages = schedule(kernels, batch_size, threads)
+        self.module = Module(self.stages, batch_size, self._target, per_step, timed=options.timed)
+        self.nanoseconds = np.zeros(len(self.module.kernels), np.int64)  # spent in each kernel, if `timed`
+        self._rows = [(example.shape[1:], example.dtype) for example in examples]
+        self._workers = max(stage.tasks for stage in self.stages)
+        self._native: Any = None
+
+    def _load(self) -> None:
+        module = self.module
+        self._native = load(module.source, self._target, "run", *runner.ARGUMENT_TYPES)
+        self._arena = aligned((module.arena_bytes,), np.uint8)
+        self._counters = aligned((self._workers + 1, runner.COUNTER_BYTES // 8), np.int64)
+        self._table = np.zeros(TIMES + 1 + len(module.entries), np.uintp)
+        tasks = {kernel: tasks for stage in self.stages for kernel, tasks in stage.kernels.items()}
+        self._python_kernels = _PythonKernels(module, tasks, self._arena, self._table)
+        self._callback = _CALLBACK(self._python_kernels)
+        self._table[ARENA] = self._arena.ctypes.data
+        self._table[CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self._table[TIMES] = self.nanoseconds.ctypes.data
+        for buffer, entry in module.entries.items():
+            assert buffer.array is not None
+            self._table[entry] = buffer.array.ctypes.data
+        self._addresses = self._table.ctypes.data, self._counters.ctypes.data
+
+    def run(self, on_workers: Callable[[Callable[[int], None], int], None], *arrays: Array) -> None:
+        """`on_workers` hands a job to so many workers, of which the calling thread is number 0."""
+        if not self._native:
+            self._load()
+        steps = len(arrays[0])
+        for entry, (array, row) in enumerate(zip(arrays, self._rows, strict=True), TIMES + 1):
+            if (array.shape[1:], array.dtype) != row or len(array) != steps or not array.flags.c_contiguous:
+                raise ValueError(f"the program needs {steps} contiguous rows of {row}, not {array.shape} {array.dtype}")
+            self._table[entry] = array.ctypes.data
+        finished = int(self._counters[0, 0])
+        on_workers(lambda worker: self._native(*self._addresses, worker, finished, steps), self._workers)
+        error, self._python_kernels.error = self._python_kernels.error, None
+        if error:
+            raise error

@@ -1,0 +1,204 @@
+"""Orders kernels into stages, and divides each stage into tasks. All of it follows from shapes, so runs repeat.
+
+A stage's tasks run side by side, and the next stage begins when all are done. There are two kinds of stage:
+
+- Where weights are large, each kernel divides its own result among the tasks. A worker then keeps to its columns of a
+  weight, and no gradient is summed across workers.
+- Where activations are large, as in convolutions, each task takes some rows through all the stage's kernels, a block
+  at a time, so that they stay in cache. Each task keeps its own part of any sum over rows.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from nnctl.compiler.fusion import hazards
+from nnctl.compiler.graph import Buffer, Kernel, Operation, View
+from nnctl.ops.arrays import CACHE_LINE
+
+BLOCK_BYTES = 1 << 18  # of activations that one kernel of a block may use
+TASK_CYCLES = 5000  # n tasks need n² times so much work, since waiting for each other grows with their number
+
+
+class Rows(NamedTuple):
+    """A kernel's batch axis, the buffers that have one row after another, and the bytes in these and in the others."""
+
+    axis: int
+    buffers: set[Buffer]
+    row_bytes: int
+    shared_bytes: int
+
+
+@dataclass
+class Stage:
+    kernels: dict[Kernel, int] = field(default_factory=dict)  # with the number of tasks that have a part in each
+    rows: dict[Kernel, Rows] = field(default_factory=dict)  # empty, unless it goes by blocks of rows
+    partial_sums: dict[Buffer, int] = field(default_factory=dict)  # with the bytes from one task's to the next
+    block_size: int = 0
+
+    @property
+    def tasks(self) -> int:
+        return max(self.kernels.values())
+
+
+def _cycles(kernel: Kernel) -> float:
+    """A rough estimate."""
+    moved = sum(view.nbytes for view in kernel.views) / 16
+    return moved + math.prod(kernel.shape) / 24 * (1 if kernel.kind in ("product", "blas") else len(kernel.operations))
+
+
+def _tasks(cycles: float, threads: int) -> int:
+    return max(1, min(threads, math.isqrt(int(cycles / TASK_CYCLES))))
+
+
+def _has_rows(view: View, axis: int) -> bool:
+    """Whether each step along the axis keeps to its own stretch of the buffer."""
+    stride, length = view.strides[axis], view.shape[axis]
+    return stride * length == view.buffer.size and view.span.stop - stride * (length - 1) <= stride
+
+
+def _rows_along(kernel: Kernel, axis: int) -> Rows | None:
+    by_row = [view for view in kernel.views if view.strides[axis]]
+    shared = [view for view in kernel.views if not view.strides[axis]]
+    buffers = {view.buffer for view in by_row}
+    if not all(_has_rows(view, axis) for view in by_row) or any(view.buffer in buffers for view in shared):
+        return None
+    if any(each.out in shared and each.name not in ("sum", "product") for each in kernel.operations):
+        return None
+    row_bytes, shared_bytes = (sum(view.nbytes for view in views) for views in (by_row, shared))
+    return Rows(axis, buffers, row_bytes, shared_bytes) if row_bytes >= 2 * shared_bytes else None
+
+
+def _rows(kernel: Kernel, batch_size: int) -> Rows | None:
+    """If the kernel can go by blocks of rows, and these outweigh what every block needs whole."""
+    if batch_size == 1 or kernel.kind in ("blas", "call"):
+        return None
+    axes = (axis for axis, length in enumerate(kernel.shape) if length == batch_size)
+    return next(filter(None, (_rows_along(kernel, axis) for axis in axes)), None)
+
+
+def takes_epilogue(batch_size: int, product: Operation) -> bool:
+    """Not if it will be summed block by block."""
+    rows = _rows(Kernel([product]), batch_size)
+    return rows is None or rows.row_bytes < BLOCK_BYTES or rows.axis not in product.reduced_axes
+
+
+def _block_size(stage: Stage, batch_size: int) -> int:
+    """Near what fits in cache, in equal shares for the tasks, and if possible without a shorter last block."""
+    budget = max(BLOCK_BYTES, *(rows.shared_bytes for rows in stage.rows.values()))
+    wanted = max(1, budget * batch_size / max(rows.row_bytes for rows in stage.rows.values()))
+    share = math.ceil(batch_size / stage.tasks)
+
+    def cost(size: int) -> float:
+        busiest = math.ceil(math.ceil(batch_size / size) / stage.tasks) * size
+        return busiest / share + 0.05 * abs(math.log2(size / wanted)) + 0.08 * bool(batch_size % size)
+
+    return min(range(1, share + 1), key=cost)
+
+
+def _with_partial_sums(stage: Stage, kernel: Kernel) -> tuple[Kernel, list[Kernel]]:
+    """The kernel, adding to its task's part of each sum over rows, and the kernels that then add up the parts."""
+    operations, finishing = [], []
+    for operation in kernel.operations:
+        out = operation.out
+        if out.strides[stage.rows[kernel].axis] or out.buffer in kernel.in_registers:
+            operations.append(operation)
+            continue
+        size, itemsize = out.buffer.size, out.dtype.itemsize
+        stride = size + -size % (CACHE_LINE // itemsize)
+        parts = Buffer(stage.tasks * stride, out.dtype)
+        stage.partial_sums[parts] = stride * itemsize
+        operations.append(replace(operation, out=out._replace(buffer=parts), accumulates=True))
+        whole = View(out.buffer, (stage.tasks, size), (0, 1))
+        name = "sum" if stage.tasks > 1 else "copy"
+        finishing.append(Kernel([Operation(name, whole, (View(parts, whole.shape, (stride, 1)),), operation.scope)]))
+    return Kernel(operations, kernel.in_registers), finishing
+
+
+class _Scheduler:
+    def __init__(self, batch_size: int, threads: int) -> None:
+        self.batch_size = batch_size
+        self.threads = threads
+        self.stages: list[Stage] = []
+        self.position: dict[Kernel, int] = {}
+
+    def earliest(self, before: Sequence[Kernel]) -> int:
+        return max((self.position[each] for each in before), default=0)
+
+    def add_by_rows(self, kernel: Kernel, rows: Rows, before: Sequence[Kernel]) -> bool:
+        """To the latest stage of blocks, or to a new one if its rows are large."""
+        latest = max((index for index, stage in enumerate(self.stages) if stage.rows), default=-1)
+        own = {view.buffer for view in kernel.views}
+        beside = [each for each in before if self.position[each] == latest]
+        fits = self.earliest(before) <= latest and all(
+            operation.out.buffer in rows.buffers & self.stages[latest].rows[other].buffers
+            for other in beside
+            for operation in (*other.operations, *kernel.operations)
+            if operation.out.buffer in own & {view.buffer for view in other.views}
+        )
+        if rows.row_bytes < BLOCK_BYTES and not (fits and beside):
+            return False
+        if not fits:
+            latest = len(self.stages)
+            self.stages.append(Stage())
+        self.stages[latest].kernels[kernel] = 1
+        self.stages[latest].rows[kernel] = rows
+        self.position[kernel] = latest
+        return True
+
+    def add_whole(self, kernel: Kernel, before: Sequence[Kernel]) -> None:
+        """To the first stage that it can join. Kernels of one task need no barrier between them."""
+        can_divide = kernel.kind != "call" and len(kernel.reduced_axes) < sum(length > 1 for length in kernel.shape)
+        overlaps = any(operation.accumulates for operation in kernel.operations)
+        tasks = _tasks(_cycles(kernel), self.threads) if can_divide and not overlaps else 1
+        for index in range(self.earliest(before), len(self.stages) + 1):
+            if index == len(self.stages):
+                self.stages.append(Stage())
+            stage = self.stages[index]
+            beside = [stage.kernels[each] for each in before if self.position[each] == index]
+            if not stage.rows and all(each == tasks == 1 for each in beside):
+                stage.kernels[kernel] = tasks
+                self.position[kernel] = index
+                return
+
+    def sink(self, kernel: Kernel, after: Sequence[Kernel]) -> None:
+        """A kernel that reads nothing, such as a fill with zeros, belongs with the blocks that first use it."""
+        source, target = self.stages[self.position[kernel]], self.stages[min(self.position[each] for each in after)]
+        if kernel in source.rows and target.rows and target is not source:
+            users = [each for each in after if each in target.rows]
+            if all(source.rows[kernel].buffers <= target.rows[each].buffers for each in users):
+                target.kernels = {kernel: source.kernels.pop(kernel)} | target.kernels
+                target.rows[kernel] = source.rows.pop(kernel)
+
+    def finished(self, stage: Stage) -> list[Stage]:
+        """A stage of blocks with its tasks, and after it one that adds up their partial sums."""
+        tasks = min(self.batch_size, _tasks(sum(map(_cycles, stage.kernels)), self.threads))
+        stage.kernels = dict.fromkeys(stage.kernels, tasks)
+        stage.block_size = _block_size(stage, self.batch_size)
+        totals = Stage()
+        for kernel in list(stage.kernels):
+            partial, finishing = _with_partial_sums(stage, kernel)
+            stage.kernels[partial] = stage.kernels.pop(kernel)
+            stage.rows[partial] = stage.rows.pop(kernel)
+            totals.kernels |= {each: _tasks(_cycles(each), self.threads) for each in finishing}
+        return [stage, totals]
+
+
+def schedule(kernels: Sequence[Kernel], batch_size: int, threads: int) -> list[Stage]:
+    before: dict[Kernel, list[Kernel]] = defaultdict(list)
+    after: dict[Kernel, list[Kernel]] = defaultdict(list)
+    for earlier, later in dict.fromkeys(hazards(kernels)):
+        before[kernels[later]].append(kernels[earlier])
+        after[kernels[earlier]].append(kernels[later])
+    scheduler = _Scheduler(batch_size, threads)
+    for kernel in kernels:
+        rows = _rows(kernel, batch_size)
+        if not (rows and scheduler.add_by_rows(kernel, rows, before[kernel])):
+            scheduler.add_whole(kernel, before[kernel])
+    for kernel in kernels:
+        if after[kernel] and not any(operation.reads for operation in kernel.operations):
+            scheduler.sink(kernel, after[kernel])
+    stages = [each for stage in scheduler.stages for each in (scheduler.finished(stage) if stage.rows else [stage])]
+    return [stage for stage in stages if stage.kernels]

@@ -1,0 +1,139 @@
+"""The functions that can be traced, beside the element-wise ones, each in terms of the graph's operations."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
+
+from nnctl.compiler.tracing import Graph, Rules, Tracer, is_weak, refuse
+from nnctl.ops.arrays import Array, Shape
+from nnctl.ops.dispatch import call_in_place
+from nnctl.ops.windows import Windows, fold, interior, padded_shape, patches_of
+
+Axes = int | Shape | None
+VIEWS = (np.transpose, np.moveaxis, np.swapaxes, np.expand_dims, np.squeeze, np.flip, np.broadcast_to)
+
+
+def graph_of(*values: Any) -> Graph:
+    return next(value.graph for value in values if isinstance(value, Tracer))
+
+
+def _view(function: Callable[..., Array], x: Tracer, *args: Any, **kwargs: Any) -> Tracer:
+    return x.rearranged(lambda array: function(array, *args, **kwargs))
+
+
+def _axes(x: Tracer, axis: Axes) -> Shape:
+    return normalize_axis_tuple(tuple(range(x.ndim)) if axis is None else axis, x.ndim)
+
+
+def _reduce(name: str, x: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
+    axes = _axes(x, axis)
+    if name == "sum" and x.dtype.kind != "f":
+        x = x.astype(np.int64)
+    out = x.graph.empty(tuple(1 if each in axes else length for each, length in enumerate(x.shape)), x.dtype)
+    x.graph.record(name if out.size < x.size else "copy", out.view.broadcast_to(x.shape), x.view)
+    return out if keepdims else out.rearranged(lambda array: array.squeeze(axes))
+
+
+def _mean(x: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return x.sum(axis, keepdims=keepdims) / math.prod(x.shape[each] for each in _axes(x, axis))
+
+
+def _where(condition: Any, *choices: Any) -> Tracer:
+    dtype = np.result_type(*(0.0 if isinstance(each, Tracer) and is_weak(each) else _type(each) for each in choices))
+    return graph_of(condition, *choices).elementwise("where", (condition, *choices), (np.dtype(bool), *[dtype] * 3))
+
+
+def _type(value: Any) -> Any:
+    return getattr(value, "dtype", value)
+
+
+def _empty_like(x: Tracer, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Tracer:
+    return x.graph.empty(x.shape if shape is None else shape, x.dtype if dtype is None else dtype)
+
+
+def _full_like(x: Tracer, fill: float, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Tracer:
+    out = _empty_like(x, dtype, shape=shape)
+    out[...] = fill
+    return out
+
+
+def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tracer:
+    shape = list(arrays[0].shape)
+    shape[axis] = sum(each.shape[axis] for each in arrays)
+    out = graph_of(*arrays).empty(tuple(shape), np.result_type(*map(_type, arrays)))
+    start = 0
+    for each in arrays:
+        out[*[slice(None)] * (axis % out.ndim), start : start + each.shape[axis]] = each
+        start += each.shape[axis]
+    return out
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    if a.ndim == 1 or b.ndim == 1:
+        return np.tensordot(a, b, axes=(-1, -min(b.ndim, 2)))
+    stack = ascii_letters[: max(a.ndim, b.ndim) - 2]
+    return np.einsum(f"{stack[len(stack) + 2 - a.ndim :]}MK,{stack[len(stack) + 2 - b.ndim :]}KN->{stack}MN", a, b)
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    summed = (tuple(range(-axes, 0)), tuple(range(axes))) if isinstance(axes, int) else axes
+    a_letters = list(ascii_letters[: a.ndim])
+    b_letters = list(ascii_letters[a.ndim : a.ndim + b.ndim])
+    for a_axis, b_axis in zip(_axes(a, summed[0]), _axes(b, summed[1]), strict=True):
+        b_letters[b_axis] = a_letters[a_axis]
+    kept = [letter for letter in a_letters + b_letters if (letter in a_letters) != (letter in b_letters)]
+    return np.einsum("{},{}->{}".format(*map("".join, (a_letters, b_letters, kept))), a, b)
+
+
+def _fold(patches: Any, windows: Windows) -> Array:
+    """Windows that tile their input write each place once, and so need no zeros to add to."""
+    is_tiling = all(window.size == window.stride and window.padded_length % window.size == 0 for window in windows)
+    shape = padded_shape(patches, windows)
+    padded: Any = _empty_like(patches, shape=shape) if is_tiling else _full_like(patches, 0, shape=shape)
+    places: Any = patches_of(padded, windows)
+    patches.graph.record("copy", places.view, patches.view, accumulates=not is_tiling)
+    return interior(padded, windows)
+
+
+def _call_in_place(x: Tracer, function: Callable[[Array], None]) -> None:
+    x.graph.record("call", x.view, x.view, function=function)
+
+
+def parse_einsum(subscripts: str, *operands: object) -> tuple[str, str, str]:
+    """The axes of the two operands and of the result."""
+    inputs, _, out = subscripts.partition("->")
+    a, _, b = inputs.partition(",")
+    is_plain = all(each.isalpha() and len(set(each)) == len(each) for each in (a, b))
+    if len(operands) != 2 or "->" not in subscripts or not is_plain:
+        refuse(f"numpy.einsum({subscripts!r}) rather than a product of two arrays with every axis named")
+    return a, b, out
+
+
+# A back end adds numpy.einsum, convolve and convolve_backward, whose best form depends on the device.
+RULES: Rules = {
+    **{function: partial(_view, function) for function in (*VIEWS, sliding_window_view)},
+    np.reshape: Tracer.reshape,
+    np.copy: lambda x: x.astype(x.dtype),
+    np.sum: partial(_reduce, "sum"),
+    np.max: partial(_reduce, "max"),
+    np.min: partial(_reduce, "min"),
+    np.mean: _mean,
+    np.where: _where,
+    np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    np.empty_like: _empty_like,
+    np.full_like: _full_like,
+    np.zeros_like: partial(_full_like, fill=0),
+    np.ones_like: partial(_full_like, fill=1),
+    np.concatenate: _concatenate,
+    np.matmul: _matmul,
+    np.tensordot: _tensordot,
+    fold: _fold,
+    call_in_place: _call_in_place,
+}

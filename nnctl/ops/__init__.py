@@ -1,0 +1,1 @@
+"""Arrays, and the few operations on them that NumPy lacks. Layers call these, and the compiler knows them."""
