@@ -68,12 +68,12 @@ def section(level, title, definition, without=()):
 
 
 def reference():
-    parts = {part.__name__ for registry in REGISTRIES for part in registry.parts.values()}
+    parts = {part.__name__ for registry in REGISTRIES for part in registry.components.values()}
     blocks = [INTRODUCTION.strip(), "## Top level", table(SCHEMA)]
     for name in ("Data", "Train"):
         blocks += section(2, name.lower(), DEFINITIONS[name])
     for registry in REGISTRIES:
-        members = [DEFINITIONS[part.__name__] for part in registry.parts.values()]
+        members = [DEFINITIONS[part.__name__] for part in registry.components.values()]
         shared = {
             key: schema
             for key, schema in members[0]["properties"].items()

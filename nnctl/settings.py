@@ -1,4 +1,4 @@
-"""Strict, typed settings: the base of every block of a config, and registries of interchangeable parts."""
+"""Strict, typed settings: the base of every block of a config, and registries of interchangeable components."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -111,55 +111,55 @@ class Settings(BaseModel):
         return self.model_copy(update=changes)
 
 
-class Part(Settings):
+class Component(Settings):
     """Settings that `type` picks from a registry."""
 
     type: str
 
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=Component)
 
 
 class Registry(Generic[P]):
-    """The parts of one kind. As a field's annotation it reads `name` or `{type: name, ...}`."""
+    """The components of one kind. As a field's annotation it reads `name` or `{type: name, ...}`."""
 
-    def __init__(self, kind: str, *parts: type[P], default: str | None = None) -> None:
+    def __init__(self, kind: str, *components: type[P], default: str | None = None) -> None:
         self.kind, self.default = kind, default
-        self.parts: dict[str, type[P]] = {}
-        self.add(*parts)
+        self.components: dict[str, type[P]] = {}
+        self.add(*components)
 
-    def add(self, *parts: type[P]) -> None:
-        self.parts |= {part.model_fields["type"].default: part for part in parts}
+    def add(self, *components: type[P]) -> None:
+        self.components |= {each.model_fields["type"].default: each for each in components}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.parts)
+        return iter(self.components)
 
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self.components)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.parts
+        return name in self.components
 
     def read(self, value: object) -> P:
-        if isinstance(value, Part):
-            return self.parts[value.type].model_validate(value)
+        if isinstance(value, Component):
+            return self.components[value.type].model_validate(value)
         keys = value if isinstance(value, dict) else {"type": value}
         try:
             if (written := keys.get("type", self.default)) is None:
                 raise ValueError(f"say which {self.kind} with `type`: one of {', '.join(self)}")
-            name = _spelt(written, self.parts)
+            name = _spelt(written, self.components)
         except ValueError as error:
             at = ("type",) if keys is value else ()
             raise ValidationError.from_exception_data(self.kind, [_problem(str(error), at, value)]) from None
-        return self.parts[name].model_validate(keys | {"type": name})
+        return self.components[name].model_validate(keys | {"type": name})
 
     @staticmethod
-    def _write(part: Part) -> str | dict[str, Any]:
-        keys = part.model_dump(exclude_none=True)
-        return keys if len(keys) > 1 else part.type
+    def _write(component: Component) -> str | dict[str, Any]:
+        keys = component.model_dump(exclude_none=True)
+        return keys if len(keys) > 1 else component.type
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        # A plain function, not a union: only the parts that a config names have validators built.
+        # A plain function, not a union: only the components that a config names have validators built.
         writer = core_schema.plain_serializer_function_ser_schema(self._write)
         return core_schema.no_info_plain_validator_function(self.read, serialization=writer)
 

@@ -11,17 +11,15 @@ import yaml
 from safetensors.numpy import load_file
 
 from nnctl.api.train import train
-from nnctl.core.layers import LAYERS
-from nnctl.core.losses import LOSSES
-from nnctl.core.network import Network
-from nnctl.core.optimizers import OPTIMIZERS
-from nnctl.core.planning.division import Division
-from nnctl.core.planning.workers import Threads
-from nnctl.core.step.inference import Inference
-from nnctl.core.step.objective import Objective
+from nnctl.execution.executor import Executor
+from nnctl.execution.inference import Inference
+from nnctl.execution.objective import Objective
+from nnctl.nn.layers import LAYERS
+from nnctl.nn.losses import LOSSES
+from nnctl.nn.network import Network
+from nnctl.nn.optimizers import OPTIMIZERS
 
 ROOT = Path(__file__).parent.parent
-ALONE = Division(1, 1, 1000)
 SMALL = [{"type": "dense", "units": 8, "activation": "tanh"}, {"type": "dense"}]
 
 
@@ -107,27 +105,30 @@ def network_of(layers, shape, dtype="float64"):
     return network
 
 
-def objective_of(network, loss, x, y, division=ALONE, step=0):
-    """The batch's loss, weight penalty and sparsity penalty, and its gradient by tensor."""
-    with Threads(division) as team:
-        objective = Objective(network, LOSSES.read(loss), team, reconstructs=y is None)
-        objective.position.step[...] = step
-        objective.batch(x.reshape(len(x), -1), None if y is None else y.reshape(len(y), -1))
-    return [total / len(x) for total in objective.totals], network.named(objective.gradient, network.trainable)
+def flat(values, network):
+    return None if values is None else values.reshape(len(values), -1).astype(network.dtype)
 
 
-def outputs_of(network, x):
-    with Threads() as team:
-        outputs = Inference(network, team).run(x.reshape(len(x), -1)).predictions
-    return outputs.reshape(len(x), *network.output_shape)
+def objective_of(network, loss, x, y, threads=1, step=0, compiled=True, options=None):
+    """The batch's loss, weight penalty and sparsity penalty, and its gradient by parameter."""
+    with Executor(threads, options=options) as executor:
+        objective = Objective(network, LOSSES.read(loss), executor)
+        terms = objective.batch(flat(x, network), flat(y, network), step, compiled=compiled)
+    return (terms / len(x)).tolist(), network.named(objective.gradient, network.trainable)
 
 
-def descend(network, loss, optimizer, batches, division=ALONE):
+def outputs_of(network, x, compiled=True):
+    with Executor(compiles=compiled) as executor:
+        inference = Inference(network, executor, batch_size=len(x))
+        inference.expect(10**12)
+        return inference.run(flat(x, network)).predictions.reshape(len(x), *network.output_shape)
+
+
+def descend(network, loss, optimizer, batches, threads=1, compiled=True, options=None):
+    """Returns the optimizer's state."""
     optimizer = OPTIMIZERS.read(optimizer)
-    with Threads(division) as team:
-        objective = Objective(network, LOSSES.read(loss), team, optimizer=optimizer)
+    with Executor(threads, options=options) as executor:
+        objective = Objective(network, LOSSES.read(loss), executor, optimizer=optimizer)
         for step, (x, y) in enumerate(batches, 1):
-            objective.position.step[...] = step
-            objective.update.prepare(optimizer.lr, step)
-            objective.batch(x.reshape(len(x), -1), y.reshape(len(y), -1))
-    return objective.update
+            objective.batch(flat(x, network), flat(y, network), step, optimizer.lr, compiled=compiled)
+    return objective.optimizer_state

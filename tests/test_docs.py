@@ -77,7 +77,7 @@ from nnctl.api.gradcheck import gradcheck
 result = gradcheck()
 print(result["passed"], *(tensor["name"] for tensor in result["tensors"]))
 """
-    script = f"{example}\nfrom nnctl.core.layers import LAYERS\n{registration}\n{check}"
+    script = f"{example}\nfrom nnctl.nn.layers import LAYERS\n{registration}\n{check}"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert printed[0] == "True"
     assert "gain/gain_3.factor" in printed

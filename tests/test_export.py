@@ -11,8 +11,8 @@ from helpers import TABLE, blobs, dense, fit, fit_table, write_h5
 
 from nnctl import load
 from nnctl.api.export import export
-from nnctl.core.activations import ACTIVATIONS
-from nnctl.core.layers import LAYERS
+from nnctl.nn.activations import ACTIVATIONS
+from nnctl.nn.layers import LAYERS
 
 X, Y = blobs()
 IMAGES = np.random.default_rng(0).integers(256, size=(120, 9, 8, 3), dtype="uint8")
@@ -33,7 +33,7 @@ def assert_classifies_alike(result, feed, x):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_layer(name):
-    shape, keys = LAYERS.parts[name].specimen
+    shape, keys = LAYERS.components[name].test_case
     before = [dense(int(np.prod(shape))), {"type": "reshape", "shape": list(shape)}]
     assert_classifies_alike(fit(layers=[*before, {"type": name, **keys}, dense()]), {"x": X}, X)
 

@@ -19,9 +19,9 @@ from nnctl.api.gradcheck import gradcheck
 from nnctl.api.plot import plot_models
 from nnctl.api.predict import save
 from nnctl.api.train import train
-from nnctl.core.activations import ACTIVATIONS
 from nnctl.errors import InputError, NnctlError, WorkError
 from nnctl.events import ignore
+from nnctl.nn.activations import ACTIVATIONS
 from nnctl.runs.checkpoint import load_checkpoint
 from nnctl.system import machine
 

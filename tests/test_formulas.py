@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from helpers import dense, descend, network_of, objective_of, outputs_of
 
-from nnctl.core.activations import ACTIVATIONS
-from nnctl.core.schedules import SCHEDULES, Clock
+from nnctl.nn.activations import ACTIVATIONS
+from nnctl.nn.schedules import SCHEDULES, Clock
 
 
 def passing_through(units, activation="linear", dtype="float64", **keys):
     network = network_of([dense(units, activation, **keys)], (units,), dtype)
-    network.tensors[0].of(network.values)[...] = np.eye(units)
+    network.parameters[0].of(network.values)[...] = np.eye(units)
     return network
 
 

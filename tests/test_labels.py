@@ -89,9 +89,7 @@ def test_statistics_come_from_training_rows_only():
 
 def scaled(x, normalize="auto", **keys):
     scaling = fit_scaling(Statistics(lambda: np.array_split(x, 3), x.shape[1:], x.dtype), normalize, **keys)
-    out = np.empty((len(x), x[0].size), "float32")
-    scaling.rescaling(x[0].size, x.dtype, out.dtype)(x, out)
-    return out.reshape(x.shape)
+    return scaling.rescaling(x[0].size, x.dtype, np.dtype("float32"))(x).reshape(x.shape)
 
 
 @pytest.mark.parametrize("normalize", ["auto", "minmax"])

@@ -17,6 +17,7 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.train import train
 from nnctl.errors import InputError, StoppedError
 from nnctl.events import CheckpointDue, EpochEnded, Started
+from nnctl.execution import sizes
 from nnctl.runs.checkpoint import load_checkpoint
 from nnctl.training import descent
 
@@ -95,6 +96,7 @@ def test_lbfgs_goes_on_from_its_last_iterate():
 
 def test_a_long_epoch_is_saved_by_the_clock(monkeypatch):
     monkeypatch.setattr(descent, "SAVE_EVERY", 0)
+    monkeypatch.setattr(sizes, "FLOPS_A_CALL", 0)  # the clock is read between calls
     write_h5(x=X, y=Y)
     events = []
     train(write_config(train={"epochs": 1}), listener=events.append)

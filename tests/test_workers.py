@@ -1,27 +1,20 @@
 """Workers hand on their exceptions, and leave the caller's process as they found it."""
 
 import multiprocessing
-import operator
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import pytest
 from helpers import blobs, dense, fit, write_config
-from test_processes import Ready
 from threadpoolctl import ThreadpoolController, threadpool_info
 
 import nnctl
 from nnctl.config.loading import load_config
-from nnctl.core.planning.division import Division
-from nnctl.core.planning.workers import Threads
+from nnctl.execution.executor import Executor
 from nnctl.sweeps import trials
 
 X = blobs()[0]
-TEAMS = [Threads, Ready] if sys.platform == "linux" else [Threads]
 
 
 def settings():
@@ -55,7 +48,7 @@ def test_threads_that_share_a_model_get_their_own_answers_and_leave_the_settings
 
 def test_the_first_thread_to_begin_may_be_the_first_to_end(run):
     before = settings()
-    first, second = Threads(), Threads()
+    first, second = Executor(), Executor()
     with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
         one.submit(first.__enter__).result()
         other.submit(second.__enter__).result()
@@ -82,21 +75,6 @@ def test_training_leaves_the_settings_however_it_ends(run):
     with pytest.raises(nnctl.NnctlError, match="diverged"):
         fit(layers=[dense()], loss="squared_error", optimizer={"type": "sgd", "lr": 1e20})
     assert settings() == before
-
-
-@pytest.mark.parametrize("team", TEAMS)
-@pytest.mark.parametrize("failing", range(3))
-def test_a_workers_exception_is_raised_once_the_others_are_done(team, failing):
-    with team(Division(3)) as team:
-        done = team.array((3,), int)
-        jobs = [[partial(time.sleep, 0.05), partial(done[index : index + 1].fill, 1)] for index in range(3)]
-        failure = [partial(operator.truediv, 1, 0)]
-        with pytest.raises(ZeroDivisionError, match="division by zero"):
-            team.run(*jobs[:failing], failure, *jobs[failing + 1 :])
-        assert done.tolist() == [index != failing for index in range(3)]
-        done[...] = 0
-        team.run(*jobs)
-        assert done.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize(

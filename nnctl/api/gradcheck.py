@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.config.loading import load_config
-from nnctl.core.step.dividing import divide
 from nnctl.data.batches import Batches
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
-from nnctl.inspection.gradcheck import TensorCheck, check_gradients
-from nnctl.inspection.specimens import specimens
+from nnctl.inspection.gradcheck import ParameterCheck, check_gradients
+from nnctl.inspection.test_cases import all_cases
 from nnctl.model.trained import build_network
 from nnctl.training.setup.assembly import set_up
 
@@ -22,10 +21,10 @@ SMALL_NETWORK = 100_000
 def gradcheck(
     config: str | Path | None = None, overrides: Sequence[str] = (), listener: Listener = ignore
 ) -> dict[str, Any]:
-    """Check a config's network on a few of its training rows, or without one every built-in part."""
+    """Check a config's network on a few of its training rows, or without one every built-in component."""
     if config is None and overrides:
         raise InputError("--set needs a CONFIG to change")
-    checks = _check_parts() if config is None else _check_config(config, overrides, listener)
+    checks = _check_components() if config is None else _check_config(config, overrides, listener)
     return {
         "passed": all(check.status != "failed" for check in checks),
         "max_error": max((check.error or 0.0 for check in checks), default=0.0),
@@ -33,15 +32,15 @@ def gradcheck(
     }
 
 
-def _check_parts() -> list[TensorCheck]:
+def _check_components() -> list[ParameterCheck]:
     return [
-        replace(check, name=f"{part}/{check.name}")
-        for part, specimen in specimens()
-        for check in check_gradients(specimen.network, specimen.loss, specimen.batch, 0, specimen.usual_rows)
+        replace(check, name=f"{component}/{check.name}")
+        for component, case in all_cases()
+        for check in check_gradients(case.network, case.loss, case.batch, 0)
     ]
 
 
-def _check_config(config: str | Path, overrides: Sequence[str], listener: Listener) -> list[TensorCheck]:
+def _check_config(config: str | Path, overrides: Sequence[str], listener: Listener) -> list[ParameterCheck]:
     experiment, document = load_config(config, overrides)
     with document.locating():
         model, dataset = set_up(experiment, listener)
@@ -52,5 +51,5 @@ def _check_config(config: str | Path, overrides: Sequence[str], listener: Listen
         Batches(dataset.splits["train"], model.encoder, model.head, rows, network.dtype, experiment.seed).epoch()
     )
     settings = model.experiment.train
-    division = divide(model.network, settings.rows_in_a_batch(dataset.splits["train"].count), settings.threads)
-    return check_gradients(network, model.loss, batch, experiment.seed, division.usual_rows)
+    winograd = settings.dtype == "float32"
+    return check_gradients(network, model.loss, batch, experiment.seed, compiles=settings.compile, winograd=winograd)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.labels import Label
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
@@ -13,6 +12,7 @@ from nnctl.events import Listener, warn
 from nnctl.file_settings import paths_in
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
 from nnctl.prediction.inputs import from_files, from_python
 from nnctl.prediction.predictor import Predictor, with_rows
 from nnctl.runs.checkpoint import open_checkpoint

@@ -12,15 +12,22 @@ from nnctl.training.setup.resolving import resolve
 
 
 def summary(
-    path: Path, overrides: Sequence[str] = (), listener: Listener = ignore, *, timed: bool = False
+    path: Path,
+    overrides: Sequence[str] = (),
+    listener: Listener = ignore,
+    *,
+    timed: bool = False,
+    kernels: bool = False,
 ) -> dict[str, Any]:
     """The layers and costs of a config's network, or of a checkpoint's."""
     if path.is_dir() or path.suffix == ".safetensors":
         if overrides:
             raise InputError("--set changes a config, not a checkpoint")
         model = Model.restore(open_checkpoint(path, listener)[1])
-        return summarise(model.experiment, model.network, None, timed=timed)
+        return summarise(model.experiment, model.network, None, timed=timed, kernels=kernels)
     experiment, document = load_config(path, overrides)
     with document.locating():
         design = resolve(experiment, listener)
-    return summarise(design.experiment, design.network, design.by_split["train"].x.shape[0], timed=timed)
+    return summarise(
+        design.experiment, design.network, design.by_split["train"].x.shape[0], timed=timed, kernels=kernels
+    )

@@ -121,7 +121,7 @@ def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Pa
 
 def _describe(trainer: Trainer) -> str:
     dataset = trainer.dataset
-    parameters = sum(tensor.size for tensor in trainer.model.network.trainable)
+    parameters = sum(parameter.size for parameter in trainer.model.network.trainable)
     rows = " and ".join(f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits))
     streamed = "" if dataset.splits["train"].in_memory else ", streamed"
     ranks = f", on {trainer.world.size} ranks" if trainer.world.size > 1 else ""

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 @click.argument("source", metavar="CONFIG|CHECKPOINT", type=click.Path(path_type=Path, allow_dash=True))
 @set_option
 @click.option("--time", "timed", is_flag=True, help="Also time a training step, layer by layer.")
+@click.option("--kernels", is_flag=True, help="Also list the compiled step's kernels, with their times.")
 @format_option
-def command(source: Path, overrides: tuple[str, ...], timed: bool, form: str | None) -> None:
+def command(source: Path, overrides: tuple[str, ...], timed: bool, kernels: bool, form: str | None) -> None:
     """Show a network's layers, sizes and costs.
 
     FLOPs are those of the matrix products in one row's forward pass.
@@ -25,11 +26,12 @@ def command(source: Path, overrides: tuple[str, ...], timed: bool, form: str | N
     Examples:
       nnctl summary configs/digits_mlp.yaml
       nnctl summary configs/digits_cnn.yaml --time
+      nnctl summary configs/digits_cnn.yaml --kernels
       nnctl summary runs/digits_mlp | jq .parameters
     """
     from nnctl.api.summary import summary
 
-    print_result(summary(source, overrides, say_notices, timed=timed), form, _tables)
+    print_result(summary(source, overrides, say_notices, timed=timed, kernels=kernels), form, _tables)
 
 
 def _tables(result: Result) -> Iterator["Table"]:
@@ -60,3 +62,13 @@ def _tables(result: Result) -> Iterator["Table"]:
             for part in parts
         ]
         yield grid(["time", "ms", "share", "GFLOP/s"], rows)
+    if kernels := result.get("kernels"):
+        yield grid(
+            ["stage", "layer", "operations", "loops", "tasks", "block", "µs"], map(_kernel_row, kernels), text_columns=3
+        )
+
+
+def _kernel_row(kernel: Result) -> list[object]:
+    operations = ", ".join(dict.fromkeys(kernel["operations"]))
+    sizes = [kernel["shape"], kernel["tasks"], kernel["block_size"] or ""]
+    return [kernel["stage"], kernel["layer"], operations, *sizes, f"{1e6 * kernel['seconds']:.1f}"]

@@ -7,13 +7,13 @@ from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validat
 
 from nnctl.config.scores import MONITORS
 from nnctl.config.sweep import Sweep
-from nnctl.core.layers import AnyLayer, Weighted, flattened
-from nnctl.core.losses import AnyLoss
-from nnctl.core.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
-from nnctl.core.penalties import Regularization
-from nnctl.core.schedules import AnySchedule, Constant
 from nnctl.data.settings import Data
 from nnctl.heads import HEADS
+from nnctl.nn.layers import AnyLayer, WeightedLayer, flattened
+from nnctl.nn.losses import AnyLoss
+from nnctl.nn.optimizers import Adam, AdamW, AnyOptimizer, Lbfgs
+from nnctl.nn.penalties import Regularization
+from nnctl.nn.schedules import AnySchedule, Constant
 from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
 from nnctl.system.machine import usable_memory
 
@@ -53,6 +53,7 @@ class Train(Settings):
     batch_size: BatchSize = 128
     shuffle: Switch = True
     dtype: Annotated[Literal["float32", "float64"], named("float32", "float64")] = "float32"
+    compile: Switch = Field(default=True, description="Compile the network to native code, where that repays its time.")
     threads: Threads = "auto"
     memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
     monitor: Annotated[Text, named(*MONITORS)] | None = Field(
@@ -97,7 +98,9 @@ class Experiment(Settings):
 
 def check_optimizer(experiment: Experiment) -> None:
     layers = list(flattened(experiment.layers))
-    penalties = [layer.regularization or experiment.regularization for layer in layers if isinstance(layer, Weighted)]
+    penalties = [
+        layer.regularization or experiment.regularization for layer in layers if isinstance(layer, WeightedLayer)
+    ]
     if isinstance(experiment.optimizer, AdamW) and any(penalty.l2 for penalty in penalties):
         raise ValueError("adamw and l2 would both decay the weights; use adam with l2, or adamw's weight_decay")
     if not isinstance(experiment.optimizer, Lbfgs):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from nnctl.config.experiment import Experiment, TaskName, Train
 from nnctl.config.scores import MONITORS
-from nnctl.core.losses import AnyLoss
+from nnctl.nn.losses import AnyLoss
 from nnctl.settings import Count, Text, named
 from nnctl.system.machine import fair_share
 from nnctl.system.ranks import World

@@ -5,11 +5,11 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from nnctl.config.experiment import Experiment
-from nnctl.core.activations import ACTIVATIONS
-from nnctl.core.layers import LAYERS
-from nnctl.core.losses import LOSSES
-from nnctl.core.optimizers import OPTIMIZERS
-from nnctl.core.schedules import SCHEDULES
+from nnctl.nn.activations import ACTIVATIONS
+from nnctl.nn.layers import LAYERS
+from nnctl.nn.losses import LOSSES
+from nnctl.nn.optimizers import OPTIMIZERS
+from nnctl.nn.schedules import SCHEDULES
 from nnctl.settings import Registry, Settings
 
 REGISTRIES: tuple[Registry[Any], ...] = (LAYERS, ACTIVATIONS, LOSSES, OPTIMIZERS, SCHEDULES)
@@ -26,11 +26,14 @@ def _linked(schema: Any) -> Any:
 
 
 def config_schema() -> dict[str, Any]:
-    models: list[type[Settings]] = [Experiment, *(part for registry in REGISTRIES for part in registry.parts.values())]
+    models: list[type[Settings]] = [
+        Experiment,
+        *(part for registry in REGISTRIES for part in registry.components.values()),
+    ]
     definitions = _linked(models_json_schema([(model, "validation") for model in models])[1]["$defs"])
     for registry in REGISTRIES:
         forms: list[dict[str, Any]] = []
-        for name, part in registry.parts.items():
+        for name, part in registry.components.items():
             required = definitions[part.__name__].setdefault("required", [])
             if not required:  # its name alone will do
                 forms.append({"const": name})

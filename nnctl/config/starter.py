@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnctl.config.document import to_yaml
-from nnctl.core.arrays import Shape, describe_shape
 from nnctl.heads import Head
+from nnctl.ops.arrays import Shape, describe_shape
 
 SMALL_SET = 2000  # rows
 

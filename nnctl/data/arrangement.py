@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape, describe_shape
 from nnctl.data.lazy_arrays import LazyArray, chunk_rows
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array, Shape, describe_shape
 
 
 def looks_channels_first(stored: Shape) -> bool:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.settings import Augment
+from nnctl.ops.arrays import Array, Shape
 
 
 def augmented(x: Array, shape: Shape, augment: Augment, seed: int, step: int, batch_rows: int, share: slice) -> Array:

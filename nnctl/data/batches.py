@@ -3,48 +3,29 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnctl.core.arrays import Array, aligned
-from nnctl.core.step.rounds import Batch
-from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import Block, Rows
 from nnctl.data.streaming import ShuffleBuffer, prefetched
 from nnctl.data.transforms import InputTransform, TargetTransform, Transform
+from nnctl.ops.arrays import Array, Batch, aligned, flat_rows
 from nnctl.system.ranks import ALONE, World
 
-GATHER_VALUES = 1 << 16  # small batches are gathered and scaled many at a time, up to this
+STACK_BYTES = 1 << 21  # small batches are gathered many at a time, up to this
 
 
 def _length(share: slice) -> int:
     return int(share.stop - share.start)
 
 
-class _StagingBuffer:
-    """Raw rows of one array as they are gathered, and their values after a `transform`, if there is one."""
-
-    def __init__(self, array: LazyArray, ready: Array, transform: Transform | None) -> None:
-        self.raw = np.empty((len(ready), *array.shape[1:]), array.dtype)
-        self._ready = ready
-        self._transform = transform
-        self.ready_bytes = ready[0].nbytes
-
-    def ready(self, rows: int) -> Array:
-        if not self._transform:
-            return self.raw.reshape(self._ready.shape)[:rows]
-        self._transform(self.raw[:rows], self._ready[:rows])
-        return self._ready[:rows]
-
-
 class Batches:
     """With a `seed`, each epoch has its own shuffle; without one, rows come in the order of the file.
 
-    With `no_lone_row`, a last batch of one row joins the batch before it. Inputs that come `as_stored` still
-    need `rescaling`. In a `world` of several ranks, each gets its share of every batch: of the same batches as one
-    process would draw if the rows are in memory, and otherwise from a stretch of the file that it alone reads.
+    With `no_lone_row`, a last batch of one row joins the batch before it. Inputs that come `as_stored` may
+    still need `rescaling`. In a `world` of several ranks, each gets its share of every batch: of the same batches as
+    one process would draw if the rows are in memory, and otherwise from a stretch of the file that it alone reads.
     """
 
     def __init__(
@@ -58,6 +39,7 @@ class Batches:
         *,
         no_lone_row: bool = False,
         as_stored: bool = False,
+        most_in_a_stack: int = 1024,
         world: World = ALONE,
     ) -> None:
         self.seed = seed
@@ -75,42 +57,57 @@ class Batches:
             rows = rows.part(slice(whole * usual.start + last.start, whole * usual.stop + last.stop))
         self.rows = rows
         inputs, outputs = math.prod(encoder.shape), math.prod(head.shape)
-        self._at_once = max(1, GATHER_VALUES // (self.batch_rows * (inputs + outputs)))
-        capacity = self._at_once * _length(self._share) + 1 + spare
         dtype = np.dtype(dtype)
+        self._ready_bytes = (inputs + outputs) * dtype.itemsize  # of a row
         rescaling = encoder.scaling.rescaling(inputs, rows.x.dtype, dtype)
-        self.rescaling = rescaling if as_stored else None
-        self._staging = [_StagingBuffer(rows.x, aligned((capacity, inputs), dtype), None if as_stored else rescaling)]
+        is_plain = rows.x.dtype.isnative and rows.x.dtype.char not in "eg"  # neither half nor long double
+        self.rescaling = rescaling if as_stored and is_plain else None
+        self._transforms: list[Transform] = [flat_rows if self.rescaling else rescaling]
         if rows.y is not None:
-            transform = head.transform(rows.y.dtype, dtype)
-            self._staging.append(_StagingBuffer(rows.y, aligned((capacity, outputs), dtype), transform))
+            self._transforms.append(head.transform(rows.y.dtype, dtype))
+        row_bytes = inputs * rows.x.dtype.itemsize + outputs * dtype.itemsize
+        fitting = STACK_BYTES // (self.batch_rows * (row_bytes if self.rescaling else 4 * self._ready_bytes))
+        self._stack_size = max(1, min(fitting, most_in_a_stack, self.per_epoch))
+        capacity = self._stack_size * _length(self._share) + 1 + spare
+        self._staging = [
+            aligned((capacity, *each.shape[1:]), each.dtype) for each in (rows.x, rows.y) if each is not None
+        ]
         streams = seed is not None and not rows.in_memory and rows.count > 0
         self.shuffle_buffer = ShuffleBuffer(rows, len(head.classes or ())) if streams else None
 
-    def epoch(self, number: int = 0) -> Iterator[Batch]:
-        """Every row once. A batch is valid until the next is asked for."""
+    def stacks(self, number: int = 0) -> Iterator[Batch]:
+        """An epoch in stacks of equal batches, (batches, rows, values). Each is valid until the next is asked for."""
+        usual = self.per_epoch - (self.last_rows != self.batch_rows)
+        shapes = [
+            (min(self._stack_size, usual - first), _length(self._share)) for first in range(0, usual, self._stack_size)
+        ]
+        shapes += [(1, _length(self._last_share))] * (self.per_epoch - usual)
         drawn, order = self._drawn(number), np.empty(0, int)
-        for first in range(0, self.per_epoch, self._at_once):
-            sizes = [_length(self._share)] * min(self._at_once, self.per_epoch - first)
-            if first + len(sizes) == self.per_epoch:
-                sizes[-1] = _length(self._last_share)
-            filled, wanted = 0, sum(sizes)
+        for shape in shapes:
+            filled, wanted = 0, math.prod(shape)
             while filled < wanted:
                 if not len(order):
                     block, order = next(drawn)
                 taken, order = order[: wanted - filled], order[wanted - filled :]
                 for buffer, values in zip(self._staging, block, strict=False):
                     assert values is not None
-                    values.take(taken, 0, buffer.raw[filled : filled + len(taken)], "clip")  # "raise" would copy
+                    values.take(taken, 0, buffer[filled : filled + len(taken)], "clip")  # "raise" would copy
                 filled += len(taken)
-            x, *y = (buffer.ready(filled) for buffer in self._staging)
-            for start, stop in pairwise(accumulate(sizes, initial=0)):
-                yield x[start:stop], y[0][start:stop] if y else None
+            ready = (
+                transform(buffer[:filled]) for transform, buffer in zip(self._transforms, self._staging, strict=True)
+            )
+            x, *y = (values.reshape(*shape, values.shape[1]) for values in ready)
+            yield x, y[0] if y else None
+
+    def epoch(self, number: int = 0) -> Iterator[Batch]:
+        """Every row once. A batch is valid until the next is asked for."""
+        for x, y in self.stacks(number):
+            for index in range(len(x)):
+                yield x[index], None if y is None else y[index]
 
     def reusable(self) -> Callable[[], Iterable[Batch]]:
         """For going through the same batches many times: they are kept ready, if memory allows."""
-        row_bytes = sum(buffer.ready_bytes for buffer in self._staging)
-        if not self.rows.in_memory or self.rows.count * row_bytes > self.rows.memory // 2:
+        if not self.rows.in_memory or self.rows.count * self._ready_bytes > self.rows.memory // 2:
             return self.epoch
         return cache(lambda: [(x.copy(), None if y is None else y.copy()) for x, y in self.epoch()])
 

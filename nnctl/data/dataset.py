@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.duplicates import RowCounts, SeenRows, is_among
 from nnctl.data.hashing import RowHashes
 from nnctl.data.labels import Label, encode_labels
@@ -22,6 +21,7 @@ from nnctl.data.splits import draw_shares
 from nnctl.data.transforms import TargetTransform
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
+from nnctl.ops.arrays import Array
 from nnctl.system.ranks import ALONE, World
 
 SPARSE_MEMORY = 256_000_000  # the most that the rows of a sparse matrix take at once, when they are made dense

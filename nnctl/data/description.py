@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.labels import count_labels
 from nnctl.data.readers.base import ArrayFile, ReadOptions, Stored
 from nnctl.data.readers.files import Files
@@ -17,6 +16,7 @@ from nnctl.data.tables.calendar import written_date
 from nnctl.data.tables.schema import Field
 from nnctl.errors import InputError
 from nnctl.events import Notice
+from nnctl.ops.arrays import Array
 
 if TYPE_CHECKING:
     from nnctl.data.tables.profile import ColumnProfile

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.native import native_file
 from nnctl.data.readers.arrays import read_header
 from nnctl.errors import WorkError
 from nnctl.events import Listener, Notice, Progressed
+from nnctl.ops.arrays import Array
 from nnctl.system.files import cache_folder, writing
 
 MOST_BYTES = 100_000_000

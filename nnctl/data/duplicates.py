@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.hashing import LARGEST_HASH, RowHashes
+from nnctl.ops.arrays import Array
 
 STORED_HASHES = 8192  # in a checkpoint
 FEWEST_DISTINCT = 20  # rows, below which nothing shows that repeats are copies

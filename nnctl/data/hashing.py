@@ -11,9 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.schema import Schema
+from nnctl.ops.arrays import Array
 
 LARGEST_HASH = 2**64 - 1
 PIECE = 1 << 16  # values whose float32 copy stays in cache

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nnctl.core.arrays import Shape
 from nnctl.data.settings import SplitName
+from nnctl.ops.arrays import Shape
 
 SPLIT_WORDS: dict[str, SplitName] = {
     **dict.fromkeys(("train", "training"), "train"),

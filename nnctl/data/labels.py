@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import Coded, LazyArray, Named, locate
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.tables.schema import TRUTH
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array
 from nnctl.wording import some_of, suggest
 
 Label = int | str

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array, Shape
 from nnctl.system.files import write_all, writing
 
 

@@ -5,13 +5,13 @@ from itertools import combinations
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.duplicates import RowCounts, is_among
 from nnctl.data.hashing import RowHashes
 from nnctl.data.scanning import Scan
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status
+from nnctl.ops.arrays import Array
 
 PRECEDENCE: tuple[SplitName, ...] = ("train", "validation", "test")  # a row that two of them have stays in the later
 ROWS_OF: dict[SplitName, str] = {"train": "training", "validation": "validation", "test": "test"}

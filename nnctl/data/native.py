@@ -8,10 +8,10 @@ from typing import Any
 
 import h5py
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import BLOCK_BYTES, Rows
 from nnctl.events import Listener, Progressed, ignore
+from nnctl.ops.arrays import Array
 from nnctl.system.files import atomically, write_all
 
 CHUNK_BYTES = 1 << 20
@@ -55,7 +55,7 @@ def native_file(path: Path) -> Iterator[h5py.File]:
 def write_column(
     file: h5py.File, key: str, column: LazyArray, keep: Array | None = None, emit: Listener = ignore
 ) -> h5py.Dataset:
-    if isinstance(grown := getattr(column, "column", None), h5py.Dataset) and keep is None:
+    if isinstance(grown := getattr(column, "array", None), h5py.Dataset) and keep is None:
         file[key] = grown
         return grown
     rows, done = Rows(column, None, keep, 64 * BLOCK_BYTES), 0

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.lazy_arrays import LazyArray, locate
 from nnctl.data.rows import ranges
 from nnctl.data.scaling import Statistics
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array, Shape
 
 SMALLEST_FILL = 1e9
 FILL_GAP = 1e6  # how many times larger than any other value of its column a fill value is

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from nnctl.core.arrays import Shape
 from nnctl.data.labels import Label
 from nnctl.data.outliers import InputRange
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.scaling import Scaling
 from nnctl.data.tables.encoding import Encoding
+from nnctl.ops.arrays import Shape
 
 
 @dataclass(frozen=True)

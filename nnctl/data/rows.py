@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray, chunk_rows, row_bytes, stretch
+from nnctl.ops.arrays import Array
 
 BLOCK_BYTES = 4 << 20
 

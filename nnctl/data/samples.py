@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.arrangement import Arranged
 from nnctl.data.hashing import TableContent
 from nnctl.data.keys import Keys
@@ -21,6 +20,7 @@ from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
+from nnctl.ops.arrays import Array
 
 
 def _place(x: LazyArray, numbers: Array, index: int) -> str:

@@ -8,13 +8,31 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnctl.core.activations import UNBOUNDED, Bounds
-from nnctl.core.arrays import Array, Shape
-from nnctl.core.planning.rescaling import Rescaling
 from nnctl.data.settings import Normalize, Scale
+from nnctl.nn.activations import UNBOUNDED, Bounds
+from nnctl.ops.arrays import Array, Shape, flat_rows
 
 PIECE = 1 << 17  # values whose float64 copy stays in cache
 LANES = 1024  # values side by side, from which NumPy reduces over rows at full speed
+
+
+class Rescaling:
+    """(raw − offset) · factor as (rows, values) of `dtype`, for raw rows of the type `source`."""
+
+    def __init__(self, offset: Array, factor: Array, source: np.dtype[Any], dtype: np.dtype[Any]) -> None:
+        # Wide types are centred before they are rounded, or a large offset would swallow their detail.
+        self._wide = np.result_type(source, dtype, np.float64 if factor.max() > 1e30 else dtype)
+        self._dtype = dtype
+        self._offset = offset.astype(self._wide) if offset.any() else None
+        self._factor = factor.astype(self._wide) if (factor != 1).any() else None
+
+    def __call__(self, raw: Array) -> Array:
+        x = flat_rows(raw).astype(self._wide, copy=False)
+        if self._offset is not None:
+            x = x - self._offset
+        if self._factor is not None:
+            x = x * self._factor
+        return x.astype(self._dtype, copy=False)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.hashing import LARGEST_HASH, RowHashes, threshold_for
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.outliers import check_fill_values, check_finite, largest_magnitude
 from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
+from nnctl.ops.arrays import Array
 
 SAMPLED_ROWS = 1 << 19  # whose hashes are kept; those of all rows are computed only where these show copies
 

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.lazy_arrays import joined
 from nnctl.data.readers.base import ArrayFile, ReadOptions
@@ -20,6 +19,7 @@ from nnctl.data.split_files import SplitFiles, find_split_files
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Status, ignore
 from nnctl.file_settings import Selection, Source, listed
+from nnctl.ops.arrays import Array
 from nnctl.wording import some_of, suggest
 
 TRAINING_FIRST: tuple[SplitName | None, ...] = ("train", None, *HELD_OUT)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.labels import Label, encode_labels
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, SplitName
+from nnctl.ops.arrays import Array
 
 BLOCK_ROWS = 1 << 20  # bounds the memory of the draw
 

@@ -5,12 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.labels import Label
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.scaling import Scaling
+from nnctl.ops.arrays import Array, Shape
 
-Transform = Callable[[Array, Array], None]  # from raw rows, into (rows, values)
+Transform = Callable[[Array], Array]  # from raw rows to (rows, values)
 
 
 class InputTransform(Protocol):

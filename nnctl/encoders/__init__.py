@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from nnctl.core.arrays import Shape
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.array import ArrayEncoder
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
 from nnctl.encoders.table import TableEncoder
+from nnctl.ops.arrays import Shape
 
 __all__ = ["InputEncoder", "encoder_for", "restore_encoder"]
 

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.outliers import InputRange
 from nnctl.data.scaling import Scaling, Statistics
 from nnctl.data.settings import Normalize
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.base import InputEncoder
+from nnctl.ops.arrays import Array, Shape
 
 
 class ArrayEncoder(InputEncoder):

@@ -7,9 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnctl.core.activations import UNBOUNDED, Bounds
-from nnctl.core.arrays import Array, Shape, same_values
-from nnctl.core.graph import Graph
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.outliers import InputRange
 from nnctl.data.rows import Rows
@@ -17,6 +14,9 @@ from nnctl.data.scaling import IDENTITY, Scaling, Statistics, fit_scaling
 from nnctl.data.settings import ImageSettings, Normalize
 from nnctl.data.tables.encoding import Encoding
 from nnctl.errors import InputError
+from nnctl.nn.activations import UNBOUNDED, Bounds
+from nnctl.nn.onnx_graph import Graph
+from nnctl.ops.arrays import Array, Shape, same_values
 
 SAFE_OFFSET = 1000  # in deviations; float32 keeps too little of a column that lies further from zero
 

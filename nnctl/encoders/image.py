@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from nnctl.core.arrays import Shape
 from nnctl.data.settings import ImageSettings
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.array import ArrayEncoder
+from nnctl.ops.arrays import Shape
 
 MODES: dict[int, Literal["grey", "rgb"]] = {1: "grey", 3: "rgb"}
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray, locate
 from nnctl.data.outliers import InputRange
 from nnctl.data.rows import Rows, ranges
 from nnctl.encoders.base import InputEncoder
 from nnctl.events import Notice
+from nnctl.ops.arrays import Array
 
 MARGIN = 3  # widths of the training range, on either side of it
 SHRUNK = 64  # an image is on another scale if its values stay so many times below the brightest in training

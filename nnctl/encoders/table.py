@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.labels import Label
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
@@ -12,6 +11,7 @@ from nnctl.data.splits import draw_shares
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
+from nnctl.ops.arrays import Array, Shape
 
 FILL_ROUNDING = 1e-11  # by which the mean that fills a table's gaps may differ from a constant column's value
 

@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from nnctl import __version__
-from nnctl.core.arrays import Array
-from nnctl.core.parameters import Tensor
 from nnctl.errors import InputError
+from nnctl.nn.parameters import Parameter
+from nnctl.ops.arrays import Array
 
 # Fixed, and old enough for the runtimes that people have installed.
 OPSETS, IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
@@ -28,13 +28,13 @@ class Builder:
         self._values = values
         self._graph = helper.make_graph([], "nnctl", [], [])
 
-    def value(self, tensor: Tensor) -> Array:
-        return tensor.of(self._values).astype(np.float32)
+    def value(self, parameter: Parameter) -> Array:
+        return parameter.of(self._values).astype(np.float32)
 
-    def _named(self, operand: str | float | list[int] | Array | Tensor) -> str:
+    def _named(self, operand: str | float | list[int] | Array | Parameter) -> str:
         if isinstance(operand, str):
             return operand
-        if isinstance(operand, Tensor):
+        if isinstance(operand, Parameter):
             operand = self.value(operand)
         array = (
             operand
@@ -44,7 +44,9 @@ class Builder:
         self._graph.initializer.append(numpy_helper.from_array(array, f"nnctl/constant/{len(self._graph.initializer)}"))
         return str(self._graph.initializer[-1].name)
 
-    def __call__(self, operator: str, *inputs: str | float | list[int] | Array | Tensor, **attributes: object) -> str:
+    def __call__(
+        self, operator: str, *inputs: str | float | list[int] | Array | Parameter, **attributes: object
+    ) -> str:
         domain, _, name = operator.rpartition(".")
         output = f"nnctl/{name}/{len(self._graph.node)}"
         self._graph.node.append(

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 
-from nnctl.core.graph import reshaped
-from nnctl.core.layers.sequence import export_through
 from nnctl.export.builder import Builder
 from nnctl.export.tables import table_inputs
 from nnctl.model.trained import Model
+from nnctl.nn.layers.base import export_through
+from nnctl.nn.onnx_graph import reshaped
 
 
 def as_onnx(model: Model, threshold: float | None) -> onnx.ModelProto:

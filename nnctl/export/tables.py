@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.tables.calendar import DAY, MONDAY, PERIODS, STEPS, Cycle, cycle_inputs
 from nnctl.data.tables.categories import missing_cells
 from nnctl.data.tables.encoding import Code, Encoding
 from nnctl.data.tables.numbers import gap_codes
 from nnctl.data.tables.schema import TRUTH, Field
 from nnctl.export.builder import Builder, onnx_type
+from nnctl.ops.arrays import Array
 
 CASES = (str.upper, str.title, str)
 

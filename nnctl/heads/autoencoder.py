@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.activations import Bounds
-from nnctl.core.arrays import Array
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import Scaling, Statistics
 from nnctl.data.settings import Normalize
 from nnctl.heads.base import Columns, OutputGraph
 from nnctl.heads.regression import Regression
+from nnctl.nn.activations import Bounds
+from nnctl.ops.arrays import Array
 
 
 def _limit(threshold: float | None) -> float:

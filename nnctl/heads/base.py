@@ -9,10 +9,6 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnctl.core.activations import Activation, Bounds, Linear
-from nnctl.core.arrays import Array, Shape, describe_shape, same_values
-from nnctl.core.graph import Graph
-from nnctl.core.losses import CrossEntropy, Loss
 from nnctl.data.labels import Label, holds_text
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.preprocessing import Preprocessing
@@ -23,6 +19,10 @@ from nnctl.data.settings import Data, Normalize
 from nnctl.data.transforms import Transform
 from nnctl.errors import InputError
 from nnctl.heads.metrics import Metrics
+from nnctl.nn.activations import Activation, Bounds, Linear
+from nnctl.nn.losses import CrossEntropy, Loss
+from nnctl.nn.onnx_graph import Graph
+from nnctl.ops.arrays import Array, Shape, describe_shape, same_values
 
 Columns = dict[str, Any]  # NumPy or Arrow arrays of one length; a matrix stands for its numbered columns
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from nnctl.core.losses import CrossEntropy, Loss
 from nnctl.data.labels import FEW_CLASSES, count_labels, holds_text, is_one_hot, target_blocks
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.settings import Data
@@ -14,6 +13,7 @@ from nnctl.heads.base import Head
 from nnctl.heads.classification import Classification
 from nnctl.heads.multilabel import Multilabel
 from nnctl.heads.regression import Regression
+from nnctl.nn.losses import CrossEntropy, Loss
 
 FEWEST_ROWS = 5  # of each of many classes; fewer may as well be ties among ranks
 

@@ -4,13 +4,11 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nnctl.core.activations import Activation, Sigmoid
-from nnctl.core.arrays import Array, Shape
-from nnctl.core.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from nnctl.data.labels import Label, encode_labels, find_classes
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.preprocessing import Preprocessing
@@ -21,6 +19,9 @@ from nnctl.data.transforms import Transform
 from nnctl.errors import InputError
 from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
 from nnctl.heads.metrics import ClassCounts, Goals, area_under_roc
+from nnctl.nn.activations import Activation, Sigmoid
+from nnctl.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from nnctl.ops.arrays import Array, Shape
 from nnctl.wording import suggest
 
 MOST_CONFUSED_CLASSES = 2000
@@ -30,9 +31,10 @@ def _class_of(outputs: Array) -> Array:
     return np.asarray(outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(axis=1))
 
 
-def _one_hot(indices: Array, out: Array) -> None:
-    out.fill(0)
-    out[np.arange(len(indices)), indices] = 1
+def _one_hot(labels: Array, classes: int, dtype: np.dtype[Any]) -> Array:
+    targets = np.zeros((len(labels), classes), dtype)
+    targets[np.arange(len(labels)), labels] = 1
+    return targets
 
 
 class ClassificationMetrics:
@@ -129,7 +131,7 @@ class Classification(Head):
         return encode_labels(y, self.classes, keep)
 
     def transform(self, source: np.dtype[Any], dtype: np.dtype[Any]) -> Transform:
-        return super().transform(source, dtype) if self.size == 1 else _one_hot
+        return super().transform(source, dtype) if self.size == 1 else partial(_one_hot, classes=self.size, dtype=dtype)
 
     def _class_counts(self, rows: Rows) -> Array:
         assert rows.y is not None

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.labels import Label
+from nnctl.ops.arrays import Array
 
 Goals = Mapping[str, Literal["min", "max"]]
 

@@ -4,13 +4,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nnctl.core.activations import Activation
-from nnctl.core.arrays import Array
-from nnctl.core.losses import BinaryCrossEntropy, Loss
 from nnctl.data.labels import refuse_rows, target_blocks
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.heads.base import Columns, Head, OutputGraph
 from nnctl.heads.metrics import ClassCounts, Goals
+from nnctl.nn.activations import Activation
+from nnctl.nn.losses import BinaryCrossEntropy, Loss
+from nnctl.ops.arrays import Array
 
 THRESHOLD = 0.5
 

@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nnctl.core.activations import UNBOUNDED, Activation, Bounds
-from nnctl.core.arrays import Array, even_shares
-from nnctl.core.losses import Loss, SquaredError
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import IDENTITY, Scaling, Statistics, fit_scaling, is_within
 from nnctl.data.settings import Normalize
 from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
 from nnctl.heads.metrics import Goals
+from nnctl.nn.activations import UNBOUNDED, Activation, Bounds
+from nnctl.nn.losses import Loss, SquaredError
+from nnctl.ops.arrays import Array, even_shares
 
 PIECE = 1 << 15  # values whose float64 copies stay in cache
 

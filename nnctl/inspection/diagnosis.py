@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
-from nnctl.core.layers import Node
-from nnctl.core.planning.workers import Threads
-from nnctl.core.step.dividing import divide
-from nnctl.core.step.inference import Inference
-from nnctl.core.step.objective import Objective
 from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
+from nnctl.execution.inference import Inference
+from nnctl.execution.objective import Objective
+from nnctl.execution.sizes import repays_compiling
 from nnctl.model.trained import Model
+from nnctl.nn.layers import Node
+from nnctl.ops.arrays import Array
 
 SAMPLE_ROWS = 1024
 STILL = 1e-3  # a unit whose output varies less than this tells no rows apart
@@ -28,24 +27,28 @@ def sample_of(model: Model, rows: Rows, count: int = SAMPLE_ROWS) -> tuple[Array
 
 def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dict[str, Array]]:
     """The predictions, and the (rows, ..., channels) outputs of some layers."""
-    with Threads(divide(model.network, len(x), 1)) as team:
-        outcome = Inference(model.network, team, model.loss, watched=[node.name for node in nodes]).run(x)
-    return outcome.predictions, {node.name: outcome.layers[node.name].reshape(-1, *node.output_shape) for node in nodes}
+    with model.executor() as executor:
+        inference = Inference(
+            model.network, executor, model.loss, batch_size=len(x), watched=[node.name for node in nodes]
+        )
+        inference.expect(len(x))
+        outputs = inference.run(x)
+    return outputs.predictions, {node.name: outputs.layers[node.name].reshape(-1, *node.output_shape) for node in nodes}
 
 
 def diagnose(model: Model, rows: Rows) -> dict[str, dict[str, Any]]:
     network, (x, y) = model.network, sample_of(model, rows)
-    nodes = [node for node in network.nodes if node.tensors]
+    nodes = [node for node in network.nodes if node.parameters]
     outputs, values = layer_outputs(model, x, nodes)[1], network.values.copy()
-    with Threads(divide(network, len(x), 1)) as team:
-        objective = Objective(network, model.loss, team, reconstructs=model.reconstructs)
-        objective.batch(x, y)
+    with model.executor() as executor:
+        objective = Objective(network, model.loss, executor)
+        objective.batch(x, y, compiled=repays_compiling(network, len(x), 1, training=True))
     network.values[...] = values  # batch norm has moved its averages
     return {
         node.name: {
-            "weight_rms": float(np.sqrt(np.mean(node.tensors[0].of(values) ** 2))),
-            "gradient_norm": float(np.linalg.norm(node.tensors[0].of(objective.gradient)))
-            if node.tensors[0].trainable
+            "weight_rms": float(np.sqrt(np.mean(node.parameters[0].of(values) ** 2))),
+            "gradient_norm": float(np.linalg.norm(node.parameters[0].of(objective.gradient)))
+            if node.parameters[0].trainable
             else None,
             "activation_mean": float(outputs[node.name].mean()),
             "activation_std": float(outputs[node.name].std()),

@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnctl.core.arrays import Array
-from nnctl.core.losses import Loss
-from nnctl.core.network import Network
-from nnctl.core.parameters import Tensor
-from nnctl.core.planning.division import Division
-from nnctl.core.planning.workers import Team, Threads
-from nnctl.core.step.objective import Objective
-from nnctl.core.step.rounds import Batch
+from nnctl.compiler.options import Options
+from nnctl.execution.executor import Executor
+from nnctl.execution.function import Function
+from nnctl.execution.objective import Objective
+from nnctl.inspection.branches import BranchRecorder
+from nnctl.nn.losses import Loss
+from nnctl.nn.network import Network
+from nnctl.nn.parameters import Parameter
+from nnctl.nn.randomness import counters
+from nnctl.nn.step import Term, TrainingStep
+from nnctl.ops.arrays import Array, Batch
 
 TOLERANCE = 1e-9
 RELATIVE_TOLERANCE = 1e-7
@@ -28,9 +32,9 @@ USUAL_RUNG = 6
 
 
 @dataclass(frozen=True)
-class TensorCheck:
+class ParameterCheck:
     name: str
-    status: str  # passed, failed, or unchecked for a frozen tensor
+    status: str  # passed, failed, or unchecked for a frozen parameter
     error: float | None = None
     checked: int = 0
     skipped: int = 0  # coordinates that cross a kink
@@ -41,32 +45,44 @@ class Estimate(NamedTuple):
     step: float
 
 
+def _objective_and_branches(
+    step: TrainingStep, parameters: Any, terms: Array, branches: Array, counter: Array, x: Array, y: Array | None = None
+) -> None:
+    recorder = BranchRecorder()
+    watched = {name: recorder.watch(values) for name, values in parameters.items()}
+    results = recorder.watch(terms)
+    step.penalize_weights(watched, results, step.backpropagate(watched, results, counter, recorder.watch(x), y))
+    branches[...] = recorder.checksum
+
+
 class _Probe:
     """The objective of one batch as a function of single weights, with random masks held fixed."""
 
-    def __init__(self, network: Network, loss: Loss, batch: Batch, team: Team) -> None:
-        self._values, self._batch, self._rows = network.values, batch, len(batch[0])
-        self._objective = Objective(network, loss, team, reconstructs=batch[1] is None)
-        self._kinks = [kink for plan in self._objective.plans(self._rows) for kink in plan.kinks]
-        self.value = self._evaluate()
-        self.gradient = self._objective.gradient.copy()
-        self._sides = [kink.copy() for kink in self._kinks]
+    def __init__(self, network: Network, loss: Loss, batch: Batch, executor: Executor) -> None:
+        self._values = network.values
+        self._rows = len(batch[0])
+        function = partial(_objective_and_branches, TrainingStep(network, loss, self._rows))
+        self._function = Function(function, network.named(network.values), executor, self._rows)
+        self._arguments = [counters(0, [1], network.random_layers), *(each[None] for each in batch if each is not None)]
+        self.value, self._branches = self._evaluate()
         # Rounding in one finite difference, times its step.
         self.noise = 4 * EPSILON * max(1, abs(self.value))
 
-    def _evaluate(self) -> float:
-        self._objective.batch(*self._batch)
-        return sum(self._objective.take_totals()) / self._rows
+    def _evaluate(self) -> tuple[float, float]:
+        terms, branches = np.zeros((1, len(Term))), np.zeros((1, 1))
+        self._function(terms, branches, *self._arguments, compiled=True)
+        return terms.sum() / self._rows, branches.item()
 
     def _difference(self, index: int, offset: float) -> float | None:
         """f(w + offset) − f(w − offset), or None across a kink."""
         centre, ends = self._values[index], []
         for end in (centre + offset, centre - offset):
             self._values[index] = end
-            ends.append(self._evaluate())
+            value, branches = self._evaluate()
             self._values[index] = centre
-            if not all(map(np.array_equal, self._kinks, self._sides)):
+            if branches != self._branches:
                 return None
+            ends.append(value)
         return ends[0] - ends[1]
 
     def slope(self, index: int) -> Estimate | None:
@@ -87,14 +103,15 @@ class _Probe:
         return None if step is None else Estimate(slopes[step], step)
 
 
-def _check_tensor(probe: _Probe, tensor: Tensor, random: np.random.Generator) -> TensorCheck:
-    gradient = probe.gradient[tensor.span]
+def _check_parameter(
+    probe: _Probe, parameter: Parameter, gradient: Array, random: np.random.Generator
+) -> ParameterCheck:
     largest = np.argsort(-np.abs(gradient))[:LARGEST_COORDINATES]
-    sampled = random.choice(tensor.size, min(tensor.size, RANDOM_COORDINATES), replace=False)
-    estimates = {index: probe.slope(tensor.start + index) for index in np.union1d(largest, sampled).tolist()}
+    sampled = random.choice(parameter.size, min(parameter.size, RANDOM_COORDINATES), replace=False)
+    estimates = {index: probe.slope(parameter.start + index) for index in np.union1d(largest, sampled).tolist()}
     smooth = {index: estimate for index, estimate in estimates.items() if estimate}
     if not smooth:
-        return TensorCheck(tensor.name, "failed", None, 0, len(estimates))
+        return ParameterCheck(parameter.name, "failed", None, 0, len(estimates))
     numeric, steps = np.array(list(smooth.values())).T
     analytic: Array = gradient[list(smooth)]
     gap, scale = math.hypot(*(numeric - analytic)), math.hypot(*numeric) + math.hypot(*analytic)
@@ -102,26 +119,34 @@ def _check_tensor(probe: _Probe, tensor: Tensor, random: np.random.Generator) ->
     # The second test sees a wrong gradient that is too small for the first.
     passed = error <= TOLERANCE and gap <= RELATIVE_TOLERANCE * scale + probe.noise * math.hypot(*(1 / steps))
     status = "passed" if passed else "failed"
-    return TensorCheck(
-        tensor.name, status, error if math.isfinite(error) else None, len(smooth), len(estimates) - len(smooth)
+    return ParameterCheck(
+        parameter.name, status, error if math.isfinite(error) else None, len(smooth), len(estimates) - len(smooth)
     )
 
 
-def check_gradients(network: Network, loss: Loss, batch: Batch, seed: int, usual_rows: int = 0) -> list[TensorCheck]:
+def check_gradients(
+    network: Network, loss: Loss, batch: Batch, seed: int, *, compiles: bool = True, winograd: bool = True
+) -> list[ParameterCheck]:
     """Check a float64 network near its present weights, which this disturbs.
 
-    `usual_rows` is that of its training, so that each convolution takes the way that it takes there.
+    With `winograd`, the gradient comes from the convolutions that train in float32. The finite differences never do,
+    since their rounding would break the ties of a pooling layer at random.
     """
     random = np.random.default_rng(seed)
-    for tensor in network.trainable:
+    for parameter in network.trainable:
         # Zero biases on blank inputs would put every unit exactly on ReLU's kink.
-        values = tensor.of(network.values)
+        values = parameter.of(network.values)
         if not values.std():
-            values += random.normal(0, JITTER, tensor.shape)
-    with Threads(Division(usual_rows=usual_rows, is_checked=True)) as team:
-        probe = _Probe(network, loss, batch, team)
+            values += random.normal(0, JITTER, parameter.shape)
+    with Executor(compiles=compiles, options=Options(winograd_in_float64=winograd)) as executor:
+        objective = Objective(network, loss, executor)
+        objective.batch(*batch, compiled=True)
+    with Executor(compiles=compiles) as executor:
+        probe = _Probe(network, loss, batch, executor)
         return [
-            _check_tensor(probe, tensor, random) if tensor.trainable else TensorCheck(tensor.name, "unchecked")
-            for tensor in network.tensors
-            if tensor.role != "statistic"
+            _check_parameter(probe, parameter, parameter.of(objective.gradient).ravel(), random)
+            if parameter.trainable
+            else ParameterCheck(parameter.name, "unchecked")
+            for parameter in network.parameters
+            if parameter.role != "statistic"
         ]

@@ -6,18 +6,19 @@ from typing import Self
 
 from nnctl.config.experiment import Train
 from nnctl.config.resolved import ResolvedExperiment
-from nnctl.core.activations import Activation, Linear
-from nnctl.core.arrays import Shape
-from nnctl.core.layers import Layer, Learning
-from nnctl.core.losses import Loss
-from nnctl.core.network import Network
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Csv
 from nnctl.encoders import InputEncoder, restore_encoder
 from nnctl.events import Listener
+from nnctl.execution.executor import Executor
 from nnctl.heads import HEADS, Head
+from nnctl.nn.activations import Activation, Linear
+from nnctl.nn.layers import Layer, ParametricLayer
+from nnctl.nn.losses import Loss
+from nnctl.nn.network import Network
+from nnctl.ops.arrays import Shape
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.system.machine import usable_cores
 
@@ -28,14 +29,14 @@ def output_index(layers: Sequence[Layer]) -> int:
 
 
 def last_activation(layers: Sequence[Layer]) -> Activation:
-    return next((layer.activation for layer in layers[::-1] if isinstance(layer, Learning)), Linear())
+    return next((layer.activation for layer in layers[::-1] if isinstance(layer, ParametricLayer)), Linear())
 
 
 def build_network(experiment: ResolvedExperiment, input_shape: Shape, dtype: str | None = None) -> Network:
     layers = list(experiment.layers)
     index = output_index(experiment.layers)
     link, last = experiment.loss.link, layers[index]
-    if link and isinstance(last, Learning) and isinstance(last.activation, link):
+    if link and isinstance(last, ParametricLayer) and isinstance(last.activation, link):
         layers[index] = last.replace(activation=Linear())  # the loss works on logits, and applies it itself
     return Network(layers, input_shape, dtype or experiment.train.dtype, experiment.regularization)
 
@@ -46,7 +47,7 @@ class Model:
     encoder: InputEncoder
     network: Network
     head: Head
-    threads: int  # the most that scoring and predicting may use
+    threads: int  # the most that it may use
     reader_version: int = READER_VERSION  # by which the run's own data is read
     csv: Csv | None = None  # how further text is written, if the user says
 
@@ -58,6 +59,9 @@ class Model:
         encoder = restore_encoder(stored)
         head = HEADS[stored.task].restore(stored)
         return cls(checkpoint.experiment, encoder, network, head, threads or usable_cores(), stored.reader_version, csv)
+
+    def executor(self) -> Executor:
+        return Executor(self.threads, compiles=self.experiment.train.compile)
 
     def stored_preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.encoder.stored(), **self.head.stored(), reader_version=self.reader_version)

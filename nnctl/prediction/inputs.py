@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys, split_of
 from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.outliers import check_finite
@@ -24,6 +23,7 @@ from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Progressed, ignore
 from nnctl.file_settings import Source, listed
 from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
 
 if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile

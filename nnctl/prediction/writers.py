@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import Spooled
 from nnctl.data.tables.cells import as_text
 from nnctl.data.tables.numbers import holds_numbers
 from nnctl.errors import InputError
 from nnctl.heads.base import Columns
+from nnctl.ops.arrays import Array
 from nnctl.prediction.inputs import Verbatim
 from nnctl.prediction.predictor import with_rows
 

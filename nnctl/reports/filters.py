@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
-from nnctl.core.layers import Node
-from nnctl.core.layers.convolution import Convolution
-from nnctl.core.layers.dense import Dense
 from nnctl.errors import InputError
 from nnctl.model.trained import Model
+from nnctl.nn.layers import Node
+from nnctl.nn.layers.convolution import Convolution
+from nnctl.nn.layers.dense import Dense
+from nnctl.ops.arrays import Array, Shape
 
 MOST_TILES = 400
 
@@ -60,14 +60,16 @@ def filter_images(model: Model, node: Node) -> Array:
     A dense layer after other dense layers is shown through their weights, in terms of the input.
     """
     network = model.network
-    weight = node.tensors[0].of(network.values)[..., :MOST_TILES]
+    weight = node.parameters[0].of(network.values)[..., :MOST_TILES]
     shape = weight.shape[:-1]
     weight = weight.reshape(-1, weight.shape[-1])
-    before = [each for each in network.nodes[: network.nodes.index(node)] if each.tensors or each.layer.reads_maps]
+    before = [
+        each for each in network.nodes[: network.nodes.index(node)] if each.parameters or each.layer.reads_feature_maps
+    ]
     if isinstance(node.layer, Dense) and all(isinstance(each.layer, Dense) for each in before):
         shape = model.encoder.shape
         for each in reversed(before):
-            weight = each.tensors[0].of(network.values) @ weight
+            weight = each.parameters[0].of(network.values) @ weight
     elif isinstance(node.layer, Dense):
         shape = node.input_shape
     # Each filter fills the range, unless it is so faint beside the others that this would only show noise.

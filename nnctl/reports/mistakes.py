@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.rows import Rows
 from nnctl.model.evaluation import evaluator
 from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
 
 WORST, SAMPLED = 16, 1500
 
@@ -30,9 +30,9 @@ def review(model: Model, rows: Rows) -> Review:
     worst: list[tuple[float, dict[str, Any]]] = []
     samples = []
     with evaluator(model, rows) as scorer:
-        for x, outcome, targets in scorer.outcomes():
-            outputs = outcome.predictions
-            errors = head.row_errors(outcome.predictions, targets)
+        for x, inferred, targets in scorer.outputs():
+            outputs = inferred.predictions
+            errors = head.row_errors(outputs, targets)
             for row in np.argsort(-errors)[: min(WORST, np.count_nonzero(errors))]:
                 facts = head.describe_mistake(outputs[row : row + 1], targets[row : row + 1], float(errors[row]))
                 worst.append((errors[row], {"row": int(numbers[done + row]), "facts": facts, "x": x[row].copy()}))

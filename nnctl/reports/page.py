@@ -16,13 +16,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from nnctl import __version__
-from nnctl.core.arrays import Array, describe_shape
-from nnctl.core.layers import Learning
-from nnctl.core.layers.convolution import Convolution
 from nnctl.data.rows import Rows
 from nnctl.inspection.diagnosis import diagnose, layer_outputs, sample_of
 from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
+from nnctl.nn.layers import ParametricLayer
+from nnctl.nn.layers.convolution import Convolution
+from nnctl.ops.arrays import Array, describe_shape
 from nnctl.reports import pictures
 from nnctl.reports.charts import charts_of
 from nnctl.reports.figures import STYLE, draw_chart, without_font_warnings
@@ -105,7 +105,9 @@ def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
         figures.append({"caption": pictures.PAIRS, "png": _png(pictures.reconstructions(model, rows))})
         figures.append(_svg(partial(pictures.draw_errors, reviewed)))
     sparse = [
-        node.name for node in model.network.nodes if isinstance(node.layer, Learning) and node.layer.sparsity_target
+        node.name
+        for node in model.network.nodes
+        if isinstance(node.layer, ParametricLayer) and node.layer.sparsity_target
     ]
     learns = any(each["gradient_norm"] for each in layers.values())
     inside = [_svg(partial(pictures.draw_gradients, layers))] if learns else []

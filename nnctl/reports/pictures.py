@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from nnctl.core.arrays import Array
-from nnctl.core.layers import Learning
 from nnctl.data.rows import Rows
 from nnctl.errors import InputError
 from nnctl.inspection.diagnosis import layer_outputs, sample_of
 from nnctl.model.evaluation import statistics_pass
 from nnctl.model.trained import Model
+from nnctl.nn.layers import ParametricLayer
+from nnctl.ops.arrays import Array
 from nnctl.reports.figures import COLOURS, set_logarithmic
 from nnctl.reports.filters import as_images, filter_images, layer_with_filters, mosaic
 from nnctl.reports.mistakes import Review
@@ -91,7 +91,7 @@ def draw_reconstructions(model: Model, rows: Rows, axes: Axes) -> str:
 
 def draw_activations(model: Model, rows: Rows, layer: str | None, axes: Axes) -> str:
     targets = {
-        node.name: node.layer.sparsity_target for node in model.network.nodes if isinstance(node.layer, Learning)
+        node.name: node.layer.sparsity_target for node in model.network.nodes if isinstance(node.layer, ParametricLayer)
     }
     node = model.network.node(layer or next((name for name in targets if targets[name]), model.network.nodes[0].name))
     means = statistics_pass(model, rows, [node.name]).means[node.name]

@@ -15,14 +15,14 @@ from pydantic import TypeAdapter
 from nnctl import __version__
 from nnctl.config.loading import from_portable, portable
 from nnctl.config.resolved import ResolvedExperiment
-from nnctl.core.arrays import Array
 from nnctl.data.duplicates import SeenRows
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status
+from nnctl.ops.arrays import Array
 from nnctl.runs.folder import find_checkpoint, unfinished_run
-from nnctl.runs.migration import migrated
+from nnctl.runs.migration import migrated_metadata, migrated_tensors
 from nnctl.system.files import atomically
 
 FORMAT = 2
@@ -101,9 +101,14 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if metadata.pop("checksum", None) != _checksum(metadata, tensors):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     try:
+        folder = path.resolve().parent if path.is_symlink() else path.parent
+        experiment = from_portable(json.loads(metadata["config"]), folder)
+        if metadata["format_version"] == "1":
+            metadata = migrated_metadata(metadata)
+            tensors = migrated_tensors(tensors, experiment.optimizer, STATE)
         return Checkpoint(
-            from_portable(json.loads(metadata["config"]), path.resolve().parent if path.is_symlink() else path.parent),
-            TypeAdapter(Preprocessing).validate_json(migrated(metadata)["preprocessing"]),
+            experiment,
+            TypeAdapter(Preprocessing).validate_json(metadata["preprocessing"]),
             json.loads(metadata["fingerprints"]),
             json.loads(metadata["progress"]),
             tensors,

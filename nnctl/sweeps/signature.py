@@ -8,7 +8,7 @@ from typing import Any
 from nnctl.config.experiment import Experiment
 from nnctl.data.settings import SplitName
 from nnctl.file_settings import moved
-from nnctl.settings import Part, Settings
+from nnctl.settings import Component, Settings
 
 # The keys of format 1, outside layers and other parts. Any later key counts only where it is not at its default.
 FIRST_KEYS = """
@@ -27,7 +27,7 @@ def _unused_later_keys(settings: Settings) -> dict[str, Any]:
         default = type(settings).model_fields[key].get_default(call_default_factory=True)
         if key not in FIRST_KEYS.split() and value == default:
             unused[key] = True
-        elif isinstance(value, Settings) and not isinstance(value, Part):
+        elif isinstance(value, Settings) and not isinstance(value, Component):
             unused[key] = _unused_later_keys(value)
     return unused
 

@@ -1,17 +1,19 @@
 """Mini-batch and full-batch gradient descent."""
 
-import math
 import time
-from itertools import islice
+from collections.abc import Iterator
+from dataclasses import replace
 
-from nnctl.core.optimizers import Descent
-from nnctl.core.planning.plan import Term
-from nnctl.core.schedules import Clock
-from nnctl.core.step.rounds import Batch
+import numpy as np
+
 from nnctl.data.augmentation import augmented
 from nnctl.data.dataset import Dataset
 from nnctl.events import CheckpointDue, Listener, StepEnded
 from nnctl.model.trained import Model
+from nnctl.nn.optimizers import Descent
+from nnctl.nn.schedules import Clock
+from nnctl.nn.step import Term
+from nnctl.ops.arrays import Array, Batch
 from nnctl.system.interruption import interruption
 from nnctl.system.ranks import World
 from nnctl.training.loop import Trainer
@@ -24,8 +26,7 @@ SAVE_EVERY = 180.0  # seconds, within a long epoch
 class DescentTrainer(Trainer):
     def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Descent) -> None:
         super().__init__(model, dataset, world, optimizer)
-        assert self.objective.update
-        self._lr, self._update = optimizer.lr, self.objective.update
+        self._lr = optimizer.lr
         self._clock = Clock(self.steps_per_epoch)
         self.advice = f"Lower optimizer.lr (try {self._lr / 10:g}), set optimizer.clip_norm, or normalise the data."
 
@@ -36,46 +37,71 @@ class DescentTrainer(Trainer):
 
     def _train_epoch(self, emit: Listener) -> None:
         progress = self.progress
-        part = self.progress.part_epoch
-        totals = self.objective.totals
-        save_every, epoch = self.settings.checkpoint_every, progress.epoch + 1
-        totals[:] = part.totals
-        rows = part.rows
-        lr = part.lr
+        part = replace(progress.part_epoch)
+        save_every = self.settings.checkpoint_every
         self._clock.plateaus = progress.plateaus
         report_at = time.perf_counter()
-        start, save_at = report_at - part.seconds, report_at + SAVE_EVERY
-        batches = [None] if self.settings.batch_size == "full" else self.batches.epoch(epoch)
-        last_step = epoch * self.steps_per_epoch
-        for batch in islice(batches, progress.step - progress.epoch * self.steps_per_epoch, None):
-            batch_rows = self.batches.last_rows if batch and progress.step + 1 == last_step else self.batch_rows
-            lr, rows = self._step(batch, batch_rows), rows + batch_rows
-            if not math.isfinite(sum(totals)):
-                raise self.diverged("the objective")
+        start = report_at - part.seconds
+        save_at = report_at + SAVE_EVERY
+        for stack in self._remaining_stacks():
+            self._descend(stack, part)
             if (now := time.perf_counter()) >= report_at:
                 report_at = now + REPORT_EVERY
-                emit(StepEnded(epoch, progress.step, totals[Term.LOSS] / rows, lr))
+                emit(StepEnded(progress.epoch + 1, progress.step, part.totals[Term.LOSS] / part.rows, part.lr))
             if interruption.signal or now >= save_at or (save_every and progress.step % save_every == 0):
-                progress.part_epoch = PartEpoch(totals.copy(), rows, lr, now - start)
+                progress.part_epoch = replace(part, seconds=now - start)
                 self.check_weights()
                 emit(CheckpointDue())
                 interruption.check()
-                start, save_at = start + time.perf_counter() - now, now + SAVE_EVERY
+                start += time.perf_counter() - now
+                save_at = now + SAVE_EVERY
         progress.part_epoch = PartEpoch()
-        self.end_epoch(emit, lr, [total / rows for total in totals], start)
+        self.end_epoch(emit, part.lr, [total / part.rows for total in part.totals], start)
 
-    def _step(self, batch: Batch | None, batch_rows: int) -> float:
-        """One update, from a batch or else from all rows, of which this rank has a share. Returns its learning rate."""
-        experiment = self.model.experiment
-        self.progress.step = self._clock.t = self.objective.position.step[...] = step = self.progress.step + 1
-        lr = experiment.schedule.rate(self._lr, self._clock)
-        self._update.prepare(lr, step)
-        if batch is None:
-            self.run_full_batch()
-        elif augment := experiment.data.augment:
-            shape = self.model.encoder.shape
-            x = augmented(batch[0], shape, augment, experiment.seed, step, batch_rows, self.world.share(batch_rows))
-            self.objective.batch(x, batch[1], batch_rows)
+    def _remaining_stacks(self) -> Iterator[Batch | None]:
+        """This epoch's batches from the next step on, with a cut wherever a checkpoint is due. None is all rows."""
+        progress = self.progress
+        step = progress.epoch * self.steps_per_epoch  # before the stack at hand
+        if self.settings.batch_size == "full":
+            yield from [None] * (progress.step == step)
+            return
+        every = self.settings.checkpoint_every
+        for x, y in self.batches.stacks(progress.epoch + 1):
+            while (first := progress.step - step) < len(x):
+                rest = slice(first, first + every - progress.step % every if every else None)
+                yield x[rest], None if y is None else y[rest]
+            step += len(x)
+
+    def _descend(self, stack: Batch | None, part: PartEpoch) -> None:
+        steps = range(self.progress.step + 1, self.progress.step + 1 + (len(stack[0]) if stack else 1))
+        lrs = [self._learning_rate(step) for step in steps]
+        if stack is None:
+            batch_size = self.batch_rows
+            terms = self.full_batch(steps[0], lrs[0])[None]
         else:
-            self.objective.batch(*batch, batch_rows)
-        return lr
+            batch_size = self.batch_rows if steps[0] % self.steps_per_epoch else self.batches.last_rows
+            compiled = self.repays_compiling(batch_size, self.steps_per_epoch if batch_size == self.batch_rows else 1)
+            x = self._augmented(stack[0], steps, batch_size)
+            terms = self.objective.mini_batches(x, stack[1], batch_size, steps[0], lrs, compiled=compiled)
+        totals = np.vstack([part.totals, terms]).cumsum(axis=0)  # step by step, wherever the stacks are cut
+        if not np.isfinite(totals[-1]).all():
+            self.progress.step += int(np.isfinite(totals).all(axis=1).argmin())
+            raise self.diverged("the objective")
+        self.progress.step = steps[-1]
+        part.totals = totals[-1].tolist()
+        part.rows += batch_size * len(steps)
+        part.lr = lrs[-1]
+
+    def _learning_rate(self, step: int) -> float:
+        self._clock.t = step
+        return self.model.experiment.schedule.rate(self._lr, self._clock)
+
+    def _augmented(self, x: Array, steps: range, batch_size: int) -> Array:
+        experiment = self.model.experiment
+        if augment := experiment.data.augment:
+            share = self.world.share(batch_size)
+            for batch, step in zip(x, steps, strict=True):
+                batch[...] = augmented(
+                    batch, self.model.encoder.shape, augment, experiment.seed, step, batch_size, share
+                )
+        return x

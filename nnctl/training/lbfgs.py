@@ -7,12 +7,12 @@ import time
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
-from nnctl.core.arrays import Array
-from nnctl.core.optimizers import Lbfgs
-from nnctl.core.planning.plan import Term
 from nnctl.data.dataset import Dataset
 from nnctl.events import Listener, Notice, StepEnded
 from nnctl.model.trained import Model
+from nnctl.nn.optimizers import Lbfgs
+from nnctl.nn.step import Term
+from nnctl.ops.arrays import Array
 from nnctl.system.interruption import interruption
 from nnctl.system.ranks import World
 from nnctl.training.loop import Trainer
@@ -27,8 +27,7 @@ class LbfgsTrainer(Trainer):
 
     def _measure(self) -> list[float]:
         self.world.broadcast(self._weights)
-        self.run_full_batch()
-        return [total / self.batch_rows for total in self.objective.take_totals()]
+        return [float(total) / self.batch_rows for total in self.full_batch(step=0)]
 
     def _evaluate(self, point: Array) -> tuple[float, Array]:
         self._weights[...] = point

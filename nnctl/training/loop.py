@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
-from nnctl.core.optimizers import Descent
-from nnctl.core.planning.plan import Term
-from nnctl.core.planning.processes import lasting_team
-from nnctl.core.step.dividing import divide
-from nnctl.core.step.objective import Objective
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Started, Status
+from nnctl.execution.objective import Objective
+from nnctl.execution.sizes import micro_batch_size, repays_compiling, steps_in_a_call
 from nnctl.model.evaluation import Evaluator
 from nnctl.model.trained import Model
+from nnctl.nn.optimizers import Descent
+from nnctl.nn.step import Term
+from nnctl.ops.arrays import Array
 from nnctl.system.ranks import World
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
@@ -40,11 +39,12 @@ class Trainer(ABC):
         rows = dataset.splits["train"]
         self.settings = settings = experiment.train
         self.batch_rows = settings.rows_in_a_batch(rows.count)
-        self.team = lasting_team(divide(network, -(-self.batch_rows // self.world.size), settings.threads))
+        self.executor = model.executor()
         if settings.batch_size == "full":
             own = rows.part(self.world.share(rows.count))
-            self.batches = Batches(own, model.encoder, model.head, self.team.division.round_rows, network.dtype)
-            self.steps_per_epoch, self._slices = 1, self.batches.reusable()
+            self.batches = Batches(own, model.encoder, model.head, micro_batch_size(network), network.dtype)
+            self.steps_per_epoch = 1
+            self._micro_batches = self.batches.reusable()
         else:
             self.batches = Batches(
                 rows,
@@ -53,28 +53,28 @@ class Trainer(ABC):
                 self.batch_rows,
                 network.dtype,
                 experiment.seed if settings.shuffle else None,
-                no_lone_row=bool(network.measures_batches),
-                as_stored=self.team.size > 1 and not experiment.data.augment,
+                no_lone_row=bool(network.uses_batch_statistics),
+                as_stored=not experiment.data.augment,
+                most_in_a_stack=steps_in_a_call(network, self.batch_rows),
                 world=self.world,
             )
             self.steps_per_epoch = self.batches.per_epoch
         self.objective = Objective(
             network,
             model.loss,
-            self.team,
-            reconstructs=model.reconstructs,
+            self.executor,
             seed=experiment.seed,
             optimizer=optimizer,
-            rescaling=self.batches.rescaling,
+            rescale=self.batches.rescaling,
             world=self.world,
         )
         validation = dataset.splits.get("validation")
-        self._validator = Evaluator(model, validation, self.team, self.world) if validation else None
+        self._validator = Evaluator(model, validation, self.executor, self.world) if validation else None
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
         emit(Started(self.settings.epochs, self.steps_per_epoch, stage, self.progress.step))
-        with self.team:
+        with self.executor:
             if not self.is_done:
                 self.train(emit)
             if not self.progress.epoch:
@@ -87,8 +87,15 @@ class Trainer(ABC):
     def train(self, emit: Listener) -> None:
         """Call `end_epoch` after each epoch, until `is_done`."""
 
-    def run_full_batch(self) -> None:
-        self.objective.sliced(self._slices, self.batch_rows)
+    def repays_compiling(self, batch_size: int, steps_per_epoch: int) -> bool:
+        """By the end of this epoch. The epochs still to come do not count: a resumed run may have more of them."""
+        calls = steps_per_epoch * (self.progress.epoch + 1)
+        return repays_compiling(self.model.network, math.ceil(batch_size / self.world.size), calls, training=True)
+
+    def full_batch(self, step: int, lr: float = 0.0) -> Array:
+        """A step on all rows, of which this rank has a share. Returns its terms."""
+        compiled = self.repays_compiling(self.batch_rows, 1)
+        return self.objective.full_batch(self._micro_batches, self.batch_rows, step, lr, compiled=compiled)
 
     @property
     def _out_of_patience(self) -> bool:
@@ -119,7 +126,7 @@ class Trainer(ABC):
         """The log's `val_` scores of the weights as they stand."""
         if not self._validator:
             return {}
-        scores = self._validator.evaluate()
+        scores = self._validator.evaluate(passes=self.progress.epoch + 1)
         if not all(math.isfinite(score or 0) for score in scores.values()):
             raise self.diverged("the validation loss")
         if self.model.reconstructs:
@@ -135,7 +142,7 @@ class Trainer(ABC):
         return DivergedError(f"training diverged at {place}: {what} is no longer finite. {self.advice}")
 
     def snapshot(self) -> Snapshot:
-        state = self.objective.update.state if self.objective.update else {}
+        state = self.objective.optimizer_state
         return Snapshot(self.model, self.dataset, self.progress, self.model.network.values, state)
 
     def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from nnctl.config.scores import is_minimised
-from nnctl.core.planning.plan import Term
+from nnctl.nn.step import Term
 
 
 @dataclass

@@ -7,12 +7,12 @@ from typing import Any
 
 from nnctl.config.experiment import Experiment
 from nnctl.config.loading import load_config
-from nnctl.core.layers import flattened
-from nnctl.core.schedules import Spanning
 from nnctl.data.scanning import same_data
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice
 from nnctl.file_settings import moved, with_pretrained_weights
+from nnctl.nn.layers import flattened
+from nnctl.nn.schedules import Spanning
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import BEST, CONFIG, LAST, LOG
 from nnctl.runs.history import History
@@ -22,7 +22,15 @@ from nnctl.training.progress import Progress
 from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
 
-MAY_CHANGE = {"epochs", "checkpoint_every", "early_stopping", "threads", "memory", "tensorboard"}  # under `train`
+MAY_CHANGE = {
+    "epochs",
+    "checkpoint_every",
+    "early_stopping",
+    "compile",
+    "threads",
+    "memory",
+    "tensorboard",
+}  # under `train`
 
 
 def _with_earlier_choices(

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
-from nnctl.core.arrays import Array
 from nnctl.data.dataset import Dataset
 from nnctl.model.evaluation import statistics_pass
 from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
 from nnctl.runs.checkpoint import STATE, Checkpoint
 from nnctl.training.progress import Progress
 

@@ -1,6 +1,6 @@
-from nnctl.core.optimizers import Descent, Lbfgs
 from nnctl.data.dataset import Dataset
 from nnctl.model.trained import Model
+from nnctl.nn.optimizers import Descent, Lbfgs
 from nnctl.system.ranks import ALONE, World
 from nnctl.training.descent import DescentTrainer
 from nnctl.training.loop import Trainer

@@ -6,10 +6,10 @@ import torch
 from helpers import dense, descend, network_of, objective_of
 from torch.nn import functional
 
-from nnctl.core.activations import ACTIVATIONS
-from nnctl.core.losses import LOSSES
-from nnctl.core.optimizers import OPTIMIZERS
-from nnctl.core.schedules import SCHEDULES, Clock
+from nnctl.nn.activations import ACTIVATIONS
+from nnctl.nn.losses import LOSSES
+from nnctl.nn.optimizers import OPTIMIZERS
+from nnctl.nn.schedules import SCHEDULES, Clock
 
 RANDOM = np.random.default_rng(0)
 X, LABELS = 2 * RANDOM.normal(size=(9, 5)), np.arange(9) % 3

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.array_tables import ArrayTable
 from nnctl.data.readers.base import ReadOptions, Stored
 from nnctl.data.readers.records import Cells, counted_from
 from nnctl.errors import InputError
 from nnctl.events import Progressed
+from nnctl.ops.arrays import Array
 
 BLOCK_BYTES = 8 << 20
 TALLEST_BLOCK_BYTES = 64 << 20  # to which a block may grow, so that a chunk is not unpacked many times

@@ -14,7 +14,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.keys import names_split_or_target
 from nnctl.data.lazy_arrays import LazyArray, collected, joined
 from nnctl.data.readers.base import (
@@ -29,6 +28,7 @@ from nnctl.data.readers.sparse import load_sparse_npz
 from nnctl.data.rows import BLOCK_BYTES
 from nnctl.errors import InputError
 from nnctl.events import Progressed
+from nnctl.ops.arrays import Array, Shape
 
 NPY = b"\x93NUMPY"
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.settings import Csv, Data
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
 from nnctl.events import Listener
+from nnctl.ops.arrays import Array, Shape
 from nnctl.wording import some_of
 
 # A run that began in format 1 keeps version 1, whose order of rows its splits and its fingerprints depend on.

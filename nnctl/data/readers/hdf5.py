@@ -9,7 +9,6 @@ import h5py
 import numpy as np
 from pydantic import TypeAdapter
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.native import FORMAT, FORMAT_ATTRIBUTE
 from nnctl.data.readers.base import READER_VERSION, ArrayFile, Stored, file_identity, reporting
 from nnctl.data.readers.hdf5_matlab import is_matrix, is_sparse, matlab_class, matlab_shape, read_matlab
@@ -18,6 +17,7 @@ from nnctl.data.readers.matlab import without_row_axis
 from nnctl.data.readers.packing import DEFAULT_FILL, unpacking
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE, Schema
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array, Shape
 
 BOOKKEEPING = ("#refs#", "#subsystem#", "_i_")  # how the groups begin that MATLAB and PyTables keep for themselves
 BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 import h5py
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.readers.base import Loaded, Stored
 from nnctl.data.readers.matlab import DTYPES, from_cells, unreadable_class, without_row_axis
 from nnctl.data.readers.sparse import SparseMatrix
+from nnctl.ops.arrays import Array, Shape
 
 
 def matlab_class(member: h5py.HLObject) -> str | None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.base import reporting
 from nnctl.data.settings import ImageSettings
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array
 
 FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "PPM")
 GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F"}

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import collected
 from nnctl.data.readers.base import ArrayFile, Loaded, ReadOptions, Stored, file_identity
 from nnctl.data.readers.image_files import read_header, read_pixels, value_range
@@ -17,6 +16,7 @@ from nnctl.data.readers.image_folders import Example, Folder, read_folder
 from nnctl.data.settings import ImageSettings
 from nnctl.errors import InputError
 from nnctl.events import Progressed
+from nnctl.ops.arrays import Array
 from nnctl.system.machine import usable_cores
 
 KEPT_SIDE, SHRUNK_SIDE = 96, 64  # by default, images up to the first size keep it, and others get the second

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.readers.base import ArrayFile, Loaded, Stored, file_identity, reporting
 from nnctl.data.readers.sparse import SparseMatrix
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array, Shape
 
 INTEGERS = {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 DTYPES = {"double": "float64", "single": "float32", "logical": "bool", **INTEGERS}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array, Shape
 from nnctl.data.readers.base import ArrayFile, Stored, file_identity, reporting
 from nnctl.data.readers.packing import DEFAULT_FILL, unpacking
+from nnctl.ops.arrays import Array, Shape
 
 
 def _shape_and_type(values: Array) -> tuple[Shape, np.dtype[Any]]:

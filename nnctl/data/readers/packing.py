@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.base import Stored, TimeAxis
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array
 
 FILL_ATTRIBUTES = ("_FillValue", "missing_value")
 PACKING_ATTRIBUTES = ("scale_factor", "add_offset")

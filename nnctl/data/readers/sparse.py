@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.base import ArrayFile, DataFile, Loaded, ReadOptions, Stored, file_identity, reporting
 from nnctl.data.readers.compression import unpacked
 from nnctl.errors import InputError
 from nnctl.events import Notice
 from nnctl.file_settings import listed
+from nnctl.ops.arrays import Array
 
 FEATURES_KEY = re.compile(r"features_([01])_to_(\d+)")
 

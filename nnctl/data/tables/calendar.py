@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnctl.core.arrays import Array
+from nnctl.ops.arrays import Array
 
 Cycle = Literal["day", "week", "year"]
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.tables.cells import ColumnCells, folded
 from nnctl.data.tables.schema import MISSING, SPREADSHEET_ERRORS, UNLISTED, Field
+from nnctl.ops.arrays import Array
 
 MOST_CATEGORIES = 1_000_000  # that are told apart in one input column
 MOST_SPELLINGS = 100_000

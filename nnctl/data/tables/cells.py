@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.tables.dates import compact_dates, is_temporal, iso_seconds, read_dates, stored_seconds
 from nnctl.data.tables.notations import Alternatives
 from nnctl.data.tables.numbers import (
@@ -22,6 +21,7 @@ from nnctl.data.tables.numbers import (
     read_numbers,
 )
 from nnctl.data.tables.schema import GAPS, TRUTH
+from nnctl.ops.arrays import Array
 
 LONGEST_QUOTE = 80
 SAMPLED_ROWS = 1024  # which show whether a column repeats its cells

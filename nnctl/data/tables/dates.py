@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.tables.calendar import DAY
 from nnctl.data.tables.notations import Alternatives
 from nnctl.data.tables.numbers import as_floats, as_marks, cast_or_none, matches
+from nnctl.ops.arrays import Array
 
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 FIRST_COMPACT_DATE = 1900_0000

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.calendar import DAY, cycle_inputs, step_in_cycle, written_date
 from nnctl.data.tables.encoding import Encoding, count_by_column
 from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array
 from nnctl.wording import counted, rounded, some_of
 
 PIECE = 1 << 17  # values that are encoded at a time

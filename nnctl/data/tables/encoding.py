@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
 from nnctl.data.tables.schema import Field, Schema
+from nnctl.ops.arrays import Array
 
 # How far past the training range a value still counts, in widths of that range. Dates are expected to run on.
 MARGINS = {"number": 0.5, "date": 1.0}

@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.keys import Keys
 from nnctl.data.lazy_arrays import Coded, LazyArray, Named, collected
 from nnctl.data.readers.base import ReadOptions
@@ -20,6 +19,7 @@ from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
 from nnctl.events import Notice
+from nnctl.ops.arrays import Array
 from nnctl.wording import counted, some_of
 
 HELD_BYTES = 1 << 27  # raw rows are read only a few times before they are encoded, so a large table waits on disk

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.settings import Csv
 from nnctl.data.tables.schema import Field, Notation
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array
 
 NOTATIONS: dict[str, tuple[Notation, Notation]] = {"number": (".", ","), "date": ("day first", "month first")}
 QUESTIONS = {

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.tables.notations import Alternatives
+from nnctl.ops.arrays import Array
 
 TRIED_FIRST = 64  # cells
 SPACING = " '’\u00a0\u202f"

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Cells, Shortcut, TableFile
@@ -19,6 +18,7 @@ from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
 from nnctl.data.tables.schema import IN_LIST, UNLISTED, Field, Notation, Schema
 from nnctl.errors import InputError
 from nnctl.file_settings import listed
+from nnctl.ops.arrays import Array
 from nnctl.wording import suggest
 
 UNLIKELY_MARKS: dict[str | None, Notation] = {",": ",", ";": "."}  # the decimal mark that each delimiter speaks against

@@ -12,7 +12,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Shortcut, TableFile
@@ -22,6 +21,7 @@ from nnctl.data.tables.parsing import Block, Parser, match_columns, missing_by_c
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import IN_LIST, Field, Schema
 from nnctl.errors import InputError
+from nnctl.ops.arrays import Array
 
 T = TypeVar("T")
 

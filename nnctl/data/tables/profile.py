@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnctl.core.arrays import Array
 from nnctl.data.readers.records import Cells, TableFile
 from nnctl.data.tables.cells import ColumnCells
 from nnctl.data.tables.dates import FIRST_COMPACT_DATE, compact_dates
 from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
 from nnctl.data.tables.schema import IN_LIST, MISSING, Notation
 from nnctl.data.tables.sketch import Sketch, hash_numbers, hash_texts
+from nnctl.ops.arrays import Array
 
 MOST_WORDS = 256  # distinct ones; a column with more is text, whatever else it holds
 IDENTIFIER_NAME = re.compile(

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from nnctl.core.arrays import Array
+from nnctl.ops.arrays import Array
 
 KEPT_HASHES = 4096  # the count is exact up to this, and then within about 2%
 BUCKETS = 256

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
-from nnctl.core.arrays import Array
+from nnctl.ops.arrays import Array
 
 VARIANCE_FLOOR = 0.01  # of the data's, so that no component collapses onto blank patches
 

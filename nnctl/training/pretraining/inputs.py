@@ -7,12 +7,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nnctl.core.arrays import Array, Shape
-from nnctl.core.layers import Node
-from nnctl.core.network import Network
-from nnctl.core.planning.workers import Threads
-from nnctl.core.step.dividing import divide
-from nnctl.core.step.inference import Inference
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.data.duplicates import RowCounts
@@ -21,8 +15,12 @@ from nnctl.data.scanning import Scan
 from nnctl.data.sources import TRAINING_FIRST, open_files, read_source
 from nnctl.errors import InputError
 from nnctl.events import Listener, Progressed, Status
+from nnctl.execution.inference import Inference
 from nnctl.file_settings import Selection
 from nnctl.model.trained import Model
+from nnctl.nn.layers import Node
+from nnctl.nn.network import Network
+from nnctl.ops.arrays import Array, Shape
 from nnctl.system.interruption import interruption
 from nnctl.system.ranks import World
 
@@ -61,10 +59,11 @@ def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterat
     before = [each.layer for each in model.network.stack[: model.network.stack.index(node)]]
     prefix = Network(before, model.encoder.shape, network.dtype) if before else network
     prefix.load(network.named(network.values))
-    division, done = divide(prefix, rows.count, model.experiment.train.threads), 0
-    with Threads(division) as team:
-        inference = Inference(prefix, team)
-        for x, _ in Batches(rows, model.encoder, model.head, division.round_rows, network.dtype).epoch():
+    done = 0
+    with model.executor() as executor:
+        inference = Inference(prefix, executor)
+        inference.expect(rows.count)
+        for x, _ in Batches(rows, model.encoder, model.head, inference.batch_size, network.dtype).epoch():
             interruption.check()
             done += len(x)
             emit(Progressed(f"inputs of {node.name}", done, rows.count))

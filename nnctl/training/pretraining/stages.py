@@ -9,16 +9,6 @@ import numpy as np
 
 from nnctl.config.experiment import check_optimizer
 from nnctl.config.resolved import ResolvedExperiment, ResolvedTrain
-from nnctl.core.activations import Linear, Sigmoid, Softmax
-from nnctl.core.arrays import Array, describe_shape
-from nnctl.core.layers import Layer, Node, Weighted
-from nnctl.core.layers.convolution import Convolution
-from nnctl.core.layers.dense import Dense
-from nnctl.core.layers.dropout import Dropout
-from nnctl.core.layers.noise import GaussianNoise
-from nnctl.core.losses import CrossEntropy, SquaredError
-from nnctl.core.optimizers import Lbfgs
-from nnctl.core.pretraining import Gaussian, Pretrain
 from nnctl.data.dataset import Dataset
 from nnctl.data.lazy_arrays import collected
 from nnctl.data.rows import Rows
@@ -27,6 +17,16 @@ from nnctl.errors import DivergedError, InputError
 from nnctl.events import EpochEnded, Listener, Started
 from nnctl.heads.autoencoder import Autoencoder
 from nnctl.model.trained import Model, build_network
+from nnctl.nn.activations import Linear, Sigmoid, Softmax
+from nnctl.nn.layers import Layer, Node, WeightedLayer
+from nnctl.nn.layers.convolution import Convolution
+from nnctl.nn.layers.dense import Dense
+from nnctl.nn.layers.dropout import Dropout
+from nnctl.nn.layers.noise import GaussianNoise
+from nnctl.nn.losses import CrossEntropy, SquaredError
+from nnctl.nn.optimizers import Lbfgs
+from nnctl.nn.pretraining import Gaussian, Pretrain
+from nnctl.ops.arrays import Array, describe_shape
 from nnctl.system.ranks import ALONE, World
 from nnctl.training.pretraining.inputs import contrast_normalised, layer_inputs, random_patches, unlabelled_rows
 from nnctl.training.pretraining.whitening import Whitening
@@ -39,7 +39,7 @@ class PretrainingStage:
     """Making one checks it and opens its data, so that mistakes show before any stage runs."""
 
     def __init__(self, model: Model, dataset: Dataset, node: Node, emit: Listener, world: World) -> None:
-        assert isinstance(node.layer, Weighted)
+        assert isinstance(node.layer, WeightedLayer)
         assert node.layer.pretrain
         self.node = node
         self._layer = node.layer
@@ -48,7 +48,7 @@ class PretrainingStage:
         self._world = world
         self.settings: Pretrain = node.layer.pretrain
         self._clusters = self.settings.method in ("kmeans", "gmm")
-        *window, self._units = node.tensors[0].shape
+        *window, self._units = node.parameters[0].shape
         self._window, self._size = tuple(window), math.prod(window)
         self._head = model.head if self.settings.method == "supervised" else Autoencoder(shape=(self._size,))
         self._shape = node.input_shape if isinstance(node.layer, Convolution) else self._window
@@ -119,8 +119,8 @@ class PretrainingStage:
             raise DivergedError(f"in the pretraining of {self.node.name}, {error}") from None
         if whitening:
             weight, bias = whitening.absorbed(weight, bias)
-        for tensor, values in zip(self.node.tensors, (weight, bias, *others), strict=False):
-            tensor.of(self._model.network.values)[...] = values.reshape(tensor.shape)
+        for parameter, values in zip(self.node.parameters, (weight, bias, *others), strict=False):
+            parameter.of(self._model.network.values)[...] = values.reshape(parameter.shape)
         self._world.broadcast(self._model.network.values)
 
     def _gather(self, emit: Listener) -> tuple[Rows, Scaling]:
@@ -183,7 +183,7 @@ class PretrainingStage:
         trainer = trainer_for(model, replace(self._dataset, splits={"train": rows}), self._world)
         trainer.run(emit, stage=self.node.name)
         fitted = next(node for node in network.nodes if node.name == self.node.name)
-        return [tensor.of(network.values) for tensor in fitted.tensors]
+        return [parameter.of(network.values) for parameter in fitted.parameters]
 
     def _experiment(self, *, bounded: bool) -> ResolvedExperiment:
         """The small network that is trained in the layer's place. `bounded` says that its inputs lie in [0, 1]."""
@@ -204,7 +204,11 @@ class PretrainingStage:
         own = {key: value for key in ("optimizer", "schedule", "regularization") if (value := getattr(settings, key))}
         is_lbfgs = isinstance(settings.optimizer, Lbfgs)
         train = ResolvedTrain(
-            dtype=main.train.dtype, threads=main.train.threads, memory=main.train.memory, monitor="objective"
+            dtype=main.train.dtype,
+            compile=main.train.compile,
+            threads=main.train.threads,
+            memory=main.train.memory,
+            monitor="objective",
         )
         train = train.replace(
             epochs=settings.epochs or (100 if is_lbfgs else train.epochs),
@@ -220,5 +224,5 @@ class PretrainingStage:
 def plan_stages(
     model: Model, dataset: Dataset, emit: Listener, done: int, world: World = ALONE
 ) -> list[PretrainingStage]:
-    nodes = [node for node in model.network.nodes if isinstance(node.layer, Weighted) and node.layer.pretrain]
+    nodes = [node for node in model.network.nodes if isinstance(node.layer, WeightedLayer) and node.layer.pretrain]
     return [PretrainingStage(model, dataset, node, emit, world) for node in nodes[done:]]

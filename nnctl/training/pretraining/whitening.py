@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nnctl.core.arrays import Array
 from nnctl.data.scaling import regrouped
+from nnctl.ops.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 import math
 
-from nnctl.core.activations import Sigmoid, Softmax
-from nnctl.core.arrays import Shape, describe_shape
-from nnctl.core.layers import Learning, Node
-from nnctl.core.step.dividing import divide
 from nnctl.errors import InputError
+from nnctl.execution.sizes import largest_whole_batch
 from nnctl.heads.base import OutputLayerError
 from nnctl.model.trained import last_activation, output_index
+from nnctl.nn.activations import Sigmoid, Softmax
+from nnctl.nn.layers import Node, ParametricLayer
+from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.system.machine import usable_memory
 from nnctl.training.setup.design import Design
 
@@ -31,7 +31,7 @@ def _check_activation(design: Design) -> None:
     if isinstance(activation, Softmax) and design.network.output_shape[-1] == 1 and not loss.link:
         raise OutputLayerError("a softmax over one unit is always 1; use sigmoid, or no activation")
     if loss.link and isinstance(activation, Sigmoid | Softmax):
-        if not (isinstance(activation, loss.link) and isinstance(last, Learning)):
+        if not (isinstance(activation, loss.link) and isinstance(last, ParametricLayer)):
             raise OutputLayerError(
                 f"{loss.type} takes logits, and would squash the output of {activation.type} again; "
                 "remove that activation, or change the loss"
@@ -51,7 +51,7 @@ def _check_learning(design: Design) -> None:
 def _check_batches(design: Design) -> None:
     batch_size = design.experiment.train.batch_size
     augment = design.experiment.data.augment
-    for node in design.network.measures_batches:
+    for node in design.network.uses_batch_statistics:
         if batch_size == "full" or (batch_size == 1 and len(node.output_shape) == 1):
             raise InputError(
                 f"layer {node.name} needs the statistics of a mini-batch, which neither `batch_size: {batch_size}` "
@@ -78,11 +78,11 @@ def _check_memory(design: Design) -> None:
     """Against a low estimate, so that only what certainly cannot fit is refused."""
     network, settings = design.network, design.experiment.train
     rows = settings.rows_in_a_batch(design.by_split["train"].x.shape[0])
-    at_once = rows if network.measures_batches else min(rows, divide(network, rows, settings.threads).round_rows)
-    copies = 1 + design.experiment.optimizer.footprint
+    at_once = rows if network.uses_batch_statistics else min(rows, largest_whole_batch(network))
+    copies = 1 + design.experiment.optimizer.state_size
 
     def values(node: Node) -> int:
-        stored = sum(tensor.size * (1 + copies * tensor.trainable) for tensor in node.tensors)
+        stored = sum(parameter.size * (1 + copies * parameter.trainable) for parameter in node.parameters)
         return stored + 2 * at_once * math.prod(node.output_shape)
 
     if (needed := sum(map(values, network.nodes)) * network.dtype.itemsize) > (limit := usable_memory()):

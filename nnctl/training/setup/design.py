@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from nnctl.config.resolved import ResolvedExperiment
-from nnctl.core.activations import Bounds
-from nnctl.core.network import Network
 from nnctl.data.samples import Samples
 from nnctl.data.settings import SplitName
 from nnctl.encoders import InputEncoder
 from nnctl.errors import InputError
 from nnctl.heads.base import Head, OutputLayerError
 from nnctl.model.trained import last_activation, output_index
+from nnctl.nn.activations import Bounds
+from nnctl.nn.network import Network
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nnctl.config.experiment import Experiment
-from nnctl.core.arrays import Shape, describe_shape
-from nnctl.core.layers import Node
-from nnctl.core.network import Network
 from nnctl.data.dataset import Dataset
 from nnctl.data.scaling import Scaling
 from nnctl.data.scanning import same_data, same_inputs
@@ -18,6 +15,9 @@ from nnctl.events import Listener, Notice, Status
 from nnctl.file_settings import PretrainedWeights, with_pretrained_weights
 from nnctl.heads import Head
 from nnctl.model.trained import Model
+from nnctl.nn.layers import Node
+from nnctl.nn.network import Network
+from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint, unfinished_run
 
@@ -111,7 +111,7 @@ class PretrainedLayer:
         return replace(ours, scaling=theirs.scaling)
 
     def copy_into(self, network: Network) -> None:
-        ours, theirs = ([tensor.shape for tensor in node.tensors] for node in (self.node, self.source_node))
+        ours, theirs = ([parameter.shape for parameter in node.parameters] for node in (self.node, self.source_node))
         if any(one != other for one, other in zip(ours, theirs, strict=False)) or not theirs:
             raise self._refusal(
                 f"its weights are {describe_shape(ours[0])}, but those of {self.source_node.name} are "
@@ -123,8 +123,8 @@ class PretrainedLayer:
             raise self._refusal(
                 f"{self.source_node.name} was trained with `contrast: {contrast or 'null'}`; set the same here"
             )
-        for tensor, source in zip(self.node.tensors, self.source_node.tensors, strict=False):
-            tensor.of(network.values)[...] = source.of(self.source_model.network.values)
+        for parameter, source in zip(self.node.parameters, self.source_node.parameters, strict=False):
+            parameter.of(network.values)[...] = source.of(self.source_model.network.values)
 
 
 def open_source_runs(experiment: Experiment, emit: Listener) -> tuple[Experiment, dict[str, Checkpoint]]:

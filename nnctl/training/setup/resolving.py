@@ -4,11 +4,6 @@ from dataclasses import replace
 
 from nnctl.config.experiment import Experiment
 from nnctl.config.resolved import ResolvedExperiment, resolve_train
-from nnctl.core.arrays import Shape, describe_shape
-from nnctl.core.layers import flattened
-from nnctl.core.layers.convolution import Conv1d, Conv2d
-from nnctl.core.network import reads_maps
-from nnctl.core.optimizers import Lbfgs
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
@@ -22,6 +17,11 @@ from nnctl.events import Listener, Status
 from nnctl.heads import HEADS, Head, needs_targets
 from nnctl.heads.choosing import head_for_config
 from nnctl.model.trained import build_network, last_activation, output_index
+from nnctl.nn.layers import flattened
+from nnctl.nn.layers.convolution import Conv1d, Conv2d
+from nnctl.nn.network import reads_feature_maps
+from nnctl.nn.optimizers import Lbfgs
+from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.system.ranks import ALONE, World
 from nnctl.training.setup.checks import check_design
 from nnctl.training.setup.design import Design
@@ -92,14 +92,14 @@ def _head_type(written: Experiment, train: Samples, emit: Listener) -> type[Head
 
 def _reads_sequences(experiment: Experiment) -> bool:
     convolutions = (layer for layer in flattened(experiment.layers) if isinstance(layer, Conv1d | Conv2d))
-    return reads_maps(experiment.layers) and isinstance(next(convolutions, None), Conv1d)
+    return reads_feature_maps(experiment.layers) and isinstance(next(convolutions, None), Conv1d)
 
 
 def _with_layout(data: Data, train: Samples, experiment: Experiment) -> Data:
     stored = tuple(data.shape or train.x.shape[1:])
     has_channels = len(stored) == (2 if _reads_sequences(experiment) else 3)
     looks_first = has_channels and looks_channels_first(stored)
-    if data.layout is None and looks_first and (reads_maps(experiment.layers) or data.augment):
+    if data.layout is None and looks_first and (reads_feature_maps(experiment.layers) or data.augment):
         raise InputError(
             f"the rows of {train.x} are {describe_shape(stored)}, which looks as if channels come first; "
             "set `data.layout: channels_first`, or channels_last if they do not",

@@ -1,1 +1,0 @@
-"""Networks and their training step: arrays in, arrays out."""

@@ -1,1 +1,0 @@
-"""Recording NumPy calls once, and replaying them on several cores. Nothing here knows of networks."""

@@ -1,1 +1,0 @@
-"""A network at work on a batch: the training step, and inference."""

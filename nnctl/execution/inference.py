@@ -1,0 +1,83 @@
+"""A network in use: no dropout, no penalties, no gradients."""
+
+import math
+from collections.abc import Collection
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnctl.execution.executor import Executor
+from nnctl.execution.function import Function
+from nnctl.execution.sizes import micro_batch_size, repays_compiling
+from nnctl.nn.context import Params
+from nnctl.nn.forward import ForwardPass
+from nnctl.nn.losses import Loss
+from nnctl.nn.network import Network
+from nnctl.ops.arrays import Array, Shape, aligned, flat_rows
+
+
+class Outputs(NamedTuple):
+    """The arrays are (rows, values), and valid until the next run."""
+
+    predictions: Array
+    layers: dict[str, Array]  # the outputs of those that are watched
+    logits: Array | None  # where they are few: unlike probabilities, they still rank confident rows
+    loss: float  # summed over the rows, if it is measured
+
+
+def _infer(network: Network, loss: Loss | None, state: dict[str, Any], x: Array, y: Array | None = None) -> None:
+    forward, results = ForwardPass(state["parameters"], len(x)), state["results"]
+    output = flat_rows(forward.through_network(network, x)[0])
+    for name, values in state["layers"].items():
+        values[: len(x)] = flat_rows(forward.outputs[name])
+    if loss and "losses" in results:
+        results["losses"][: len(x)] = loss.forward(output, x if y is None else y)[0].sum(axis=1)
+    if "logits" in results:
+        results["logits"][: len(x)] = output
+    if loss and loss.link:
+        output, _ = loss.link.model_construct().forward(Params(), output)
+    results["predictions"][: len(x)] = output
+
+
+class Inference:
+    """Up to `batch_size` rows at a time. A `loss` turns logits into predictions and, with `scores`, is measured."""
+
+    def __init__(
+        self,
+        network: Network,
+        executor: Executor,
+        loss: Loss | None = None,
+        *,
+        batch_size: int | None = None,
+        scores: bool = False,
+        watched: Collection[str] = (),
+    ) -> None:
+        self.batch_size = rows = batch_size or micro_batch_size(network)
+        self._network = network
+        self._compiled = False
+        outputs = math.prod(network.output_shape)
+        shapes: dict[str, Shape] = {"predictions": (rows, outputs)}
+        shapes |= {"logits": (rows, outputs)} if loss and loss.link and outputs <= 2 else {}
+        shapes |= {"losses": (rows,)} if scores else {}
+        self._results = {name: aligned(shape, network.dtype) for name, shape in shapes.items()}
+        self._layers = {
+            name: aligned((rows, math.prod(network.node(name).output_shape)), network.dtype) for name in watched
+        }
+        state = {"parameters": network.named(network.values), "results": self._results, "layers": self._layers}
+        self._function = Function(partial(_infer, network, loss), state, executor, rows)
+
+    def expect(self, rows: int) -> None:
+        """Say how many rows there will have been in all. If those repay it, the runs from now on are compiled."""
+        self._compiled = repays_compiling(self._network, self.batch_size, rows / self.batch_size, training=False)
+
+    def run(self, x: Array, y: Array | None = None) -> Outputs:
+        rows = len(x)
+        arrays = [x] if y is None else [x, y]
+        if self._compiled and rows < self.batch_size:  # the compiled code has one batch size
+            arrays = [np.pad(each, ((0, self.batch_size - rows), (0, 0))) for each in arrays]
+        self._function(*(each[None] for each in arrays), compiled=self._compiled)
+        results = {name: values[:rows] for name, values in self._results.items()}
+        layers = {name: values[:rows] for name, values in self._layers.items()}
+        loss = float(results["losses"].sum(dtype=np.float64)) if "losses" in results else 0.0
+        return Outputs(results["predictions"], layers, results.get("logits"), loss)

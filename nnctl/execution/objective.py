@@ -1,0 +1,214 @@
+"""The objective of batches, its gradient, and the updates that follow.
+
+Usually a step is one function, and many steps are one call. Otherwise the gradient is accumulated over micro-batches,
+summed over MPI ranks, and only then applied.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnctl.execution.executor import Executor
+from nnctl.execution.function import Function
+from nnctl.execution.sizes import largest_whole_batch
+from nnctl.nn.context import Gradients
+from nnctl.nn.forward import Allreduce
+from nnctl.nn.layers import ParametricLayer
+from nnctl.nn.losses import Loss
+from nnctl.nn.network import Network
+from nnctl.nn.optimizers import Descent
+from nnctl.nn.randomness import counters
+from nnctl.nn.step import Rescale, Term, TrainingStep
+from nnctl.ops.arrays import Array, Batch, aligned, even_shares
+from nnctl.ops.dispatch import call_in_place
+from nnctl.system.ranks import ALONE, World
+
+State = dict[str, Any]  # parameters, optimizer, gradient and statistics, each by name
+
+
+def _finish(
+    step: TrainingStep, optimizer: Descent | None, state: State, terms: Array, lr: float, t: float, gradients: Gradients
+) -> None:
+    gradients = step.penalize_weights(state["parameters"], terms, gradients)
+    if optimizer:
+        step.update(optimizer, state["parameters"], state["optimizer"], gradients, lr, t)
+        return
+    for name, gradient in gradients.items():
+        state["gradient"][name][...] = gradient
+
+
+def _whole_step(
+    step: TrainingStep,
+    optimizer: Descent | None,
+    state: State,
+    terms: Array,
+    lr: float,
+    t: float,
+    counter: Array,
+    x: Array,
+    y: Array | None = None,
+) -> None:
+    _finish(step, optimizer, state, terms, lr, t, step.backpropagate(state["parameters"], terms, counter, x, y))
+
+
+def _apply(step: TrainingStep, optimizer: Descent | None, state: State, terms: Array, lr: float, t: float) -> None:
+    _finish(step, optimizer, state, terms, lr, t, state["gradient"])
+
+
+def _accumulate(
+    step: TrainingStep,
+    world: World | None,
+    state: State,
+    terms: Array,
+    counter: Array,
+    x: Array,
+    y: Array | None = None,
+) -> None:
+    """Sums over the batch come from the ranks of a `world`, or without one from the statistics pass."""
+    allreduce: Allreduce = partial(_across_ranks, world) if world else lambda layer, _: state["statistics"][layer]
+    for name, gradient in step.backpropagate(state["parameters"], terms, counter, x, y, allreduce).items():
+        state["gradient"][name] += gradient
+
+
+def _gather_statistics(
+    step: TrainingStep, _: None, state: State, terms: Array, counter: Array, x: Array, y: Array | None = None
+) -> None:
+    def record(layer: str, total: Array) -> Array:
+        state["statistics"][layer] += total
+        return total
+
+    step.backpropagate(state["parameters"], terms, counter, x, y, record)
+
+
+def _across_ranks(world: World, layer: str, total: Array) -> Array:
+    total = total.copy()
+    if world.size > 1:
+        call_in_place(total, world.allreduce)
+    return total
+
+
+class Objective:
+    """Without an `optimizer`, a step leaves the weights alone, and `gradient` holds its result."""
+
+    def __init__(
+        self,
+        network: Network,
+        loss: Loss,
+        executor: Executor,
+        *,
+        seed: int = 0,
+        optimizer: Descent | None = None,
+        rescale: Rescale | None = None,
+        world: World = ALONE,
+    ) -> None:
+        self._network = network
+        self._training_step = partial(TrainingStep, network, loss, rescale=rescale)
+        self._executor = executor
+        self._seed = seed
+        self._optimizer = optimizer
+        self._world = world
+        size = network.trainable_size
+        # Ranks add up the gradient and the terms behind it in one message. Unused, it takes no memory.
+        self._message = aligned((size + len(Term),), network.dtype)
+        self.gradient = self._message[:size]
+        self.optimizer_state = (
+            {kind: aligned((size,), network.dtype) for kind in optimizer.state_names()} if optimizer else {}
+        )
+        sparse = [node for node in network.nodes if isinstance(node.layer, ParametricLayer) and node.layer.sparsity]
+        self._statistics = {node.name: np.zeros(node.output_shape[-1], network.dtype) for node in sparse}
+        self._state: State = {
+            "parameters": network.named(network.values),
+            "optimizer": {kind: network.named(flat, network.trainable) for kind, flat in self.optimizer_state.items()},
+            "gradient": network.named(self.gradient, network.trainable),
+            "statistics": self._statistics,
+        }
+        self._functions: dict[object, Function] = {}
+
+    def _function(self, function: Callable[..., None], option: object, rows: int, batch_size: int) -> Function:
+        key = function, option is None, rows, batch_size
+        if key not in self._functions:
+            bound = partial(function, self._training_step(batch_size), option)
+            self._functions[key] = Function(bound, self._state, self._executor, rows)
+        return self._functions[key]
+
+    def rows_at_once(self, rows: int) -> int:
+        """A layer that takes statistics over a mini-batch needs all of it at once."""
+        needs_whole_batch = self._statistics or self._network.uses_batch_statistics
+        return rows if needs_whole_batch else min(rows, largest_whole_batch(self._network))
+
+    def whole_steps(
+        self, x: Array, y: Array | None, first_step: int, lrs: Sequence[float]
+    ) -> tuple[Function, list[Array]]:
+        """The function of a step that needs no accumulating, and its arguments, of which the terms come first."""
+        steps = np.arange(first_step, first_step + len(x), dtype=np.float64)
+        counter = counters(self._seed, range(first_step, first_step + len(x)), self._network.random_layers)
+        arguments = [np.zeros((len(x), len(Term))), np.array(lrs, np.float64), steps, counter, x]
+        function = self._function(_whole_step, self._optimizer, x.shape[1], x.shape[1])
+        return function, arguments if y is None else [*arguments, y]
+
+    def mini_batches(
+        self, x: Array, y: Array | None, batch_size: int, first_step: int, lrs: Sequence[float], *, compiled: bool
+    ) -> Array:
+        """A step on each of (steps, rows, values), which are this rank's share of the batches. Returns their terms."""
+        rows = x.shape[1]
+        at_once = self.rows_at_once(rows)
+        if self._world.size == 1 and rows == at_once:
+            function, arguments = self.whole_steps(x, y, first_step, lrs)
+            function(*arguments, compiled=compiled)
+            return arguments[0]
+        shares = even_shares(rows, -(-rows // at_once)) if rows else [slice(0)]  # a rank without rows joins each sum
+        terms = []
+        for index, lr in enumerate(lrs):
+            parts = [(x[index, share], None if y is None else y[index, share]) for share in shares]
+            terms.append(self._step(parts, self._world, batch_size, first_step + index, lr, compiled))
+        return np.array(terms)
+
+    def batch(self, x: Array, y: Array | None, step: int = 1, lr: float = 0.0, *, compiled: bool) -> Array:
+        """One step on a whole batch. Returns its terms."""
+        return self.mini_batches(x[None], None if y is None else y[None], len(x), step, [lr], compiled=compiled)[0]  # type: ignore[no-any-return]
+
+    def full_batch(
+        self, micro_batches: Callable[[], Iterable[Batch]], batch_size: int, step: int, lr: float, *, compiled: bool
+    ) -> Array:
+        """A step on a batch of any size, of which this rank's share comes in parts. Returns its terms."""
+        if self._statistics:
+            for total in self._statistics.values():
+                total.fill(0)
+            self._sweep(_gather_statistics, None, micro_batches(), batch_size, step, compiled)
+            for total in self._statistics.values():
+                self._world.allreduce(total)
+        return self._step(micro_batches(), None, batch_size, step, lr, compiled)
+
+    def _step(
+        self, parts: Iterable[Batch], world: World | None, batch_size: int, step: int, lr: float, compiled: bool
+    ) -> Array:
+        self.gradient.fill(0)
+        terms = self._sweep(_accumulate, world, parts, batch_size, step, compiled)
+        if self._world.size > 1:
+            self._message[-len(Term) :] = terms
+            self._world.allreduce(self._message)
+            terms[:] = self._message[-len(Term) :]
+        apply = self._function(_apply, self._optimizer, 1, batch_size)
+        apply(terms[None], np.array([lr], np.float64), np.array([step], np.float64), compiled=compiled)
+        return terms
+
+    def _sweep(
+        self,
+        function: Callable[..., None],
+        world: World | None,
+        parts: Iterable[Batch],
+        batch_size: int,
+        step: int,
+        compiled: bool,
+    ) -> Array:
+        first_row = self._world.share(batch_size).start
+        totals, terms = np.zeros(len(Term)), np.zeros((1, len(Term)))
+        for x, y in parts:
+            counter = counters(self._seed, [step], self._network.random_layers, first_row)
+            rows = [x[None]] if y is None else [x[None], y[None]]
+            self._function(function, world, len(x), batch_size)(terms, counter, *rows, compiled=compiled)
+            totals += terms[0]
+            first_row += len(x)
+        return totals

@@ -1,0 +1,46 @@
+"""Choices that follow from a network's sizes alone, never from a timing, so that runs repeat."""
+
+import math
+
+from nnctl.nn.network import Network
+
+MICRO_BATCH_VALUES = 1 << 21  # of activations, where rows may be taken in any number
+WHOLE_BATCH_VALUES = 1 << 25  # beyond which a training batch is cut into micro-batches, to bound its memory
+FEWEST_ROWS, MOST_ROWS = 16, 2048
+FLOPS_A_CALL = 4e9  # a native call does about so much, and signals are seen between calls
+
+# Rough seconds of a forward pass: in NumPy, and to compile it. Training takes about three times as long in both.
+NUMPY_LAYER, NUMPY_FLOP, NUMPY_VALUE = 2e-5, 5e-12, 3e-9
+COMPILE_START, COMPILE_LAYER, COMPILE_FEATURE_MAPS = 0.05, 0.01, 0.03
+
+
+def row_values(network: Network) -> int:
+    return math.prod(network.input_shape) + sum(math.prod(node.output_shape) for node in network.nodes)
+
+
+def micro_batch_size(network: Network) -> int:
+    fitting = 1 << (MICRO_BATCH_VALUES // row_values(network) // 2).bit_length()
+    return min(max(fitting, FEWEST_ROWS), MOST_ROWS, largest_whole_batch(network))
+
+
+def even_size(rows: int, most: int) -> int:
+    """Of the fewest nearly equal micro-batches that hold the rows."""
+    return math.ceil(rows / math.ceil(rows / most)) if rows else 1
+
+
+def largest_whole_batch(network: Network) -> int:
+    return max(2, WHOLE_BATCH_VALUES // row_values(network))
+
+
+def steps_in_a_call(network: Network, batch_size: int) -> int:
+    return max(1, int(FLOPS_A_CALL / (3 * batch_size * (network.flops + 50 * row_values(network)) + 1e6)))
+
+
+def repays_compiling(network: Network, rows: int, calls: float, *, training: bool) -> bool:
+    """Whether so many calls would take NumPy longer than compiling takes."""
+    layers = len(network.nodes) + 1
+    a_row = NUMPY_FLOP * network.flops + NUMPY_VALUE * row_values(network)
+    a_call = NUMPY_LAYER * layers + rows * a_row + training * NUMPY_VALUE * network.trainable_size
+    feature_maps = sum(len(node.output_shape) > 1 for node in network.nodes)
+    compiling = COMPILE_LAYER * layers + COMPILE_FEATURE_MAPS * feature_maps
+    return calls * a_call > compiling + COMPILE_START / (3 if training else 1)

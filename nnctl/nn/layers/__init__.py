@@ -1,0 +1,26 @@
+"""The layers. A new one is a file here and a name in the registry below."""
+
+from nnctl.nn.layers.base import LAYERS, AnyLayer, Layer, Node, ParametricLayer, WeightedLayer, flattened
+from nnctl.nn.layers.batch_norm import BatchNorm
+from nnctl.nn.layers.convolution import Conv1d, Conv2d
+from nnctl.nn.layers.dense import Dense
+from nnctl.nn.layers.dropout import Dropout
+from nnctl.nn.layers.global_pooling import GlobalAvgPool
+from nnctl.nn.layers.noise import GaussianNoise
+from nnctl.nn.layers.pooling import AvgPool, MaxPool
+from nnctl.nn.layers.reshape import Flatten, Reshape
+from nnctl.nn.layers.residual import Residual
+from nnctl.nn.layers.upsample import Upsample
+
+LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
+LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise)
+
+__all__ = [
+    "LAYERS",
+    "AnyLayer",
+    "Layer",
+    "Node",
+    "ParametricLayer",
+    "WeightedLayer",
+    "flattened",
+]

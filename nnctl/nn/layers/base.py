@@ -1,0 +1,153 @@
+"""What every layer is: typed settings, an output shape, parameters, and a forward pass that returns its backward."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, Tag, model_validator
+
+from nnctl.errors import KeyPath
+from nnctl.file_settings import PretrainedWeights
+from nnctl.nn.activations import AnyActivation, Linear
+from nnctl.nn.context import Backward, Context, Params
+from nnctl.nn.onnx_graph import Graph
+from nnctl.nn.parameters import Initializer, Parameter
+from nnctl.nn.penalties import Activity, Regularization, Sparsity
+from nnctl.nn.pretraining import Pretrain
+from nnctl.ops.arrays import Array, Shape
+from nnctl.settings import BY_FORM, MAPPING, PLAIN, Component, Registry, Switch, Text
+
+
+@dataclass(eq=False)
+class Node:
+    """A layer in its place in a network. Shapes are one row's, as the user sees them."""
+
+    layer: "Layer"
+    name: str
+    at: KeyPath  # in the config
+    input_shape: Shape
+    output_shape: Shape
+    children: list["Node"]
+    parameters: list[Parameter] = field(default_factory=list)
+    is_output: bool = False
+    frozen: bool = False
+    needs_input_gradient: bool = True  # because an earlier layer learns
+
+    @property
+    def learns(self) -> bool:
+        return any(parameter.trainable for parameter in self.parameters) or any(child.learns for child in self.children)
+
+
+class Layer(Component):
+    name: Text | None = None
+
+    # True if the layer tells channels apart, False if it flattens its input, None if either will do.
+    reads_feature_maps: ClassVar[bool | None] = None
+    rearranges: ClassVar[bool] = False  # whether it only moves or repeats values
+    # For the gradient check: an input shape, and settings that suit it.
+    test_case: ClassVar[tuple[Shape, dict[str, Any]]] = (5,), {}
+
+    @property
+    def inner(self) -> list["Layer"]:
+        return []
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def pretrained_weights(self) -> PretrainedWeights | None:
+        init = getattr(self, "init", None)
+        return init if isinstance(init, PretrainedWeights) else None
+
+    def output_shape(self, shape: Shape) -> Shape:
+        """Raises ValueError, with the sizes, if the layer cannot take this input."""
+        return shape
+
+    def parameters(self, node: Node) -> list[Parameter]:
+        return []
+
+    def flops(self, node: Node) -> int:
+        """Of the matrix products in one row's forward pass."""
+        return 0
+
+    def sized(self, outputs: Shape) -> Self:
+        """This layer as the last of a network, with what was left out taken from the targets' shape."""
+        return self
+
+    @abstractmethod
+    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
+        """The output before any activation, and the backward pass. Neither changes the array that it is given."""
+
+    @abstractmethod
+    def export(self, graph: Graph, x: str, node: Node) -> str:
+        """The layer in use, without its activation, as ONNX operators."""
+
+
+class ParametricLayer(Layer):
+    """A layer with parameters of its own, followed by an activation and the penalties on it."""
+
+    activation: AnyActivation = Linear.model_construct()
+    sparsity: Sparsity | None = None
+    activity: Activity | None = None
+    frozen: Switch = Field(default=False, description="Keep this layer's weights as they are.")
+
+    @model_validator(mode="after")
+    def _sparsity_needs_probabilities(self) -> Self:
+        if self.sparsity and self.activation.bounds != (0, 1):
+            raise ValueError(
+                f"sparsity needs activations inside (0, 1), which {self.activation.type} does not give; "
+                "use `activation: sigmoid`, or `activity: {l1: ...}` in place of sparsity"
+            )
+        return self
+
+    @property
+    def sparsity_target(self) -> float | None:
+        return self.sparsity.target if self.sparsity else None
+
+    @abstractmethod
+    def own_parameters(self, node: Node) -> list[Parameter]: ...
+
+    def parameters(self, node: Node) -> list[Parameter]:
+        return self.own_parameters(node) + self.activation.parameters(node.output_shape[-1])
+
+    def activation_parameters(self, node: Node) -> list[Parameter]:
+        return node.parameters[len(self.own_parameters(node)) :]
+
+
+class WeightedLayer(ParametricLayer):
+    """A layer that multiplies by weights."""
+
+    init: Annotated[Annotated[Initializer, Tag(PLAIN)] | Annotated[PretrainedWeights, Tag(MAPPING)], BY_FORM] = (
+        "glorot_uniform"
+    )
+    pretrain: Pretrain | None = None
+    regularization: Regularization | None = Field(default=None, description="Replaces the config's, for this layer.")
+
+    @property
+    def sparsity_target(self) -> float | None:
+        sparsity = self.sparsity or (self.pretrain and self.pretrain.sparsity)
+        return sparsity.target if sparsity else None
+
+    def weight_and_bias(self, *shape: int) -> list[Parameter]:
+        initial = self.init if isinstance(self.init, str) else 0.0
+        return [Parameter("weight", shape, initial, "weight"), Parameter("bias", shape[-1:])]
+
+
+def flattened(layers: Sequence[Layer]) -> Iterator[Layer]:
+    for layer in layers:
+        yield layer
+        yield from flattened(layer.inner)
+
+
+def export_through(graph: Graph, x: str, nodes: Sequence[Node]) -> str:
+    for node in nodes:
+        x = node.layer.export(graph, x, node)
+        if isinstance(layer := node.layer, ParametricLayer):
+            x = layer.activation.export(graph, x, layer.activation_parameters(node), len(node.output_shape))
+    return x
+
+
+LAYERS: Registry[Layer] = Registry("layer")
+AnyLayer = Annotated[Layer, LAYERS]

@@ -1,0 +1,107 @@
+"""Losses: summed over a row's outputs and averaged over rows. Arrays are (batch, outputs)."""
+
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Tag
+
+from nnctl.nn.activations import Activation, Sigmoid, Softmax, log_softmax, sigmoid, softplus
+from nnctl.ops.arrays import Array
+from nnctl.settings import BY_FORM, MAPPING, PLAIN, Component, Fraction, NonNegative, Positive, Registry, Text, named
+
+ClassWeights = Annotated[
+    Annotated[Literal["balanced"], named("balanced"), Tag(PLAIN)] | Annotated[dict[Text, NonNegative], Tag(MAPPING)],
+    BY_FORM,
+]
+
+
+class Loss(Component):
+    class_weights: ClassWeights | None = None
+    label_smoothing: Fraction = 0.0
+
+    # The activation that turns logits into predictions, for a loss that works on logits.
+    link: ClassVar[type[Activation] | None] = None
+
+    def forward(self, output: Array, target: Array) -> tuple[Array, Array]:
+        """Each output's share of its row's loss, and the gradient of their sum with respect to `output`."""
+        losses, gradient = self.elementwise(output, self._smoothed(target))
+        if not isinstance(self.class_weights, dict):
+            return losses, gradient
+        weights = _row_weights(list(self.class_weights.values()), target)
+        return weights * losses, weights * gradient
+
+    def _smoothed(self, target: Array) -> Array:
+        if not self.label_smoothing:
+            return target
+        classes = 2 if self.link is Sigmoid else max(2, target.shape[1])
+        return (1 - self.label_smoothing) * target + self.label_smoothing / classes
+
+    @abstractmethod
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        """The same, without class weights and label smoothing."""
+
+
+def _row_weights(class_weights: list[float], target: Array) -> Array:
+    """(batch, 1), from one-hot targets or from a single column of 0 and 1."""
+    one_hot = np.concatenate([1 - target, target], axis=1) if target.shape[1] == 1 else target
+    weights: Array = (one_hot * np.array(class_weights, target.dtype)).sum(axis=1, keepdims=True)
+    return weights
+
+
+class SquaredError(Loss):
+    """½ Σ (a − y)²"""
+
+    type: Literal["squared_error"] = "squared_error"
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        error = output - target
+        return error**2 / 2, error
+
+
+class AbsoluteError(Loss):
+    """Σ |a − y|"""
+
+    type: Literal["absolute_error"] = "absolute_error"
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        error = output - target
+        return np.abs(error), np.sign(error)
+
+
+class Huber(Loss):
+    """Σ of ½ e² where |e| ≤ delta, and delta (|e| − ½ delta) beyond, with e = a − y."""
+
+    type: Literal["huber"] = "huber"
+    delta: Positive = 1.0
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        error = output - target
+        size = np.abs(error)
+        losses = np.where(size <= self.delta, error**2 / 2, self.delta * (size - self.delta / 2))
+        return losses, np.clip(error, -self.delta, self.delta)
+
+
+class CrossEntropy(Loss):
+    """−Σ y ln softmax(z), from logits."""
+
+    type: Literal["cross_entropy"] = "cross_entropy"
+    link = Softmax
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        log_p = log_softmax(output)
+        return -target * log_p, np.exp(log_p) - target
+
+
+class BinaryCrossEntropy(Loss):
+    """−Σ [y ln sigmoid(z) + (1 − y) ln(1 − sigmoid(z))], from logits."""
+
+    type: Literal["binary_cross_entropy"] = "binary_cross_entropy"
+    link = Sigmoid
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        return softplus(output) - target * output, sigmoid(output) - target
+
+
+LOSSES: Registry[Loss] = Registry("loss", SquaredError, AbsoluteError, Huber, CrossEntropy, BinaryCrossEntropy)
+AnyLoss = Annotated[Loss, LOSSES]

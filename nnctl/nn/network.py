@@ -1,0 +1,139 @@
+"""A stack of layers: their shapes, and their parameters in one flat buffer."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnctl.errors import InputError, KeyPath
+from nnctl.nn.layers import Layer, Node, ParametricLayer, WeightedLayer, flattened
+from nnctl.nn.parameters import Parameter
+from nnctl.nn.penalties import Regularization
+from nnctl.ops.arrays import CACHE_LINE, Array, Shape, aligned, describe_shape
+from nnctl.wording import suggest
+
+ALIGNMENT = CACHE_LINE // 4  # in values; the same for both precisions, so that they share a layout
+
+
+def reads_feature_maps(layers: Sequence[Layer]) -> bool:
+    """Whether the first layer to care takes its input as feature maps."""
+    return next(
+        (layer.reads_feature_maps for layer in flattened(layers) if layer.reads_feature_maps is not None), False
+    )
+
+
+def _connect(layers: Sequence[Layer], shape: Shape, at: KeyPath, prefix: str = "") -> list[Node]:
+    nodes = []
+    for index, layer in enumerate(layers):
+        name = layer.name or f"{prefix}{layer.type}_{index + 1}"
+        children = _connect(layer.inner, shape, (*at, index, "layers"), f"{name}.")
+        try:
+            nodes.append(Node(layer, name, (*at, index), shape, layer.output_shape(shape), children))
+        except ValueError as error:
+            raise InputError(f"layer {name}: {error}", (*at, index)) from None
+        shape = nodes[-1].output_shape
+    return nodes
+
+
+def _walk(nodes: Sequence[Node], frozen: bool = False) -> Iterator[tuple[Node, bool]]:
+    for node in nodes:
+        stays = frozen or (isinstance(node.layer, ParametricLayer) and node.layer.frozen)
+        yield node, stays
+        yield from _walk(node.children, stays)
+
+
+def _mark_input_gradients(nodes: Sequence[Node], learns: bool) -> None:
+    for node in nodes:
+        _mark_input_gradients(node.children, learns)
+        node.needs_input_gradient = learns
+        learns = learns or node.learns
+
+
+class Network:
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        input_shape: Shape,
+        dtype: DTypeLike,
+        regularization: Regularization | None = None,
+    ) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.input_shape = input_shape if reads_feature_maps(layers) else (math.prod(input_shape),)
+        self.stack = _connect(layers, self.input_shape, ("layers",))
+        self.stack[-1].is_output = True
+        self.output_shape = self.stack[-1].output_shape
+        self.nodes: list[Node] = []  # with those inside others
+        for node, frozen in _walk(self.stack):
+            self._declare(node, regularization, frozen=frozen)
+        _mark_input_gradients(self.stack, learns=False)
+        self.parameters = [parameter for node in self.nodes for parameter in node.parameters]
+        self.trainable = [parameter for parameter in self.parameters if parameter.trainable]
+        self.trainable_size = self._place(0, trainable=True)
+        self.size = self._place(self.trainable_size, trainable=False)
+
+    def _declare(self, node: Node, regularization: Regularization | None, *, frozen: bool) -> None:
+        if any(other.name == node.name for other in self.nodes):
+            raise InputError(f"two layers are named {node.name!r}; rename one", (*node.at, "name"))
+        self.nodes.append(node)
+        node.frozen = frozen
+        node.parameters = node.layer.parameters(node)
+        for parameter in node.parameters:
+            parameter.name = f"{node.name}.{parameter.key}"
+            parameter.trainable = parameter.role != "statistic" and not frozen
+            if parameter.role == "weight" and isinstance(node.layer, WeightedLayer):
+                parameter.regularization = node.layer.regularization or regularization
+
+    def _place(self, start: int, *, trainable: bool) -> int:
+        """Lay out the parameters, each from a cache line. Returns where they end."""
+        for parameter in self.parameters:
+            if parameter.trainable == trainable:
+                parameter.start = start
+                start += parameter.size + -parameter.size % ALIGNMENT
+        return start
+
+    @cached_property
+    def values(self) -> Array:
+        """Every parameter, the trainable ones first."""
+        return aligned((self.size,), self.dtype)
+
+    @property
+    def flops(self) -> int:
+        return sum(node.layer.flops(node) for node in self.nodes)
+
+    @cached_property
+    def random_layers(self) -> list[str]:
+        return [node.name for node in self.nodes if node.layer.is_random]
+
+    def node(self, name: str) -> Node:
+        nodes = {node.name: node for node in self.nodes}
+        if name not in nodes:
+            raise InputError(f"there is no layer {name!r}; {suggest(name, nodes)}")
+        return nodes[name]
+
+    def initialize(self, seed: int) -> None:
+        for index, parameter in enumerate(self.parameters):
+            parameter.of(self.values)[...] = parameter.draw(np.random.default_rng([seed, index]))
+
+    def named(self, flat: Array, parameters: Sequence[Parameter] | None = None) -> dict[str, Array]:
+        return {
+            parameter.name: parameter.of(flat) for parameter in (self.parameters if parameters is None else parameters)
+        }
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        for parameter in self.parameters:
+            if parameter.name not in arrays:
+                raise InputError(f"the checkpoint lacks the tensor {parameter.name}")
+            if (shape := arrays[parameter.name].shape) != parameter.shape:
+                raise InputError(
+                    f"the checkpoint's {parameter.name} is {describe_shape(shape)}, "
+                    f"but the network needs {describe_shape(parameter.shape)}"
+                )
+            parameter.of(self.values)[...] = arrays[parameter.name]
+
+    @property
+    def uses_batch_statistics(self) -> list[Node]:
+        """The layers whose output for a row depends on the other rows of its batch."""
+        return [node for node in self.nodes if node.learns and any(t.role == "statistic" for t in node.parameters)]
