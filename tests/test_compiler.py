@@ -270,7 +270,7 @@ def test_code_for_aarch64_is_generated_with_vector_instructions():
         executor = Executor(2, options=Options(target))
         objective = Objective(network, case.loss, executor, optimizer=OPTIMIZERS.read("adam"))
         function, arguments = objective.whole_steps(*(each[None].astype("float32") for each in case.batch), 1, [0.1])
-        module = parse(function.program(arguments).module.source, machine_for(target))
+        module = parse(function.program(arguments).source(), machine_for(target))
         module.verify()
         assembly.append(machine_for(target).emit_assembly(module))
     assert all("fmla" in each and ".4s" in each for each in assembly)

@@ -85,7 +85,7 @@ def test_float32_is_never_promoted(optimizer):
         network = network_of([node.layer for node in case.network.stack], case.network.input_shape, "float32")
         objective = Objective(network, case.loss, Executor(), optimizer=OPTIMIZERS.read(optimizer))
         function, arguments = objective.whole_steps(*(each[None].astype("float32") for each in case.batch), 1, [0.1])
-        operations = [each for kernel in function.program(arguments).module.kernels for each in kernel.operations]
+        operations = [each for kernel in function.program(arguments).kernels for each in kernel.operations]
         assert not [each for each in operations if each.out.dtype == np.float64 and np.prod(each.out.shape) > 1]
 
 

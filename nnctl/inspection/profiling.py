@@ -44,7 +44,7 @@ class ProfiledStep:
     @property
     def nbytes(self) -> int:
         arrays = (self._network.values, *self._objective.optimizer_state.values(), *self._inputs)
-        return sum(array.nbytes for array in arrays) + self._program.module.arena_bytes
+        return sum(array.nbytes for array in arrays) + self._program.memory.arena_bytes
 
     @cached_property
     def _seconds(self) -> dict[Kernel, float]:
@@ -60,7 +60,7 @@ class ProfiledStep:
                 self._program.nanoseconds.fill(0)
                 self._function(*self._arguments, compiled=True)
                 samples.append(self._program.nanoseconds / 1e9)
-        return dict(zip(self._program.module.kernels, np.median(samples, axis=0).tolist(), strict=True))
+        return dict(zip(self._program.kernels, np.median(samples, axis=0).tolist(), strict=True))
 
     def timing(self) -> dict[str, Any]:
         """By layer. A kernel that several have a part in counts for the one that began it."""

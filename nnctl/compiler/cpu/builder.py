@@ -110,8 +110,9 @@ class Variable:
 class Builder:
     """The body of one function. A pointer is the name of its register."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, calls: float = 1) -> None:
         self.target = target
+        self.calls = calls  # of this function in a step, which says how much its speed is worth
         self.has_masks = target.has("avx512f")
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -213,5 +214,5 @@ class Builder:
         else:
             self.store(pointer, value.shuffle(range(count)), count)
 
-    def prefetch(self, pointer: str) -> None:
-        self.emit(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 2, i32 1)")
+    def prefetch(self, pointer: str, *, to_write: bool = False) -> None:
+        self.emit(f"call void @llvm.prefetch(ptr {pointer}, i32 {int(to_write)}, i32 2, i32 1)")

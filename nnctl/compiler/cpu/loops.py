@@ -11,6 +11,7 @@ from nnctl.compiler.cpu.nests import Body, Loop, Pointers, chunks, divided, move
 from nnctl.compiler.graph import REDUCTIONS, Kernel, Operation
 
 UNROLLED_OPERATIONS = 24  # copies of a small body, up to so many operations, hide the loop's own cost
+LIGHT_VALUES = 1 << 14  # a kernel with fewer in a step is kept small, to be compiled quickly
 
 
 def _identity(builder: Builder, reduction: Operation, lanes: int) -> Value:
@@ -32,10 +33,14 @@ def _across_lanes(reduction: Operation, vectors: Sequence[Value]) -> Value:
     return total
 
 
-def _loops(kernel: Kernel, lanes: int) -> tuple[list[Loop], list[Loop]]:
+def _is_light(builder: Builder, kernel: Kernel) -> bool:
+    return builder.calls * math.prod(kernel.shape) < LIGHT_VALUES
+
+
+def _loops(builder: Builder, kernel: Kernel, lanes: int) -> tuple[list[Loop], list[Loop]]:
     """Over the axes that are kept, and inside them over those that are reduced. The last axis goes by vectors."""
     *outer, length = kernel.shape
-    copies = max(1, UNROLLED_OPERATIONS // len(kernel.operations))
+    copies = 1 if _is_light(builder, kernel) else max(1, UNROLLED_OPERATIONS // len(kernel.operations))
     step = min(length, lanes * min(copies, 4))
     loops = [*(Loop(axis, length) for axis, length in enumerate(outer)), Loop(len(outer), length, step)]
     kept = [loop for loop in loops if loop.axis not in kernel.reduced_axes]
@@ -49,7 +54,7 @@ def emit_loop(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) 
     lanes, last = vector_lanes(builder, kernel), len(kernel.shape) - 1
     reductions = [operation for operation in kernel.operations if operation.name in REDUCTIONS]
     others = [operation for operation in kernel.operations if operation.name not in REDUCTIONS]
-    kept, reduced = _loops(kernel, lanes)
+    kept, reduced = _loops(builder, kernel, lanes)
     for outer, outer_lengths in nest(builder, divided(builder, kept, tasks) if kept else [], pointers):
         totals: dict[tuple[Operation, int], Variable] = {}
         vectors = vectors_of(outer_lengths.get(last) or reduced[-1].step, lanes)
@@ -93,7 +98,8 @@ def emit_transpose(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: 
     if 1 not in source.strides[:-1]:  # a block of one row has lost that axis
         return emit_loop(builder, Kernel([Operation("copy", out, (source,), "")]), pointers, tasks)
     down, across = source.strides.index(1), len(out.shape) - 1
-    side = min(builder.target.lanes(out.dtype), 1 << min(out.shape[down], out.shape[across]).bit_length() - 1)
+    widest = 4 if _is_light(builder, kernel) else builder.target.lanes(out.dtype)
+    side = min(widest, 1 << min(out.shape[down], out.shape[across]).bit_length() - 1)
     others = [Loop(axis, length) for axis, length in enumerate(out.shape[:-1]) if axis != down]
     squares = [Loop(axis, math.ceil(out.shape[axis] / side)) for axis in (down, across)]
     *others, down_loop, across_loop = divided(builder, others + squares, tasks)

@@ -15,7 +15,7 @@ from nnctl.compiler.rules import RULES, graph_of, parse_einsum
 from nnctl.compiler.tracing import Rules, Tracer
 from nnctl.ops.windows import Windows, convolve, convolve_backward
 
-TRANSPOSING = 0.5  # what it costs to transpose a value, in multiplications of vectors
+TRANSPOSING = 1.0  # what it costs to transpose a value, in multiplications of vectors
 BLAS_SIDE = 2048  # BLAS takes a product whose three sides are about this long, or whose sum is four times as long
 
 
@@ -56,7 +56,8 @@ def _layouts(a: _Operand, b: _Operand, kept: list[str], lengths: dict[str, int],
         own = [axis for axis in kept if axis not in scalars.strides]
         if not own:
             continue
-        axes = kept if own[-1] == kept[-1] else [*(axis for axis in kept if axis not in own), *own]
+        last = own[1:] if own[0] == kept[0] and len(own) > 1 else own  # the batch stays first, to be cut into blocks
+        axes = kept if own[-1] == kept[-1] else [*(axis for axis in kept if axis not in last), *last]
         vector_axes = list(takewhile(own.__contains__, axes[::-1]))[::-1]
         transposed = 0 if axes == kept else math.prod(lengths[axis] for axis in kept)
         run = 1  # of values that lie side by side
@@ -74,6 +75,12 @@ def _is_for_blas(a: Tracer, b: Tracer, summed: list[str], lengths: dict[str, int
     if (a.ndim, b.ndim, len(summed), len(lengths)) != (2, 2, 1, 3) or min(lengths.values()) < 128:
         return False
     return math.prod(lengths.values()) >= BLAS_SIDE**3 or lengths[summed[0]] >= 4 * BLAS_SIDE
+
+
+def _crowds_the_cache(scalars: _Operand, summed: list[str], uses: int) -> bool:
+    """Whether the terms of a sum lie so far apart that they compete for a few sets of the cache, and often."""
+    stride = scalars.strides.get(summed[0], 1) * scalars.tracer.dtype.itemsize if len(summed) == 1 else 1
+    return stride > 0 and stride % 2048 == 0 and uses >= 256
 
 
 def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
@@ -105,6 +112,8 @@ def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
         if vectors.strides[axes[-1]] != 1:
             others = [axis for axis in vectors.strides if axis not in layout.vector_axes]
             vectors = vectors.relaid(others + layout.vector_axes, lengths)
+        if _crowds_the_cache(scalars, summed, math.prod(lengths[axis] for axis in layout.vector_axes)):
+            scalars = scalars.relaid([axis for axis in axes + summed if axis in scalars.strides], lengths)
     result = _Operand.of(graph.empty(tuple(lengths[axis] for axis in axes), dtype), "".join(axes))
     graph.record(name, *(each.arranged(summed + axes, lengths) for each in (result, scalars, vectors)))
     return (result if axes == kept else result.relaid(kept, lengths)).tracer.reshape(shape)

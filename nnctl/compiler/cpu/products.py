@@ -18,6 +18,8 @@ PANEL_BYTES = 1 << 19  # of each task's workspace
 MOST_TILE_ROWS = 16
 IN_FLIGHT = 8  # multiplications that must be independent to keep a core busy
 UNROLLED_EPILOGUE = 4  # operations; a longer one becomes a loop over the tile's rows
+COMPILING = 200  # what a vector of a tile costs to compile, in multiplications of each step
+PACK_AHEAD = 12  # rows of a panel that are prefetched
 PACKED_FROM = 3  # tiles that use a panel
 FIRST_LEVEL_CACHE = 1 << 15
 
@@ -29,23 +31,25 @@ class _Tiling(NamedTuple):
 
 def _tile_cost(rows: int, vectors: int) -> float:
     """Of one step of the sum, in multiplications. Loads take their share of the core too."""
-    return max(rows * vectors, rows + vectors, IN_FLIGHT) + 0.25 * rows + 0.5 * vectors + 1 if rows else 0
+    return max(rows * vectors, rows + vectors, IN_FLIGHT) + 0.25 * rows + 0.5 * vectors + 1
 
 
-def _tilings(axes: Sequence[Loop], vectors: int, registers: int) -> Iterator[_Tiling]:
+def _tilings(axes: Sequence[Loop], most_rows: int) -> Iterator[list[Loop]]:
     """A tile takes some steps of one axis, and perhaps the whole of those after it."""
-    most_rows = min(MOST_TILE_ROWS, (registers - vectors - 1) // vectors)
-    total = math.prod(axis.length for axis in axes)
-    yield _Tiling(total * _tile_cost(1, vectors), list(axes))
+    yield list(axes)
     for index, axis in reversed(list(enumerate(axes))):
         for whole in (axes[index + 1 :], []):
-            inner = math.prod(each.length for each in whole)
             outer = [each for each in axes if each != axis and each not in whole]
-            for step in range(1, min(axis.length, most_rows // inner) + 1):
-                tiles, rest = divmod(axis.length, step)
-                cost = tiles * _tile_cost(step * inner, vectors) + _tile_cost(rest * inner, vectors)
-                loops = [*outer, axis._replace(step=step), *(each._replace(step=each.length) for each in whole)]
-                yield _Tiling(cost * total / (axis.length * inner), loops)
+            inner = [each._replace(step=each.length) for each in whole]
+            for step in range(1, min(axis.length, most_rows // math.prod(each.length for each in whole)) + 1):
+                yield [*outer, axis._replace(step=step), *inner]
+
+
+def _tiles(loops: Sequence[Loop]) -> Iterator[tuple[int, int]]:
+    """The rows of each kind of tile, and how many there are of it."""
+    steps = [[(loop.step, loop.length // loop.step), (loop.length % loop.step, 1)] for loop in loops]
+    for kind in product(*([each for each in options if each[0]] for options in steps)):
+        yield math.prod(rows for rows, _ in kind), math.prod(count for _, count in kind)
 
 
 class _Product:
@@ -58,27 +62,49 @@ class _Product:
         self.summed = [each for each in axes if each.axis in self.product.reduced_axes]
         self.rows = [each for each in axes if each not in self.summed and not self.vectors.strides[each.axis]]
         self.stack = [each for each in axes if each not in self.summed and each not in self.rows]
+        # Rows that add to overlapping places are kept far apart in time, since a load must wait for such a store.
+        sums = [operation.out for operation in kernel.operations if operation.accumulates]
+        self.overlapping = [
+            each for each in self.rows if any(out.strides[each.axis] < self.columns.length for out in sums)
+        ]
+        self.rows = [each for each in self.rows if each not in self.overlapping]
+        self.written = {operation.out for operation in kernel.operations}
         self.results = [view for view, writes in kernel.accesses() if writes or view not in self.product.reads]
 
-    def tiling(self, columns: int) -> _Tiling:
-        tilings = _tilings(self.rows, math.ceil(columns / self.lanes), self.builder.target.registers)
-        return min(tilings, key=lambda tiling: tiling.cost)
+    def tiling(self, columns: int, panels: int) -> _Tiling:
+        """The quickest for panels of this width. The time to compile counts too, which keeps light kernels small."""
+        vectors = math.ceil(columns / self.lanes)
+        steps = self.builder.calls * panels * math.prod(loop.length for loop in self.stack + self.summed)
+        lines = vectors * (1 + len(self.epilogue) * (len(self.epilogue) <= UNROLLED_EPILOGUE) / 2)  # for each row
 
-    def panel_width(self) -> int:
-        def cost(width: int) -> float:
-            panels, rest = divmod(self.columns.length, width)
-            return panels * self.tiling(width).cost + (self.tiling(rest).cost if rest else 0)
+        def cost(loops: list[Loop]) -> float:
+            tiles = list(_tiles(self.overlapping + loops))
+            running = steps * sum(count * _tile_cost(rows, vectors) for rows, count in tiles)
+            return running + COMPILING * sum(rows * lines + 10 for rows, _ in tiles)
 
-        return min((self.lanes * vectors for vectors in range(1, self.builder.target.registers // 5 + 1)), key=cost)
+        most_rows = min(MOST_TILE_ROWS, (self.builder.target.registers - vectors - 1) // vectors)
+        best = min(_tilings(self.rows, most_rows), key=cost)
+        return _Tiling(cost(best), self.overlapping + best)
+
+    def tilings(self) -> dict[int, _Tiling]:
+        """By the width of a panel: the usual one, and perhaps that of a narrower last one."""
+        options = []
+        for vectors in range(1, self.builder.target.registers // 5 + 1):
+            panels = _tiles([self.columns._replace(step=min(vectors * self.lanes, self.columns.length))])
+            options.append({width: self.tiling(width, count) for width, count in panels})
+            if vectors * self.lanes >= self.columns.length:
+                break
+        return min(options, key=lambda option: sum(tiling.cost for tiling in option.values()))
 
     def emit(self, pointers: Pointers, tasks: int) -> None:
-        builder, width = self.builder, min(self.panel_width(), self.columns.length)
+        builder, tilings = self.builder, self.tilings()
+        width = max(tilings)
         outer = [*self.stack, self.columns._replace(step=width)]
-        all_loops = divided(builder, outer + self.tiling(width).loops, tasks)
+        all_loops = divided(builder, outer + tilings[width].loops, tasks)
         by_axis = {loop.axis: loop for loop in all_loops}
         for at, lengths in nest(builder, all_loops[: len(outer)], pointers):
             columns = lengths[self.columns.axis]
-            rows = [by_axis[loop.axis]._replace(step=loop.step) for loop in self.tiling(columns).loops]
+            rows = [by_axis[loop.axis]._replace(step=loop.step) for loop in tilings[columns].loops]
             panel = self.pack(at, columns) if self.is_worth_packing(columns, rows) else None
             for corner, tile in nest(builder, rows, at):
                 self.emit_tile(corner, tile, columns, panel)
@@ -103,6 +129,7 @@ class _Product:
         for at, _ in nest(builder, self.summed, {self.vectors: pointers[self.vectors], panel: "%workspace"}):
             for start, count in vectors_of(columns, self.lanes):
                 here = moved(builder, at, -1, start)
+                builder.prefetch(moved(builder, here, self.summed[-1].axis, PACK_AHEAD)[self.vectors])
                 builder.store(here[panel], builder.load(here[self.vectors], panel.dtype, self.lanes, count), self.lanes)
         return panel
 
@@ -143,7 +170,7 @@ class _Product:
         for at, _ in nest(self.builder, [Loop(axis, length) for axis, length in tile.items()], moving):
             for view, pointer in at.items():
                 for offset in range(0, columns * view.dtype.itemsize, CACHE_LINE):
-                    self.builder.prefetch(self.builder.offset(pointer, offset))
+                    self.builder.prefetch(self.builder.offset(pointer, offset), to_write=view in self.written)
 
     def finished_rows(
         self, tile: dict[int, int], sums: list[list[Value]]

@@ -11,7 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from nnctl.compiler.cpu import runner
 from nnctl.compiler.cpu.jit import host, load
 from nnctl.compiler.cpu.lowering import cpu_rules
-from nnctl.compiler.cpu.module import ARENA, CALLBACK, TIMES, Module
+from nnctl.compiler.cpu.memory import ARENA, CALLBACK, FIRST_ARRAY, TIMES, Memory
+from nnctl.compiler.cpu.module import module_source
 from nnctl.compiler.cpu.schedule import schedule, takes_epilogue
 from nnctl.compiler.fusion import fuse, without_dead_values
 from nnctl.compiler.graph import Kernel, View
@@ -25,15 +26,15 @@ _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int6
 class _PythonKernels:
     """Those that native code hands back: a call, and a product for BLAS, which NumPy knows how to find."""
 
-    def __init__(self, module: Module, tasks: dict[Kernel, int], arena: Array, table: Array) -> None:
-        self._module = module
-        self._tasks = tasks
+    def __init__(self, memory: Memory, tasks: dict[Kernel, int], arena: Array, table: Array) -> None:
+        self._memory = memory
+        self._kernels = list(tasks.items())
         self._arena = arena
         self._table = table
         self.error: BaseException | None = None
 
     def __call__(self, number: int, task: int, step: int) -> None:
-        kernel = self._module.kernels[number]
+        kernel, tasks = self._kernels[number]
         operation = kernel.operations[0]
         try:
             if self.error:
@@ -42,18 +43,18 @@ class _PythonKernels:
                 operation.function(self._array(operation.out, step))
                 return
             a, b, out = (self._array(view, step) for view in (*operation.reads, operation.out))  # (sum, rows, columns)
-            first, last = (out.shape[-1] * end // self._tasks[kernel] for end in (task, task + 1))
+            first, last = (out.shape[-1] * end // tasks for end in (task, task + 1))
             with np.errstate(all="ignore"):
                 np.matmul(a[:, :, 0].T, b[:, 0, first:last], out=out[0, :, first:last])
         except BaseException as error:  # it cannot pass through native code
             self.error = error
 
     def _array(self, view: View, step: int) -> Array:
-        buffer, module = view.buffer, self._module
-        if buffer in module.entries:
-            address = int(self._table[module.entries[buffer]]) + step * buffer.nbytes * (buffer in module.per_step)
+        buffer, memory = view.buffer, self._memory
+        if buffer in memory.entries:
+            address = int(self._table[memory.entries[buffer]]) + step * buffer.nbytes * (buffer in memory.per_step)
         else:
-            address = self._arena.ctypes.data + module.offsets[buffer]
+            address = self._arena.ctypes.data + memory.in_arena[buffer]
         values = np.asarray((ctypes.c_byte * buffer.nbytes).from_address(address)).view(view.dtype)
         return as_strided(values[view.offset :], view.shape, [stride * values.itemsize for stride in view.strides])
 
@@ -78,25 +79,29 @@ class Program:
         per_step = trace(graph, function, state, examples)
         kernels = fuse(without_dead_values(graph.operations), partial(takes_epilogue, batch_size))
         self.stages = schedule(kernels, batch_size, threads)
-        self.module = Module(self.stages, batch_size, self._target, per_step, timed=options.timed)
-        self.nanoseconds = np.zeros(len(self.module.kernels), np.int64)  # spent in each kernel, if `timed`
+        self.kernels = {kernel: tasks for stage in self.stages for kernel, tasks in stage.kernels.items()}
+        self.memory = Memory(self.stages, batch_size, per_step)
+        self._timed = options.timed
+        self.nanoseconds = np.zeros(len(self.kernels), np.int64)  # spent in each kernel, if `timed`
         self._rows = [(example.shape[1:], example.dtype) for example in examples]
         self._workers = max(stage.tasks for stage in self.stages)
         self._native: Any = None
 
+    def source(self) -> str:
+        return module_source(self.stages, self.memory, self._target, timed=self._timed)
+
     def _load(self) -> None:
-        module = self.module
-        self._native = load(module.source, self._target, "run", *runner.ARGUMENT_TYPES)
-        self._arena = aligned((module.arena_bytes,), np.uint8)
+        memory = self.memory
+        self._native = load(self.source(), self._target, "run", *runner.ARGUMENT_TYPES)
+        self._arena = aligned((memory.arena_bytes,), np.uint8)
         self._counters = aligned((self._workers + 1, runner.COUNTER_BYTES // 8), np.int64)
-        self._table = np.zeros(TIMES + 1 + len(module.entries), np.uintp)
-        tasks = {kernel: tasks for stage in self.stages for kernel, tasks in stage.kernels.items()}
-        self._python_kernels = _PythonKernels(module, tasks, self._arena, self._table)
+        self._table = np.zeros(FIRST_ARRAY + len(memory.entries), np.uintp)
+        self._python_kernels = _PythonKernels(memory, self.kernels, self._arena, self._table)
         self._callback = _CALLBACK(self._python_kernels)
         self._table[ARENA] = self._arena.ctypes.data
         self._table[CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._table[TIMES] = self.nanoseconds.ctypes.data
-        for buffer, entry in module.entries.items():
+        for buffer, entry in memory.entries.items():
             assert buffer.array is not None
             self._table[entry] = buffer.array.ctypes.data
         self._addresses = self._table.ctypes.data, self._counters.ctypes.data
@@ -106,7 +111,7 @@ class Program:
         if not self._native:
             self._load()
         steps = len(arrays[0])
-        for entry, (array, row) in enumerate(zip(arrays, self._rows, strict=True), TIMES + 1):
+        for entry, (array, row) in enumerate(zip(arrays, self._rows, strict=True), FIRST_ARRAY):
             if (array.shape[1:], array.dtype) != row or len(array) != steps or not array.flags.c_contiguous:
                 raise ValueError(f"the program needs {steps} contiguous rows of {row}, not {array.shape} {array.dtype}")
             self._table[entry] = array.ctypes.data

@@ -19,7 +19,7 @@ from nnctl.compiler.graph import Buffer, Kernel, Operation, View
 from nnctl.ops.arrays import CACHE_LINE
 
 BLOCK_BYTES = 1 << 18  # of activations that one kernel of a block may use
-TASK_CYCLES = 5000  # n tasks need n² times so much work, since waiting for each other grows with their number
+TASK_CYCLES = 40_000  # n tasks need n^(4/3) times so much work, since their exchanges grow with their number
 
 
 class Rows(NamedTuple):
@@ -29,9 +29,20 @@ class Rows(NamedTuple):
     buffers: set[Buffer]
     row_bytes: int
     shared_bytes: int
+    batch_size: int
+
+    @property
+    def fewest(self) -> float:
+        """The rows of a block that repay going through the shared buffers."""
+        return self.batch_size * self.shared_bytes / self.row_bytes
+
+    @property
+    def most(self) -> float:
+        """The rows of a block that stay in cache."""
+        return max(1, self.fewest, self.batch_size * BLOCK_BYTES / self.row_bytes)
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
     kernels: dict[Kernel, int] = field(default_factory=dict)  # with the number of tasks that have a part in each
     rows: dict[Kernel, Rows] = field(default_factory=dict)  # empty, unless it goes by blocks of rows
@@ -42,6 +53,10 @@ class Stage:
     def tasks(self) -> int:
         return max(self.kernels.values())
 
+    @property
+    def batch_size(self) -> int:
+        return next(iter(self.rows.values())).batch_size
+
 
 def _cycles(kernel: Kernel) -> float:
     """A rough estimate."""
@@ -50,7 +65,7 @@ def _cycles(kernel: Kernel) -> float:
 
 
 def _tasks(cycles: float, threads: int) -> int:
-    return max(1, min(threads, math.isqrt(int(cycles / TASK_CYCLES))))
+    return max(1, min(threads, int((cycles / TASK_CYCLES) ** 0.75)))
 
 
 def _has_rows(view: View, axis: int) -> bool:
@@ -68,7 +83,7 @@ def _rows_along(kernel: Kernel, axis: int) -> Rows | None:
     if any(each.out in shared and each.name not in ("sum", "product") for each in kernel.operations):
         return None
     row_bytes, shared_bytes = (sum(view.nbytes for view in views) for views in (by_row, shared))
-    return Rows(axis, buffers, row_bytes, shared_bytes) if row_bytes >= 2 * shared_bytes else None
+    return Rows(axis, buffers, row_bytes, shared_bytes, kernel.shape[axis]) if row_bytes >= 2 * shared_bytes else None
 
 
 def _rows(kernel: Kernel, batch_size: int) -> Rows | None:
@@ -87,8 +102,7 @@ def takes_epilogue(batch_size: int, product: Operation) -> bool:
 
 def _block_size(stage: Stage, batch_size: int) -> int:
     """Near what fits in cache, in equal shares for the tasks, and if possible without a shorter last block."""
-    budget = max(BLOCK_BYTES, *(rows.shared_bytes for rows in stage.rows.values()))
-    wanted = max(1, budget * batch_size / max(rows.row_bytes for rows in stage.rows.values()))
+    wanted = max(min(rows.most for rows in stage.rows.values()), *(rows.fewest for rows in stage.rows.values()))
     share = math.ceil(batch_size / stage.tasks)
 
     def cost(size: int) -> float:
@@ -117,55 +131,67 @@ def _with_partial_sums(stage: Stage, kernel: Kernel) -> tuple[Kernel, list[Kerne
     return Kernel(operations, kernel.in_registers), finishing
 
 
+def _passes_rows_on(first: Kernel, second: Kernel, by_rows: set[Buffer]) -> bool:
+    """Whether all that one kernel writes for the other goes row by row."""
+    written = {view.buffer for kernel in (first, second) for view, writes in kernel.accesses() if writes}
+    return written & {view.buffer for view in first.views} & {view.buffer for view in second.views} <= by_rows
+
+
 class _Scheduler:
     def __init__(self, batch_size: int, threads: int) -> None:
         self.batch_size = batch_size
         self.threads = threads
         self.stages: list[Stage] = []
-        self.position: dict[Kernel, int] = {}
+        self.latest = Stage()  # of those that go by blocks
+        self.stage_of: dict[Kernel, Stage] = {}
 
-    def earliest(self, before: Sequence[Kernel]) -> int:
-        return max((self.position[each] for each in before), default=0)
+    def last_of(self, kernels: Sequence[Kernel]) -> int:
+        return max((self.stages.index(self.stage_of[each]) for each in kernels), default=-1)
+
+    def fits_latest(self, kernel: Kernel, rows: Rows, before: Sequence[Kernel]) -> bool:
+        others = self.latest.rows
+        return (
+            bool(others)
+            and self.last_of(before) <= self.stages.index(self.latest)
+            and all(max(rows.fewest / each.most, each.fewest / rows.most) <= 2 for each in others.values())
+            and all(
+                _passes_rows_on(each, kernel, rows.buffers & others[each].buffers) for each in before if each in others
+            )
+        )
 
     def add_by_rows(self, kernel: Kernel, rows: Rows, before: Sequence[Kernel]) -> bool:
         """To the latest stage of blocks, or to a new one if its rows are large."""
-        latest = max((index for index, stage in enumerate(self.stages) if stage.rows), default=-1)
-        own = {view.buffer for view in kernel.views}
-        beside = [each for each in before if self.position[each] == latest]
-        fits = self.earliest(before) <= latest and all(
-            operation.out.buffer in rows.buffers & self.stages[latest].rows[other].buffers
-            for other in beside
-            for operation in (*other.operations, *kernel.operations)
-            if operation.out.buffer in own & {view.buffer for view in other.views}
-        )
-        if rows.row_bytes < BLOCK_BYTES and not (fits and beside):
+        fits = self.fits_latest(kernel, rows, before)
+        if rows.row_bytes < BLOCK_BYTES and not (fits and any(each in self.latest.rows for each in before)):
             return False
         if not fits:
-            latest = len(self.stages)
-            self.stages.append(Stage())
-        self.stages[latest].kernels[kernel] = 1
-        self.stages[latest].rows[kernel] = rows
-        self.position[kernel] = latest
+            self.latest = Stage()
+            self.stages.append(self.latest)
+        self.latest.kernels[kernel] = 1
+        self.latest.rows[kernel] = rows
+        self.stage_of[kernel] = self.latest
         return True
 
     def add_whole(self, kernel: Kernel, before: Sequence[Kernel]) -> None:
-        """To the first stage that it can join. Kernels of one task need no barrier between them."""
+        """As early as it can go, so that it does not cut the latest stage of blocks short."""
         can_divide = kernel.kind != "call" and len(kernel.reduced_axes) < sum(length > 1 for length in kernel.shape)
         overlaps = any(operation.accumulates for operation in kernel.operations)
         tasks = _tasks(_cycles(kernel), self.threads) if can_divide and not overlaps else 1
-        for index in range(self.earliest(before), len(self.stages) + 1):
-            if index == len(self.stages):
-                self.stages.append(Stage())
+        last = self.last_of(before)
+        for index in range(max(last, 0), len(self.stages) + 1):
+            if index == len(self.stages) or (index > last and self.stages[index] is self.latest):
+                self.stages.insert(index, Stage())
             stage = self.stages[index]
-            beside = [stage.kernels[each] for each in before if self.position[each] == index]
-            if not stage.rows and all(each == tasks == 1 for each in beside):
+            # Kernels of one task need no barrier between them.
+            if not stage.rows and all(stage.kernels[each] == tasks == 1 for each in before if each in stage.kernels):
                 stage.kernels[kernel] = tasks
-                self.position[kernel] = index
+                self.stage_of[kernel] = stage
                 return
 
     def sink(self, kernel: Kernel, after: Sequence[Kernel]) -> None:
         """A kernel that reads nothing, such as a fill with zeros, belongs with the blocks that first use it."""
-        source, target = self.stages[self.position[kernel]], self.stages[min(self.position[each] for each in after)]
+        source = self.stage_of[kernel]
+        target = min((self.stage_of[each] for each in after), key=self.stages.index)
         if kernel in source.rows and target.rows and target is not source:
             users = [each for each in after if each in target.rows]
             if all(source.rows[kernel].buffers <= target.rows[each].buffers for each in users):
