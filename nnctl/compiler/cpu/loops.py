@@ -53,7 +53,6 @@ def _loops(builder: Builder, kernel: Kernel, lanes: int) -> tuple[list[Loop], li
 def emit_loop(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
     lanes, last = vector_lanes(builder, kernel), len(kernel.shape) - 1
     reductions = [operation for operation in kernel.operations if operation.name in REDUCTIONS]
-    others = [operation for operation in kernel.operations if operation.name not in REDUCTIONS]
     kept, reduced = _loops(builder, kernel, lanes)
     for outer, outer_lengths in nest(builder, divided(builder, kept, tasks) if kept else [], pointers):
         totals: dict[tuple[Operation, int], Variable] = {}
@@ -64,12 +63,14 @@ def emit_loop(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) 
         for inner, inner_lengths in nest(builder, reduced, outer):
             for start, count in vectors_of((outer_lengths | inner_lengths)[last], lanes):
                 body = Body(builder, inner, lanes, start, count)
-                body.run(others)
-                for reduction in reductions:
-                    term, total = body.read(reduction.inputs[0]), totals[reduction, start]
+                for operation in kernel.operations:
+                    if operation not in reductions:
+                        body.run([operation])
+                        continue
+                    term, total = body.read(operation.inputs[0]), totals[operation, start]
                     if count < lanes and last in inner_lengths:
-                        term = builder.first_lanes(count, lanes).select(term, _identity(builder, reduction, lanes))
-                    total.set(EMITTERS[REDUCTIONS[reduction.name]](total.get(), term))
+                        term = builder.first_lanes(count, lanes).select(term, _identity(builder, operation, lanes))
+                    total.set(EMITTERS[REDUCTIONS[operation.name]](total.get(), term))
 
         for reduction in reductions:
             results = [totals[reduction, start].get() for start, _ in vectors]
