@@ -1,6 +1,9 @@
 """Compiled code against the same functions in NumPy, for each vector width, and however the work is divided."""
 
+import gc
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,9 +11,9 @@ from helpers import dense, descend, network_of, outputs_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nnctl.compiler.cpu import lowering, schedule
+from nnctl.compiler.cpu import lowering, program, schedule
 from nnctl.compiler.cpu.elementwise import EMITTERS
-from nnctl.compiler.cpu.jit import host, machine_for, parse
+from nnctl.compiler.cpu.jit import host, load, machine_for, parse
 from nnctl.compiler.options import Options, Target
 from nnctl.compiler.tracing import ELEMENTWISE
 from nnctl.errors import InputError
@@ -118,6 +121,7 @@ def test_products_of_any_shape_and_layout(target, sizes, forms, threads):
     assert np.array_equal(*compiled(formula, a, b, target=target, threads=threads, rows=rows))
 
 
+@pytest.mark.usefixtures("_small_work_is_divided")
 @pytest.mark.parametrize("threads", [1, 3])
 def test_large_products_go_to_blas(threads, monkeypatch):
     monkeypatch.setattr(lowering, "BLAS_SIDE", 128)
@@ -138,6 +142,24 @@ def test_writes_in_place_keep_their_order():
         return y + before
 
     assert np.array_equal(*compiled(formula, np.arange(41.0)))
+
+
+def test_a_sum_is_taken_before_its_input_is_overwritten():
+    def formula(x):
+        y = x * 2
+        total = y.sum(axis=0)
+        y += 1
+        return y + total
+
+    assert np.array_equal(*compiled(formula, np.arange(30.0).reshape(5, 6)))
+
+
+def test_the_work_after_an_outer_product_may_read_its_operands():
+    assert np.array_equal(*compiled(lambda row: row.T @ row + row, np.arange(6.0)[None]))
+
+
+def test_a_sum_of_truth_values_is_their_disjunction():
+    assert np.array_equal(*compiled(lambda x: (x > 1) + (x > 3), np.arange(6.0)))
 
 
 @pytest.mark.parametrize(
@@ -176,6 +198,53 @@ def test_a_call_runs_in_the_calling_thread_and_its_exception_is_raised():
     callers.append(0)
     with pytest.raises(ZeroDivisionError):
         compiled(failing, np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_on_the_way_into_a_callback_is_not_lost(monkeypatch):
+    def interrupted(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(lowering, "BLAS_SIDE", 128)
+    monkeypatch.setattr(program._PythonKernels, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        compiled(np.matmul, *np.ones((2, 128, 128)))
+
+
+@pytest.mark.usefixtures("_small_work_is_divided")
+def test_ctrl_c_before_the_calling_thread_joins_in_leaves_no_worker_waiting():
+    def double(state, x):
+        x *= 2
+
+    def interrupted(job, workers):
+        workers_seen.append(threading.Thread(target=job, args=(1,), daemon=True))
+        workers_seen[0].start()
+        raise KeyboardInterrupt
+
+    x, workers_seen = np.ones((3, 1000)), []
+    doubling = program.Program(double, {}, [x], 1, 2, Options())
+    with pytest.raises(KeyboardInterrupt):
+        doubling.run(interrupted, x)
+    workers_seen[0].join(timeout=30)
+    assert not workers_seen[0].is_alive()
+    doubling.run(lambda job, workers: job(0), x)
+    assert (x == 4).all()
+
+
+def test_the_garbage_collector_can_free_compiled_code():
+    cycle = [load.__wrapped__("define void @run() { ret void }", host(), "run")]
+    cycle.append(cycle)
+    engine = weakref.ref(cycle[0].engine)
+    del cycle
+    gc.collect()
+    assert engine() is None
+
+
+def test_threads_compile_and_run_at_the_same_time():
+    x = np.arange(12.0).reshape(3, 4)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda power: compiled(lambda x: x**power @ x.T, x, threads=2), range(2, 10))
+        assert all(np.array_equal(*each) for each in results)
 
 
 def random_layers(random, shape):

@@ -124,7 +124,7 @@ def _sine(x: Value, name: str, half_turns: float) -> Any:
 
 
 EMITTERS: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
+    "add": lambda x, y: x | y if x.dtype == BOOL else x + y,
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,

@@ -23,7 +23,8 @@ def host() -> Target:
 
 def parse(source: str, machine: Any) -> Any:
     """The vectors in the source are explicit, so the only pass that it needs puts variables into registers."""
-    module = llvm.parse_assembly(source, llvm.create_context())
+    # In the global context: the garbage collector might free one of its own before the module, and then crash.
+    module = llvm.parse_assembly(source)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))

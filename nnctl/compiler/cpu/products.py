@@ -69,7 +69,8 @@ class _Product:
         ]
         self.rows = [each for each in self.rows if each not in self.overlapping]
         self.written = {operation.out for operation in kernel.operations}
-        self.results = [view for view, writes in kernel.accesses() if writes or view not in self.product.reads]
+        used = self.written.union(*(operation.reads for operation in self.epilogue))
+        self.results = [view for view in kernel.views if view in used]
 
     def tiling(self, columns: int, panels: int) -> _Tiling:
         """The quickest for panels of this width. The time to compile counts too, which keeps light kernels small."""

@@ -31,23 +31,39 @@ class _PythonKernels:
         self._kernels = list(tasks.items())
         self._arena = arena
         self._table = table
-        self.error: BaseException | None = None
+        self._calls_in_a_step = sum(count for kernel, count in tasks.items() if kernel.kind in ("blas", "call"))
+        self._outcomes: list[BaseException | None] = []  # of each call; an exception cannot pass through native code
+        self._has_failed = False
 
     def __call__(self, number: int, task: int, step: int) -> None:
-        kernel, tasks = self._kernels[number]
-        operation = kernel.operations[0]
         try:
-            if self.error:
-                return
-            if operation.function:
-                operation.function(self._array(operation.out, step))
-                return
-            a, b, out = (self._array(view, step) for view in (*operation.reads, operation.out))  # (sum, rows, columns)
-            first, last = (out.shape[-1] * end // tasks for end in (task, task + 1))
-            with np.errstate(all="ignore"):
-                np.matmul(a[:, :, 0].T, b[:, 0, first:last], out=out[0, :, first:last])
-        except BaseException as error:  # it cannot pass through native code
-            self.error = error
+            if not self._has_failed:
+                self._run(*self._kernels[number], task, step)
+            self._outcomes.append(None)
+        except BaseException as error:
+            self._has_failed = True
+            self._outcomes.append(error)
+
+    def start(self) -> None:
+        self._outcomes.clear()
+        self._has_failed = False
+
+    def check(self, steps: int) -> None:
+        if error := next(filter(None, self._outcomes), None):
+            raise error
+        # Python sees a Ctrl-C as it enters the callback, before the `try`. ctypes then drops the exception.
+        if len(self._outcomes) < steps * self._calls_in_a_step:
+            raise KeyboardInterrupt
+
+    def _run(self, kernel: Kernel, tasks: int, task: int, step: int) -> None:
+        operation = kernel.operations[0]
+        if operation.function:
+            operation.function(self._array(operation.out, step))
+            return
+        a, b, out = (self._array(view, step) for view in (*operation.reads, operation.out))  # (sum, rows, columns)
+        first, last = (out.shape[-1] * end // tasks for end in (task, task + 1))
+        with np.errstate(all="ignore"):
+            np.matmul(a[:, :, 0].T, b[:, 0, first:last], out=out[0, :, first:last])
 
     def _array(self, view: View, step: int) -> Array:
         buffer, memory = view.buffer, self._memory
@@ -116,7 +132,14 @@ class Program:
                 raise ValueError(f"the program needs {steps} contiguous rows of {row}, not {array.shape} {array.dtype}")
             self._table[entry] = array.ctypes.data
         finished = int(self._counters[0, 0])
-        on_workers(lambda worker: self._native(*self._addresses, worker, finished, steps), self._workers)
-        error, self._python_kernels.error = self._python_kernels.error, None
-        if error:
-            raise error
+
+        def job(worker: int) -> None:
+            self._native(*self._addresses, worker, finished, steps)
+
+        self._python_kernels.start()
+        try:
+            on_workers(job, self._workers)
+        except BaseException:
+            job(0)  # other workers may have begun, and would wait for ever; if all is done, this does nothing
+            raise
+        self._python_kernels.check(steps)
