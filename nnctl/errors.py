@@ -41,8 +41,10 @@ class NnctlWarning(UserWarning):
     """In Python, what the command line says as a notice."""
 
 
+def missing_package(name: str, extra: str) -> InputError:
+    return InputError(f'this needs the package {name}; in the folder of nnctl\'s source, run: pip install ".[{extra}]"')
+
+
 def require_extra(module: str, extra: str) -> None:
     if not importlib.util.find_spec(module):
-        raise InputError(
-            f'this needs the package {module}; in the folder of nnctl\'s source, run: pip install ".[{extra}]"'
-        )
+        raise missing_package(module, extra)

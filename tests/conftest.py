@@ -7,6 +7,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def cards(monkeypatch):
+    """The device cuda is a stand-in on the CPU. The list gets each driver that is opened."""
+    from cuda_stand_in import StandIn
+
+    opened = []
+
+    def open_driver(index, *, tf32):
+        opened.append(StandIn(index, tf32=tf32))
+        return opened[-1]
+
+    monkeypatch.setattr("nnctl.compiler.cuda.device.open_driver", open_driver)
+    return opened
+
+
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

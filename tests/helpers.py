@@ -117,17 +117,17 @@ def objective_of(network, loss, x, y, threads=1, step=0, compiled=True, options=
     return (terms / len(x)).tolist(), network.named(objective.gradient, network.trainable)
 
 
-def outputs_of(network, x, compiled=True):
-    with Executor(compiles=compiled) as executor:
+def outputs_of(network, x, compiled=True, device="cpu"):
+    with Executor(compiles=compiled, device=device) as executor:
         inference = Inference(network, executor, batch_size=len(x))
         inference.expect(10**12)
         return inference.run(flat(x, network)).predictions.reshape(len(x), *network.output_shape)
 
 
-def descend(network, loss, optimizer, batches, threads=1, compiled=True, options=None):
+def descend(network, loss, optimizer, batches, threads=1, compiled=True, options=None, device="cpu"):
     """Returns the optimizer's state."""
     optimizer = OPTIMIZERS.read(optimizer)
-    with Executor(threads, options=options) as executor:
+    with Executor(threads, options=options, device=device) as executor:
         objective = Objective(network, LOSSES.read(loss), executor, optimizer=optimizer)
         for step, (x, y) in enumerate(batches, 1):
             objective.batch(flat(x, network), flat(y, network), step, optimizer.lr, compiled=compiled)

@@ -13,6 +13,7 @@ from nnctl.data.split_files import find_split_files
 from nnctl.encoders.range_check import range_notices
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
+from nnctl.execution.executor import require_device
 from nnctl.file_settings import STANDARD_INPUT, Source
 from nnctl.inspection.diagnosis import diagnose
 from nnctl.model.evaluation import score
@@ -30,10 +31,12 @@ def evaluate(
     *,
     layers: bool = False,
     csv: Csv | None = None,
+    device: str = "cpu",
 ) -> dict[str, Any]:
     """A checkpoint's metrics on the given files, or on the data that it was trained with."""
     path, checkpoint = open_checkpoint(path, listener)
-    model = Model.restore(checkpoint, csv)
+    require_device(device, listener)
+    model = Model.restore(checkpoint, csv, device=device)
     if data or x or y:
         source = Source(path=list(data)) if data else model.experiment.data
         name, rows = _given_rows(model, checkpoint, source.replace(x=x, y=y), split, listener)

@@ -24,7 +24,7 @@ def gradcheck(
     """Check a config's network on a few of its training rows, or without one every built-in component."""
     if config is None and overrides:
         raise InputError("--set needs a CONFIG to change")
-    checks = _check_components() if config is None else _check_config(config, overrides, listener)
+    checks = check_components() if config is None else _check_config(config, overrides, listener)
     return {
         "passed": all(check.status != "failed" for check in checks),
         "max_error": max((check.error or 0.0 for check in checks), default=0.0),
@@ -32,11 +32,11 @@ def gradcheck(
     }
 
 
-def _check_components() -> list[ParameterCheck]:
+def check_components(device: str = "cpu") -> list[ParameterCheck]:
     return [
         replace(check, name=f"{component}/{check.name}")
         for component, case in all_cases()
-        for check in check_gradients(case.network, case.loss, case.batch, 0)
+        for check in check_gradients(case.network, case.loss, case.batch, 0, device=device)
     ]
 
 
@@ -52,4 +52,6 @@ def _check_config(config: str | Path, overrides: Sequence[str], listener: Listen
     )
     settings = model.experiment.train
     winograd = settings.dtype == "float32"
-    return check_gradients(network, model.loss, batch, experiment.seed, compiles=settings.compile, winograd=winograd)
+    return check_gradients(
+        network, model.loss, batch, experiment.seed, compiles=settings.compile, winograd=winograd, device=model.device
+    )

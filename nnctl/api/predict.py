@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from nnctl.config.experiment import DEVICES
 from nnctl.data.labels import Label
 from nnctl.data.settings import Csv
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
+from nnctl.execution.executor import require_device
 from nnctl.file_settings import paths_in
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
@@ -18,7 +20,7 @@ from nnctl.prediction.predictor import Predictor, with_rows
 from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
-from nnctl.wording import require_suffix
+from nnctl.wording import require_suffix, suggest
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -30,9 +32,14 @@ class TrainedModel:
     an array with rows first; a data frame, a mapping of columns or a list of mappings; or the path of a file.
     """
 
-    def __init__(self, checkpoint: str | Path, listener: Listener = warn, csv: Csv | None = None) -> None:
+    def __init__(
+        self, checkpoint: str | Path, listener: Listener = warn, csv: Csv | None = None, *, device: str = "cpu"
+    ) -> None:
+        if device not in DEVICES:
+            raise InputError(f"there is no device {device!r}; {suggest(device, DEVICES)}")
+        require_device(device, listener)
         self.path, stored = open_checkpoint(Path(checkpoint), listener)
-        self._model = model = Model.restore(stored, csv)
+        self._model = model = Model.restore(stored, csv, device=device)
         self._head = model.head.for_python(model.reader_version)
         self._listener = listener
         self.task: str = self._head.task

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnctl.cli.options import csv_option, data_files, format_option
+from nnctl.cli.options import csv_option, data_files, device_option, format_option
 from nnctl.cli.output import Result, print_result, say_notices
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ MOST_DRAWN_CLASSES = 12
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--y", metavar="KEY", help="The key of the targets in DATA.")
 @click.option("--layers", is_flag=True, help="Add each layer's weight, gradient and activation statistics.")
+@device_option
 @csv_option
 @format_option
 def command(
@@ -31,6 +32,7 @@ def command(
     x: str | None,
     y: str | None,
     layers: bool,
+    device: str,
     overrides: tuple[str, ...],
     form: str | None,
 ) -> None:
@@ -48,9 +50,9 @@ def command(
     from nnctl.api.data import csv_settings
     from nnctl.api.evaluate import evaluate
 
-    print_result(
-        evaluate(checkpoint, data, split, x, y, say_notices, layers=layers, csv=csv_settings(overrides)), form, _tables
-    )
+    csv = csv_settings(overrides)
+    result = evaluate(checkpoint, data, split, x, y, say_notices, layers=layers, csv=csv, device=device)
+    print_result(result, form, _tables)
 
 
 def _tables(result: Result) -> Iterator["Table"]:

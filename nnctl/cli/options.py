@@ -15,6 +15,12 @@ format_option = click.option(
     type=click.Choice(["table", "json"]),
     help="How to print the result. Default: a table on a terminal, otherwise JSON.",
 )
+device_option = click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"]),
+    default="cpu",
+    help="Default: cpu, wherever the model was trained. The code for cuda has not yet run on a real GPU.",
+)
 data_set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="A key under data, such as data.image.size=64."
 )

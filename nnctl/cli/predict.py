@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import csv_option, data_files
+from nnctl.cli.options import csv_option, data_files, device_option
 from nnctl.cli.output import print_bytes, say_notices
 
 
@@ -22,6 +22,7 @@ from nnctl.cli.output import print_bytes, say_notices
     "-o", "--output", type=click.Path(path_type=Path), help="A .csv, .jsonl or .h5 file. Default: standard output."
 )
 @click.option("--force", is_flag=True, help="Replace an HDF5 file that is already there.")
+@device_option
 @csv_option
 def command(
     checkpoint: Path,
@@ -33,6 +34,7 @@ def command(
     form: str | None,
     output: Path | None,
     force: bool,
+    device: str,
     overrides: tuple[str, ...],
 ) -> None:
     """Write one row of predictions for each row of DATA, or of standard input.
@@ -49,7 +51,7 @@ def command(
 
     data, output = data or ("-",), None if output == Path("-") else output
     with progress_display() if output else nullcontext(say_notices) as display:
-        model = TrainedModel(checkpoint, display, csv_settings(overrides))
+        model = TrainedModel(checkpoint, display, csv_settings(overrides), device=device)
         if threshold is not None:
             if not model.detects_anomalies:
                 raise click.UsageError("--threshold is for autoencoders")

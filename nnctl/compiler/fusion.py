@@ -84,7 +84,8 @@ def _uses(group: _Group) -> dict[Buffer, set[tuple[View | None, bool]]]:
     uses: dict[Buffer, set[tuple[View | None, bool]]] = defaultdict(set)
     for operation in group.operations.values():
         for view in operation.reads:
-            uses[view.buffer].add((None if operation.name == "product" else view, False))
+            is_table = operation.name == "take" and view is operation.inputs[0]
+            uses[view.buffer].add((None if operation.name == "product" or is_table else view, False))
         is_partial = operation.accumulates or operation.name in REDUCTIONS
         uses[operation.out.buffer].add((None if is_partial else _result(operation), True))
     return uses

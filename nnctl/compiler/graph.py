@@ -99,6 +99,17 @@ class Operation:
         return replace(self, out=change(self.out), inputs=inputs)
 
 
+def identity(reduction: Operation) -> np.generic:
+    """The value from which a reduction starts."""
+    dtype = reduction.out.dtype
+    if dtype.kind in "iu":
+        extremes: tuple[float, float] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        extremes = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
+    value: np.generic = dtype.type({"sum": 0, "max": extremes[0], "min": extremes[1]}[reduction.name])
+    return value
+
+
 @dataclass(eq=False)
 class Kernel:
     """Operations that share one loop nest. A product comes first, and the others are its epilogue."""

@@ -37,4 +37,5 @@ class Target:
 class Options:
     target: Target | None = None  # this processor, unless another is given
     winograd_in_float64: bool = False  # for checking the gradients of a network that trains in float32
+    tf32: bool = False  # whether a GPU may round the factors of float32 products to TF32
     timed: bool = False  # whether kernels measure their time

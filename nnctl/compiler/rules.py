@@ -28,12 +28,12 @@ def _view(function: Callable[..., Array], x: Tracer, *args: Any, **kwargs: Any) 
     return x.rearranged(lambda array: function(array, *args, **kwargs))
 
 
-def _axes(x: Tracer, axis: Axes) -> Shape:
+def axes_of(x: Tracer, axis: Axes) -> Shape:
     return normalize_axis_tuple(tuple(range(x.ndim)) if axis is None else axis, x.ndim)
 
 
 def _reduce(name: str, x: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
-    axes = _axes(x, axis)
+    axes = axes_of(x, axis)
     if name == "sum" and x.dtype.kind != "f":
         x = x.astype(np.int64)
     out = x.graph.empty(tuple(1 if each in axes else length for each, length in enumerate(x.shape)), x.dtype)
@@ -42,7 +42,7 @@ def _reduce(name: str, x: Tracer, axis: Axes = None, *, keepdims: bool = False) 
 
 
 def _mean(x: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Any:
-    return x.sum(axis, keepdims=keepdims) / math.prod(x.shape[each] for each in _axes(x, axis))
+    return x.sum(axis, keepdims=keepdims) / math.prod(x.shape[each] for each in axes_of(x, axis))
 
 
 def _where(condition: Any, *choices: Any) -> Tracer:
@@ -86,19 +86,22 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     summed = (tuple(range(-axes, 0)), tuple(range(axes))) if isinstance(axes, int) else axes
     a_letters = list(ascii_letters[: a.ndim])
     b_letters = list(ascii_letters[a.ndim : a.ndim + b.ndim])
-    for a_axis, b_axis in zip(_axes(a, summed[0]), _axes(b, summed[1]), strict=True):
+    for a_axis, b_axis in zip(axes_of(a, summed[0]), axes_of(b, summed[1]), strict=True):
         b_letters[b_axis] = a_letters[a_axis]
     kept = [letter for letter in a_letters + b_letters if (letter in a_letters) != (letter in b_letters)]
     return np.einsum("{},{}->{}".format(*map("".join, (a_letters, b_letters, kept))), a, b)
 
 
+def is_tiling(windows: Windows) -> bool:
+    return all(window.size == window.stride and window.padded_length % window.size == 0 for window in windows)
+
+
 def _fold(patches: Any, windows: Windows) -> Array:
     """Windows that tile their input write each place once, and so need no zeros to add to."""
-    is_tiling = all(window.size == window.stride and window.padded_length % window.size == 0 for window in windows)
     shape = padded_shape(patches, windows)
-    padded: Any = _empty_like(patches, shape=shape) if is_tiling else _full_like(patches, 0, shape=shape)
+    padded: Any = _empty_like(patches, shape=shape) if is_tiling(windows) else _full_like(patches, 0, shape=shape)
     places: Any = patches_of(padded, windows)
-    patches.graph.record("copy", places.view, patches.view, accumulates=not is_tiling)
+    patches.graph.record("copy", places.view, patches.view, accumulates=not is_tiling(windows))
     return interior(padded, windows)
 
 

@@ -201,3 +201,12 @@ def trace(graph: Graph, function: Callable[..., None], state: Any, examples: Seq
     row = [graph.wrap(np.empty(each.shape[1:], each.dtype), weak=each.ndim == 1) for each in examples]
     function(_traced(graph, state), *row)
     return [each.view.buffer for each in row]
+
+
+def check_rows(arrays: Sequence[Array], rows: Sequence[tuple[Shape, DType]]) -> int:
+    """Returns the number of steps, if the arrays have the rows that were traced."""
+    steps = len(arrays[0])
+    for array, row in zip(arrays, rows, strict=True):
+        if (array.shape[1:], array.dtype) != row or len(array) != steps or not array.flags.c_contiguous:
+            raise ValueError(f"the program needs {steps} contiguous rows of {row}, not {array.shape} {array.dtype}")
+    return steps

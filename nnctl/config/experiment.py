@@ -18,6 +18,7 @@ from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Swi
 from nnctl.system.machine import usable_memory
 
 MOST_LAYERS, MOST_THREADS = 1000, 1024
+DEVICES = ("cpu", "cuda")
 
 
 def _bytes(size: str) -> int:
@@ -54,6 +55,10 @@ class Train(Settings):
     shuffle: Switch = True
     dtype: Annotated[Literal["float32", "float64"], named("float32", "float64")] = "float32"
     compile: Switch = Field(default=True, description="Compile the network to native code, where that repays its time.")
+    device: Annotated[Literal["cpu", "cuda"], named(*DEVICES)] = Field(
+        default="cpu", description="cuda is an NVIDIA GPU. That code has not yet run on a real card."
+    )
+    tf32: Switch = Field(default=False, description="On a GPU, round the factors of float32 products to TF32.")
     threads: Threads = "auto"
     memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
     monitor: Annotated[Text, named(*MONITORS)] | None = Field(
@@ -65,6 +70,12 @@ class Train(Settings):
     )
     tensorboard: Switch = Field(default=False, description="Also write the log as TensorBoard events.")
     checkpoint_every: Count | None = Field(default=None, description="Also save `last` every so many steps.")
+
+    @model_validator(mode="after")
+    def _gpu_needs_compiling(self) -> Self:
+        if self.device == "cuda" and not self.compile:
+            raise ValueError("a GPU runs only compiled code; set train.device to cpu, or train.compile to true")
+        return self
 
     @property
     def memory_bytes(self) -> int:

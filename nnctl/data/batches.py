@@ -13,8 +13,6 @@ from nnctl.data.transforms import InputTransform, TargetTransform, Transform
 from nnctl.ops.arrays import Array, Batch, aligned, flat_rows
 from nnctl.system.ranks import ALONE, World
 
-STACK_BYTES = 1 << 21  # small batches are gathered many at a time, up to this
-
 
 def _length(share: slice) -> int:
     return int(share.stop - share.start)
@@ -27,6 +25,8 @@ class Batches:
     still need `rescaling`. In a `world` of several ranks, each gets its share of every batch: of the same batches as
     one process would draw if the rows are in memory, and otherwise from a stretch of the file that it alone reads.
     """
+
+    stack_bytes = 1 << 21  # small batches are gathered many at a time, up to this
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Batches:
         if rows.y is not None:
             self._transforms.append(head.transform(rows.y.dtype, dtype))
         row_bytes = inputs * rows.x.dtype.itemsize + outputs * dtype.itemsize
-        fitting = STACK_BYTES // (self.batch_rows * (row_bytes if self.rescaling else 4 * self._ready_bytes))
+        fitting = self.stack_bytes // (self.batch_rows * (row_bytes if self.rescaling else 4 * self._ready_bytes))
         self._stack_size = max(1, min(fitting, most_in_a_stack, self.per_epoch))
         capacity = self._stack_size * _length(self._share) + 1 + spare
         self._staging = [
@@ -75,15 +75,17 @@ class Batches:
         streams = seed is not None and not rows.in_memory and rows.count > 0
         self.shuffle_buffer = ShuffleBuffer(rows, len(head.classes or ())) if streams else None
 
-    def stacks(self, number: int = 0) -> Iterator[Batch]:
-        """An epoch in stacks of equal batches, (batches, rows, values). Each is valid until the next is asked for."""
+    def _stack_shapes(self) -> list[tuple[int, int]]:
         usual = self.per_epoch - (self.last_rows != self.batch_rows)
         shapes = [
             (min(self._stack_size, usual - first), _length(self._share)) for first in range(0, usual, self._stack_size)
         ]
-        shapes += [(1, _length(self._last_share))] * (self.per_epoch - usual)
+        return shapes + [(1, _length(self._last_share))] * (self.per_epoch - usual)
+
+    def stacks(self, number: int = 0) -> Iterator[Batch]:
+        """An epoch in stacks of equal batches, (batches, rows, values). Each is valid until the next is asked for."""
         drawn, order = self._drawn(number), np.empty(0, int)
-        for shape in shapes:
+        for shape in self._stack_shapes():
             filled, wanted = 0, math.prod(shape)
             while filled < wanted:
                 if not len(order):

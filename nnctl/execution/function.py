@@ -10,6 +10,7 @@ from nnctl.ops.arrays import Array
 
 if TYPE_CHECKING:
     from nnctl.compiler.cpu.program import Program
+    from nnctl.compiler.cuda.program import Program as CudaProgram
 
 
 class Function:
@@ -25,6 +26,7 @@ class Function:
         self._executor = executor
         self._rows = rows
         self._program: Program | None = None
+        self._cuda_program: CudaProgram | None = None
 
     def program(self, examples: Sequence[Array]) -> "Program":
         if not self._program:
@@ -37,6 +39,15 @@ class Function:
         return self._program
 
     def __call__(self, *arrays: Array, compiled: bool) -> None:
+        """A GPU runs nothing but compiled code, so there `compiled` has no say."""
+        if gpu := self._executor.gpu:
+            if self._rows:
+                from nnctl.compiler.cuda import program as cuda
+
+                self._cuda_program = self._cuda_program or cuda.Program(self._function, self._state, arrays, gpu)
+                self._cuda_program.run(*map(np.ascontiguousarray, arrays))
+                return
+            gpu.all_on_host()  # for an MPI rank without rows, which only joins the sums
         if compiled and self._executor.compiles and self._rows:
             self.program(arrays).run(self._executor.run, *map(np.ascontiguousarray, arrays))
             return

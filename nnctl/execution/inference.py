@@ -55,6 +55,7 @@ class Inference:
     ) -> None:
         self.batch_size = rows = batch_size or micro_batch_size(network)
         self._network = network
+        self._executor = executor
         self._compiled = False
         outputs = math.prod(network.output_shape)
         shapes: dict[str, Shape] = {"predictions": (rows, outputs)}
@@ -74,10 +75,11 @@ class Inference:
     def run(self, x: Array, y: Array | None = None) -> Outputs:
         rows = len(x)
         arrays = [x] if y is None else [x, y]
-        if self._compiled and rows < self.batch_size:  # the compiled code has one batch size
+        if (self._compiled or self._executor.gpu) and rows < self.batch_size:  # the compiled code has one batch size
             arrays = [np.pad(each, ((0, self.batch_size - rows), (0, 0))) for each in arrays]
         self._function(*(each[None] for each in arrays), compiled=self._compiled)
-        results = {name: values[:rows] for name, values in self._results.items()}
-        layers = {name: values[:rows] for name, values in self._layers.items()}
+        on_host = partial(self._executor.on_host, read_only=True)
+        results = {name: on_host(values)[:rows] for name, values in self._results.items()}
+        layers = {name: on_host(values)[:rows] for name, values in self._layers.items()}
         loss = float(results["losses"].sum(dtype=np.float64)) if "losses" in results else 0.0
         return Outputs(results["predictions"], layers, results.get("logits"), loss)

@@ -26,6 +26,7 @@ from nnctl.ops.dispatch import call_in_place
 from nnctl.system.ranks import ALONE, World
 
 State = dict[str, Any]  # parameters, optimizer, gradient and statistics, each by name
+Gather = Callable[[Array], Batch]  # from the numbers of some rows to their values
 
 
 def _finish(
@@ -82,6 +83,11 @@ def _gather_statistics(
     step.backpropagate(state["parameters"], terms, counter, x, y, record)
 
 
+def _on_gathered(function: Callable[..., None], gather: Gather, state: State, *row: Any) -> None:
+    *others, numbers = row
+    function(state, *others, *gather(numbers))
+
+
 def _across_ranks(world: World, layer: str, total: Array) -> Array:
     total = total.copy()
     if world.size > 1:
@@ -90,7 +96,10 @@ def _across_ranks(world: World, layer: str, total: Array) -> Array:
 
 
 class Objective:
-    """Without an `optimizer`, a step leaves the weights alone, and `gradient` holds its result."""
+    """Without an `optimizer`, a step leaves the weights alone, and `gradient` holds its result.
+
+    With `gather`, batches are given as what that takes, in the place of `x`, and the step fetches their values.
+    """
 
     def __init__(
         self,
@@ -101,35 +110,48 @@ class Objective:
         seed: int = 0,
         optimizer: Descent | None = None,
         rescale: Rescale | None = None,
+        gather: Gather | None = None,
         world: World = ALONE,
     ) -> None:
         self._network = network
         self._training_step = partial(TrainingStep, network, loss, rescale=rescale)
         self._executor = executor
+        self._gather = gather
         self._seed = seed
         self._optimizer = optimizer
         self._world = world
         size = network.trainable_size
         # Ranks add up the gradient and the terms behind it in one message. Unused, it takes no memory.
         self._message = aligned((size + len(Term),), network.dtype)
-        self.gradient = self._message[:size]
-        self.optimizer_state = (
+        self._gradient = self._message[:size]
+        self._optimizer_state = (
             {kind: aligned((size,), network.dtype) for kind in optimizer.state_names()} if optimizer else {}
         )
         sparse = [node for node in network.nodes if isinstance(node.layer, ParametricLayer) and node.layer.sparsity]
         self._statistics = {node.name: np.zeros(node.output_shape[-1], network.dtype) for node in sparse}
         self._state: State = {
             "parameters": network.named(network.values),
-            "optimizer": {kind: network.named(flat, network.trainable) for kind, flat in self.optimizer_state.items()},
-            "gradient": network.named(self.gradient, network.trainable),
+            "optimizer": {kind: network.named(flat, network.trainable) for kind, flat in self._optimizer_state.items()},
+            "gradient": network.named(self._gradient, network.trainable),
             "statistics": self._statistics,
         }
         self._functions: dict[object, Function] = {}
+
+    @property
+    def gradient(self) -> Array:
+        return self._executor.on_host(self._gradient)
+
+    @property
+    def optimizer_state(self) -> dict[str, Array]:
+        """It may be changed only before the first step."""
+        return {kind: self._executor.on_host(flat, read_only=True) for kind, flat in self._optimizer_state.items()}
 
     def _function(self, function: Callable[..., None], option: object, rows: int, batch_size: int) -> Function:
         key = function, option is None, rows, batch_size
         if key not in self._functions:
             bound = partial(function, self._training_step(batch_size), option)
+            if self._gather and function is not _apply:
+                bound = partial(_on_gathered, bound, self._gather)
             self._functions[key] = Function(bound, self._state, self._executor, rows)
         return self._functions[key]
 
@@ -175,10 +197,10 @@ class Objective:
         """A step on a batch of any size, of which this rank's share comes in parts. Returns its terms."""
         if self._statistics:
             for total in self._statistics.values():
-                total.fill(0)
+                self._executor.on_host(total).fill(0)
             self._sweep(_gather_statistics, None, micro_batches(), batch_size, step, compiled)
             for total in self._statistics.values():
-                self._world.allreduce(total)
+                self._world.allreduce(self._executor.on_host(total))
         return self._step(micro_batches(), None, batch_size, step, lr, compiled)
 
     def _step(
@@ -187,9 +209,10 @@ class Objective:
         self.gradient.fill(0)
         terms = self._sweep(_accumulate, world, parts, batch_size, step, compiled)
         if self._world.size > 1:
-            self._message[-len(Term) :] = terms
-            self._world.allreduce(self._message)
-            terms[:] = self._message[-len(Term) :]
+            message = self._executor.on_host(self._message)
+            message[-len(Term) :] = terms
+            self._world.allreduce(message)
+            terms[:] = message[-len(Term) :]
         apply = self._function(_apply, self._optimizer, 1, batch_size)
         apply(terms[None], np.array([lr], np.float64), np.array([step], np.float64), compiled=compiled)
         return terms

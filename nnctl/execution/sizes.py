@@ -8,6 +8,7 @@ MICRO_BATCH_VALUES = 1 << 21  # of activations, where rows may be taken in any n
 WHOLE_BATCH_VALUES = 1 << 25  # beyond which a training batch is cut into micro-batches, to bound its memory
 FEWEST_ROWS, MOST_ROWS = 16, 2048
 FLOPS_A_CALL = 4e9  # a native call does about so much, and signals are seen between calls
+GPU_CALL = 100  # times as much for a GPU, for which the host waits after each call
 
 # Rough seconds of a forward pass: in NumPy, and to compile it. Training takes about three times as long in both.
 NUMPY_LAYER, NUMPY_FLOP, NUMPY_VALUE = 2e-5, 5e-12, 3e-9
@@ -32,8 +33,9 @@ def largest_whole_batch(network: Network) -> int:
     return max(2, WHOLE_BATCH_VALUES // row_values(network))
 
 
-def steps_in_a_call(network: Network, batch_size: int) -> int:
-    return max(1, int(FLOPS_A_CALL / (3 * batch_size * (network.flops + 50 * row_values(network)) + 1e6)))
+def steps_in_a_call(network: Network, batch_size: int, *, on_gpu: bool = False) -> int:
+    a_step = 3 * batch_size * (network.flops + 50 * row_values(network))
+    return max(1, int(FLOPS_A_CALL / (a_step / (GPU_CALL if on_gpu else 1) + 1e6)))
 
 
 def repays_compiling(network: Network, rows: int, calls: float, *, training: bool) -> bool:

@@ -59,7 +59,7 @@ class _Probe:
     """The objective of one batch as a function of single weights, with random masks held fixed."""
 
     def __init__(self, network: Network, loss: Loss, batch: Batch, executor: Executor) -> None:
-        self._values = network.values
+        self._values = partial(executor.on_host, network.values)
         self._rows = len(batch[0])
         function = partial(_objective_and_branches, TrainingStep(network, loss, self._rows))
         self._function = Function(function, network.named(network.values), executor, self._rows)
@@ -75,11 +75,11 @@ class _Probe:
 
     def _difference(self, index: int, offset: float) -> float | None:
         """f(w + offset) − f(w − offset), or None across a kink."""
-        centre, ends = self._values[index], []
+        centre, ends = self._values()[index], []
         for end in (centre + offset, centre - offset):
-            self._values[index] = end
+            self._values()[index] = end
             value, branches = self._evaluate()
-            self._values[index] = centre
+            self._values()[index] = centre
             if branches != self._branches:
                 return None
             ends.append(value)
@@ -125,7 +125,14 @@ def _check_parameter(
 
 
 def check_gradients(
-    network: Network, loss: Loss, batch: Batch, seed: int, *, compiles: bool = True, winograd: bool = True
+    network: Network,
+    loss: Loss,
+    batch: Batch,
+    seed: int,
+    *,
+    compiles: bool = True,
+    winograd: bool = True,
+    device: str = "cpu",
 ) -> list[ParameterCheck]:
     """Check a float64 network near its present weights, which this disturbs.
 
@@ -138,10 +145,10 @@ def check_gradients(
         values = parameter.of(network.values)
         if not values.std():
             values += random.normal(0, JITTER, parameter.shape)
-    with Executor(compiles=compiles, options=Options(winograd_in_float64=winograd)) as executor:
+    with Executor(compiles=compiles, options=Options(winograd_in_float64=winograd), device=device) as executor:
         objective = Objective(network, loss, executor)
         objective.batch(*batch, compiled=True)
-    with Executor(compiles=compiles) as executor:
+    with Executor(compiles=compiles, device=device) as executor:
         probe = _Probe(network, loss, batch, executor)
         return [
             _check_parameter(probe, parameter, parameter.of(objective.gradient).ravel(), random)

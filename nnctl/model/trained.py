@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from nnctl.compiler.options import Options
 from nnctl.config.experiment import Train
 from nnctl.config.resolved import ResolvedExperiment
 from nnctl.data.preprocessing import Preprocessing
@@ -50,18 +51,23 @@ class Model:
     threads: int  # the most that it may use
     reader_version: int = READER_VERSION  # by which the run's own data is read
     csv: Csv | None = None  # how further text is written, if the user says
+    device: str = "cpu"  # on which it runs now, wherever it was trained
 
     @classmethod
-    def restore(cls, checkpoint: Checkpoint, csv: Csv | None = None, threads: int | None = None) -> Self:
+    def restore(
+        cls, checkpoint: Checkpoint, csv: Csv | None = None, threads: int | None = None, device: str = "cpu"
+    ) -> Self:
         stored = checkpoint.preprocessing
         network = build_network(checkpoint.experiment, stored.input_shape)
         network.load(checkpoint.tensors)
         encoder = restore_encoder(stored)
         head = HEADS[stored.task].restore(stored)
-        return cls(checkpoint.experiment, encoder, network, head, threads or usable_cores(), stored.reader_version, csv)
+        threads = threads or usable_cores()
+        return cls(checkpoint.experiment, encoder, network, head, threads, stored.reader_version, csv, device)
 
     def executor(self) -> Executor:
-        return Executor(self.threads, compiles=self.experiment.train.compile)
+        train = self.experiment.train
+        return Executor(self.threads, compiles=train.compile, options=Options(tf32=train.tf32), device=self.device)
 
     def stored_preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.encoder.stored(), **self.head.stored(), reader_version=self.reader_version)

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnctl.data.augmentation import augmented
+from nnctl.data.augmentation import augmented, random_moves
 from nnctl.data.dataset import Dataset
+from nnctl.data.gpu_batches import ResidentBatches
 from nnctl.events import CheckpointDue, Listener, StepEnded
 from nnctl.model.trained import Model
 from nnctl.nn.optimizers import Descent
@@ -98,10 +99,12 @@ class DescentTrainer(Trainer):
 
     def _augmented(self, x: Array, steps: range, batch_size: int) -> Array:
         experiment = self.model.experiment
-        if augment := experiment.data.augment:
-            share = self.world.share(batch_size)
-            for batch, step in zip(x, steps, strict=True):
-                batch[...] = augmented(
-                    batch, self.model.encoder.shape, augment, experiment.seed, step, batch_size, share
-                )
+        if not (augment := experiment.data.augment):
+            return x
+        shape, share = self.model.encoder.shape, self.world.share(batch_size)
+        if isinstance(self.batches, ResidentBatches):  # the step will make these moves
+            moves = [random_moves(shape, augment, experiment.seed, step, batch_size)[share] for step in steps]
+            return np.concatenate([x, moves], axis=2)
+        for batch, step in zip(x, steps, strict=True):
+            batch[...] = augmented(batch, shape, augment, experiment.seed, step, batch_size, share)
         return x

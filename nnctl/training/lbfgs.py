@@ -22,8 +22,11 @@ class LbfgsTrainer(Trainer):
     def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Lbfgs) -> None:
         super().__init__(model, dataset, world)
         self._history = optimizer.history
-        self._weights = model.network.values[: model.network.trainable_size]
         self._means: list[float] = []  # of each term, at the latest point tried
+
+    @property
+    def _weights(self) -> Array:
+        return self.values()[: self.model.network.trainable_size]
 
     def _measure(self) -> list[float]:
         self.world.broadcast(self._weights)

@@ -10,6 +10,8 @@ import numpy as np
 
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
+from nnctl.data.gpu_batches import PrefetchedBatches, ResidentBatches
+from nnctl.data.rows import Rows
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Started, Status
 from nnctl.execution.objective import Objective
@@ -42,11 +44,13 @@ class Trainer(ABC):
         self.executor = model.executor()
         if settings.batch_size == "full":
             own = rows.part(self.world.share(rows.count))
-            self.batches = Batches(own, model.encoder, model.head, micro_batch_size(network), network.dtype)
+            self.batches = self._kind_of_batches(own)(
+                own, model.encoder, model.head, micro_batch_size(network), network.dtype
+            )
             self.steps_per_epoch = 1
             self._micro_batches = self.batches.reusable()
         else:
-            self.batches = Batches(
+            self.batches = self._kind_of_batches(rows)(
                 rows,
                 model.encoder,
                 model.head,
@@ -55,7 +59,7 @@ class Trainer(ABC):
                 experiment.seed if settings.shuffle else None,
                 no_lone_row=bool(network.uses_batch_statistics),
                 as_stored=not experiment.data.augment,
-                most_in_a_stack=steps_in_a_call(network, self.batch_rows),
+                most_in_a_stack=steps_in_a_call(network, self.batch_rows, on_gpu=bool(self.executor.gpu)),
                 world=self.world,
             )
             self.steps_per_epoch = self.batches.per_epoch
@@ -66,10 +70,25 @@ class Trainer(ABC):
             seed=experiment.seed,
             optimizer=optimizer,
             rescale=self.batches.rescaling,
+            gather=self.batches.gather if isinstance(self.batches, ResidentBatches) else None,
             world=self.world,
         )
         validation = dataset.splits.get("validation")
         self._validator = Evaluator(model, validation, self.executor, self.world) if validation else None
+
+    def _kind_of_batches(self, rows: Rows) -> type[Batches]:
+        """The card's whole memory decides, not what is free now, so that a resumed run decides alike."""
+        if not (gpu := self.executor.gpu):
+            return Batches
+        model = self.model
+        fits = ResidentBatches.fit(
+            rows, model.encoder, model.head, model.network.dtype.itemsize, gpu.driver.total_bytes
+        )
+        return ResidentBatches if fits else PrefetchedBatches
+
+    def values(self, *, read_only: bool = False) -> Array:
+        """The network's, on the host until the next step."""
+        return self.executor.on_host(self.model.network.values, read_only=read_only)
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
@@ -111,7 +130,8 @@ class Trainer(ABC):
         seconds = time.perf_counter() - start
         progress = self.progress
         stopping = self.settings.early_stopping
-        self.world.broadcast(self.model.network.values)  # hosts that round differently must not drift apart
+        if self.world.size > 1:
+            self.world.broadcast(self.values())  # hosts that round differently must not drift apart
         self.check_weights()
         scores = self.validate()
         progress.epoch += 1
@@ -134,7 +154,7 @@ class Trainer(ABC):
         return {f"val_{name}": score for name, score in scores.items()}
 
     def check_weights(self) -> None:
-        if not np.isfinite(self.model.network.values).all():
+        if not np.isfinite(self.values(read_only=True)).all():
             raise self.diverged("a weight")
 
     def diverged(self, what: str) -> DivergedError:
@@ -143,9 +163,10 @@ class Trainer(ABC):
 
     def snapshot(self) -> Snapshot:
         state = self.objective.optimizer_state
-        return Snapshot(self.model, self.dataset, self.progress, self.model.network.values, state)
+        return Snapshot(self.model, self.dataset, self.progress, self.values(read_only=True), state)
 
     def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:
+        """Before the first step."""
         self.progress = progress
         for name, array in self.snapshot().tensors(with_state=True).items():
             array[...] = tensors[name]

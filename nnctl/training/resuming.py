@@ -27,6 +27,8 @@ MAY_CHANGE = {
     "checkpoint_every",
     "early_stopping",
     "compile",
+    "device",
+    "tf32",
     "threads",
     "memory",
     "tensorboard",
@@ -123,6 +125,8 @@ def _remarks(trainer: Trainer, last: Checkpoint) -> Iterator[str]:
     schedule = trainer.model.experiment.schedule
     if (now.threads, now.memory, trainer.world.size) != (then.threads, then.memory, last.progress["ranks"]):
         yield "with other threads, memory or ranks, this run will not match an uninterrupted one bit for bit"
+    if (now.device, now.tf32) != (then.device, then.tf32):
+        yield "with another device or tf32, this run will match an uninterrupted one only to rounding"
     length = schedule.length if isinstance(schedule, Spanning) else None
     if length and length.in_steps(trainer.steps_per_epoch) < now.epochs * trainer.steps_per_epoch:
         yield "the schedule keeps its length, so past that the rate is its min_lr; set schedule.length to extend it"

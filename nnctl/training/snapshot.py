@@ -48,6 +48,6 @@ class Snapshot:
         )
         if model.reconstructs and not progress.is_calibrated:
             rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
-            saved = Model.restore(made, threads=model.threads)
+            saved = Model.restore(made, threads=model.threads, device=model.device)
             progress.calibrate(statistics_pass(saved, rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
         return replace(made, progress=asdict(progress), seen=self.dataset.seen)

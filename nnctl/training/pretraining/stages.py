@@ -206,6 +206,8 @@ class PretrainingStage:
         train = ResolvedTrain(
             dtype=main.train.dtype,
             compile=main.train.compile,
+            device=main.train.device,
+            tf32=main.train.tf32,
             threads=main.train.threads,
             memory=main.train.memory,
             monitor="objective",

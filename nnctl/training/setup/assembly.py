@@ -13,6 +13,7 @@ from nnctl.encoders import InputEncoder, restore_encoder
 from nnctl.encoders.range_check import range_notices
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
+from nnctl.execution.executor import require_device
 from nnctl.heads import HEADS, Head
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
@@ -30,6 +31,8 @@ def set_up(
     world: World = ALONE,
 ) -> tuple[Model, Dataset]:
     """A resumed run brings its `fitted` preprocessing, and will load its weights itself."""
+    device = _own_device(written.train.device, world)
+    require_device(device, emit)
     written, source_runs = (written, {}) if fitted else world.on_rank_zero(partial(open_source_runs, written, emit))
     earlier = fitted or next((run.preprocessing for run in source_runs.values()), None)
     reader_version = fitted.reader_version if fitted else READER_VERSION
@@ -57,7 +60,13 @@ def set_up(
     else:
         encoder, head = world.on_rank_zero(partial(_start_afresh, design, dataset, source_runs, emit))
     world.broadcast(design.network.values)
-    return Model(experiment, encoder, design.network, head, experiment.train.threads, reader_version), dataset
+    threads = experiment.train.threads
+    return Model(experiment, encoder, design.network, head, threads, reader_version, device=device), dataset
+
+
+def _own_device(kind: str, world: World) -> str:
+    """The ranks on a host take its cards in turn."""
+    return kind if kind == "cpu" else f"{kind}:{world.allgather_on_host(world.rank).index(world.rank)}"
 
 
 def _check_splits(design: Design, dataset: Dataset, emit: Listener) -> None:

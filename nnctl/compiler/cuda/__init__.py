@@ -1,0 +1,1 @@
+"""The compiler's back end for NVIDIA GPUs: CUDA C for NVRTC, and products for cuBLAS."""

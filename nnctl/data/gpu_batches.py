@@ -1,0 +1,69 @@
+"""Batches for a GPU, which either holds all the rows and gathers them itself, or is sent them as it goes."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnctl.data.augmentation import moved_images
+from nnctl.data.batches import Batches
+from nnctl.data.rows import Rows
+from nnctl.data.streaming import prefetched
+from nnctl.data.transforms import InputTransform, TargetTransform
+from nnctl.ops.arrays import Array, Batch, Shape
+from nnctl.ops.dispatch import take_rows
+
+
+class PrefetchedBatches(Batches):
+    """A thread gathers the next stack while the card works on this one."""
+
+    stack_bytes = 1 << 25
+
+    def stacks(self, number: int = 0) -> Iterator[Batch]:
+        return prefetched((x.copy(), None if y is None else y.copy()) for x, y in super().stacks(number))
+
+
+class ResidentBatches(Batches):
+    """In place of its values, each row of a batch has its number, and perhaps its `random_moves` after that."""
+
+    def __init__(self, rows: Rows, encoder: InputTransform, *arguments: Any, **options: Any) -> None:
+        options["as_stored"] = True
+        super().__init__(rows, encoder, *arguments, **options)
+        self._shape: Shape = encoder.shape
+        self._rescale, self.rescaling = self.rescaling, None  # it must come before the moves, whose padding is 0
+
+    @staticmethod
+    def fit(rows: Rows, encoder: InputTransform, head: TargetTransform, itemsize: int, card_bytes: int) -> bool:
+        """Whether the rows take at most half of the card, and their targets at most half of the host's allowance."""
+        inputs = rows.x.shape[0] * math.prod(encoder.shape) * rows.x.dtype.itemsize
+        targets = 0 if rows.y is None else rows.x.shape[0] * math.prod(head.shape) * itemsize
+        return rows.in_memory and rows.count > 0 and inputs + targets <= card_bytes // 2 and targets <= rows.memory // 2
+
+    @cached_property
+    def _inputs(self) -> Array:
+        return np.ascontiguousarray(self._transforms[0](self.rows.x[:]))
+
+    @cached_property
+    def _targets(self) -> Array | None:
+        if self.rows.y is None:
+            return None
+        kept = slice(None) if self.rows.keep is None else self.rows.keep  # the others may be of no class
+        ready = self._transforms[1](self.rows.y[:][kept])
+        targets = np.zeros((self.rows.x.shape[0], ready.shape[1]), ready.dtype)
+        targets[kept] = ready
+        return targets
+
+    def stacks(self, number: int = 0) -> Iterator[Batch]:
+        _, order = next(self._drawn(number))
+        for shape in self._stack_shapes():
+            taken, order = np.split(order, [math.prod(shape)])
+            yield taken.reshape(*shape, 1), None
+
+    def gather(self, rows: Array) -> Batch:
+        """A batch's values, ready for the network. This is part of the compiled step."""
+        x = take_rows(rows[:, 0], self._inputs)
+        x = self._rescale(x) if self._rescale else x
+        x = moved_images(x, self._shape, rows[:, 1:]) if rows.shape[1] > 1 else x
+        return x, None if self._targets is None else take_rows(rows[:, 0], self._targets)
