@@ -18,6 +18,7 @@ from nnctl.nn.layers import LAYERS
 from nnctl.nn.losses import LOSSES
 from nnctl.nn.network import Network
 from nnctl.nn.optimizers import OPTIMIZERS
+from nnctl.ops.arrays import Batch
 
 ROOT = Path(__file__).parent.parent
 SMALL = [{"type": "dense", "units": 8, "activation": "tanh"}, {"type": "dense"}]
@@ -113,7 +114,7 @@ def objective_of(network, loss, x, y, threads=1, step=0, compiled=True, options=
     """The batch's loss, weight penalty and sparsity penalty, and its gradient by parameter."""
     with Executor(threads, options=options) as executor:
         objective = Objective(network, LOSSES.read(loss), executor)
-        terms = objective.batch(flat(x, network), flat(y, network), step, compiled=compiled)
+        terms = objective.batch(Batch(flat(x, network), flat(y, network)), step, compiled=compiled)
     return (terms / len(x)).tolist(), network.named(objective.gradient, network.trainable)
 
 
@@ -129,6 +130,6 @@ def descend(network, loss, optimizer, batches, threads=1, compiled=True, options
     optimizer = OPTIMIZERS.read(optimizer)
     with Executor(threads, options=options, device=device) as executor:
         objective = Objective(network, LOSSES.read(loss), executor, optimizer=optimizer)
-        for step, (x, y) in enumerate(batches, 1):
-            objective.batch(flat(x, network), flat(y, network), step, optimizer.lr, compiled=compiled)
+        for step, (x, y, *_) in enumerate(batches, 1):
+            objective.batch(Batch(flat(x, network), flat(y, network)), step, optimizer.lr, compiled=compiled)
     return objective.optimizer_state

@@ -24,6 +24,7 @@ from nnctl.inspection.test_cases import all_cases
 from nnctl.nn.activations import ACTIVATIONS
 from nnctl.nn.losses import LOSSES
 from nnctl.nn.optimizers import OPTIMIZERS
+from nnctl.ops.arrays import Batch
 from nnctl.ops.dispatch import call_in_place, named_scope
 
 TARGETS = {"host": host()}
@@ -325,7 +326,7 @@ def test_many_workers_get_work_and_repeat_their_result(threads):
     assert np.array_equal(first.values, second.values)
     assert first.values == pytest.approx(alone.values, abs=1e-12)
     function, arguments = Objective(first, LOSSES.read("cross_entropy"), Executor(threads)).whole_steps(
-        *(each.reshape(1, 64, -1) for each in batch), 1, [0]
+        Batch(*(each.reshape(1, 64, -1) for each in batch)), 1, [0]
     )
     tasks = [stage.tasks for stage in function.program(arguments).stages]
     assert min(threads, 16) <= max(tasks) <= threads
@@ -338,7 +339,7 @@ def test_code_for_aarch64_is_generated_with_vector_instructions():
         network = network_of([node.layer for node in case.network.stack], case.network.input_shape, "float32")
         executor = Executor(2, options=Options(target))
         objective = Objective(network, case.loss, executor, optimizer=OPTIMIZERS.read("adam"))
-        function, arguments = objective.whole_steps(*(each[None].astype("float32") for each in case.batch), 1, [0.1])
+        function, arguments = objective.whole_steps(case.batch.at(None).map(np.float32), 1, [0.1])
         module = parse(function.program(arguments).source(), machine_for(target))
         module.verify()
         assembly.append(machine_for(target).emit_assembly(module))

@@ -10,6 +10,7 @@ from nnctl.nn.activations import ACTIVATIONS
 from nnctl.nn.layers import LAYERS
 from nnctl.nn.layers.dense import Dense
 from nnctl.nn.losses import LOSSES
+from nnctl.ops.arrays import Batch
 from nnctl.ops.dispatch import current_scope
 
 
@@ -51,7 +52,7 @@ def test_kinks_are_skipped_and_a_parameter_with_nothing_checked_fails(compiles):
     network = network_of([dense(2, "relu")], (1,))
     network.load({"dense_1.weight": np.array([[1, 2]]), "dense_1.bias": np.array([-1, -2])})  # exactly on the kink
     checks = check_gradients(
-        network, LOSSES.read("squared_error"), (np.ones((1, 1)), np.ones((1, 2))), 0, compiles=compiles
+        network, LOSSES.read("squared_error"), Batch(np.ones((1, 1)), np.ones((1, 2))), 0, compiles=compiles
     )
     assert [(check.status, check.checked, check.skipped) for check in checks] == [("failed", 0, 2)] * 2
 

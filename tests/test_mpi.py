@@ -76,7 +76,7 @@ def test_each_rank_streams_only_its_own_stretch():
         world, column = Alone(), Watched()
         world.rank, world.size = rank, 3
         batches = Batches(Rows(column, None, np.arange(1000) % 10 > 0, 2000), *raw, 31, "float64", 0, world=world)
-        seen.append([x[:, 0].tolist() for x, _ in batches.epoch(1)])
+        seen.append([x[:, 0].tolist() for x, *_ in batches.epoch(1)])
         read += column.read
     assert [sum(map(len, shares)) for shares in zip(*seen, strict=True)] == [31] * 29 + [1]
     assert sorted(row for shares in seen for share in shares for row in share) == [

@@ -15,6 +15,7 @@ from nnctl.nn.losses import LOSSES
 from nnctl.nn.optimizers import OPTIMIZERS
 from nnctl.nn.randomness import counters, dropout_mask, random_bits
 from nnctl.nn.step import Term
+from nnctl.ops.arrays import Batch
 
 EVERYTHING = [
     {"type": "dropout", "rate": 0.2},
@@ -46,7 +47,7 @@ def test_micro_batches_do_not_change_training(layers, compiled, monkeypatch):
 def test_a_full_batch_in_parts_takes_kl_means_over_all_its_rows(compiled):
     network, (x, y) = network_of(EVERYTHING, (6,)), rows(25)
     terms, gradients = objective_of(network, "cross_entropy", x, y, compiled=False)
-    parts = [(x[start : start + 6], y[start : start + 6]) for start in range(0, 25, 6)]
+    parts = [Batch(x[start : start + 6], y[start : start + 6]) for start in range(0, 25, 6)]
     with Executor() as executor:
         objective = Objective(network, LOSSES.read("cross_entropy"), executor)
         for _ in range(2):
@@ -62,7 +63,7 @@ def test_many_steps_in_one_call_are_the_same_steps():
     descend(one_by_one, "cross_entropy", "adam", zip(x, y, strict=True))
     with Executor() as executor:
         objective = Objective(at_once, LOSSES.read("cross_entropy"), executor, optimizer=OPTIMIZERS.read("adam"))
-        assert objective.mini_batches(x, y, 8, 1, [0.001] * 5, compiled=True).shape == (5, len(Term))
+        assert objective.mini_batches(Batch(x, y), 8, 1, [0.001] * 5, compiled=True).shape == (5, len(Term))
     assert np.array_equal(at_once.values, one_by_one.values)
 
 
@@ -71,9 +72,9 @@ def test_a_compiled_step_allocates_no_arrays():
     x, y = (values.astype("float32") for values in rows(200, 500))
     with Executor() as executor:
         objective = Objective(network, LOSSES.read("cross_entropy"), executor, optimizer=OPTIMIZERS.read("adam"))
-        objective.batch(x, y, compiled=True)
+        objective.batch(Batch(x, y), compiled=True)
         tracemalloc.start()
-        objective.batch(x, y, compiled=True)
+        objective.batch(Batch(x, y), compiled=True)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 20_000  # one layer's activations are 1.6 MB
@@ -84,7 +85,7 @@ def test_float32_is_never_promoted(optimizer):
     for _, case in list(all_cases())[:: 1 if optimizer == "adam" else 100]:
         network = network_of([node.layer for node in case.network.stack], case.network.input_shape, "float32")
         objective = Objective(network, case.loss, Executor(), optimizer=OPTIMIZERS.read(optimizer))
-        function, arguments = objective.whole_steps(*(each[None].astype("float32") for each in case.batch), 1, [0.1])
+        function, arguments = objective.whole_steps(case.batch.at(None).map(np.float32), 1, [0.1])
         operations = [each for kernel in function.program(arguments).kernels for each in kernel.operations]
         assert not [each for each in operations if each.out.dtype == np.float64 and np.prod(each.out.shape) > 1]
 

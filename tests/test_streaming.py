@@ -23,7 +23,7 @@ def numbered_rows(count, chunk, name):
 
 
 def order_of(batches, epoch):
-    return [x[:, 0].astype(int).tolist() for x, _ in batches.epoch(epoch)]
+    return [x[:, 0].astype(int).tolist() for x, *_ in batches.epoch(epoch)]
 
 
 @given(
@@ -38,7 +38,7 @@ def test_every_row_comes_once_an_epoch_with_its_target(count, chunk, batch_rows,
     keep = np.arange(count) % 7 != 3
     rows = Rows(x if memory else x[:], -x[:], keep, memory or 10**9)
     seen = []
-    for inputs, targets in Batches(rows, *RAW, batch_rows, "float32", 0 if shuffle else None).epoch(1):
+    for inputs, targets, *_ in Batches(rows, *RAW, batch_rows, "float32", 0 if shuffle else None).epoch(1):
         assert (inputs == -targets).all()
         assert len(inputs) == min(batch_rows, keep.sum() - len(seen))
         seen += inputs[:, 0].tolist()

@@ -58,9 +58,16 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
         by_split = {name: model.prepared(samples, ignore) for name, samples in by_split.items()}
     except InputError as error:
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
-    present = [name for name in TEST_FIRST if name and (name in by_split or getattr(data, name))]
+    members = model.network.members
+    present = [
+        name
+        for name in TEST_FIRST
+        if name in (*by_split, members > 1 and "validation") or (name and getattr(data, name))
+    ]
     for name in [split] if split else present:
-        dataset = load_dataset(by_split, data, model.head, options.memory, [name], reader_version=options.version)
+        dataset = load_dataset(
+            by_split, data, model.head, options.memory, [name], reader_version=options.version, members=members
+        )
         for source, samples in by_split.items():
             if not same_data(dataset.fingerprints[source], checkpoint.fingerprints.get(source)):
                 raise InputError(

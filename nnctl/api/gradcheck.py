@@ -46,6 +46,7 @@ def _check_config(config: str | Path, overrides: Sequence[str], listener: Listen
         model, dataset = set_up(experiment, listener)
     network = build_network(model.experiment, model.encoder.shape, "float64")
     network.load(model.network.named(model.network.values))
+    network = network.member(0)
     rows = FEW_ROWS if network.flops > SMALL_NETWORK else ROWS
     batch = next(
         Batches(dataset.splits["train"], model.encoder, model.head, rows, network.dtype, experiment.seed).epoch()

@@ -122,7 +122,11 @@ def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Pa
 def _describe(trainer: Trainer) -> str:
     dataset = trainer.dataset
     parameters = sum(parameter.size for parameter in trainer.model.network.trainable)
-    rows = " and ".join(f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits))
+    rows = " and ".join(
+        f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits) if name in dataset.marks
+    )
+    members = trainer.model.network.members
+    ensemble = f"{members} members of " if members > 1 else ""
     streamed = "" if dataset.splits["train"].in_memory else ", streamed"
     ranks = f", on {trainer.world.size} ranks" if trainer.world.size > 1 else ""
-    return f"{parameters:,} parameters, {rows} rows{streamed}{ranks}"
+    return f"{ensemble}{parameters:,} parameters, {rows} rows{streamed}{ranks}"

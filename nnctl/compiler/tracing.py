@@ -185,6 +185,10 @@ class Tracer(NDArrayOperatorsMixin):
         return self.rearranged(lambda array: array.mT)
 
 
+def leaves(state: Any) -> list[Array]:
+    return [leaf for value in state.values() for leaf in leaves(value)] if isinstance(state, dict) else [state]
+
+
 def _traced(graph: Graph, state: Any) -> Any:
     if isinstance(state, dict):
         return {key: _traced(graph, value) for key, value in state.items()}

@@ -17,7 +17,7 @@ from nnctl.nn.schedules import AnySchedule, Constant
 from nnctl.settings import BatchSize, Count, Natural, NonNegative, Settings, Switch, Text, expecting, named
 from nnctl.system.machine import usable_memory
 
-MOST_LAYERS, MOST_THREADS = 1000, 1024
+MOST_LAYERS, MOST_THREADS, MOST_MEMBERS = 1000, 1024, 100
 DEVICES = ("cpu", "cuda")
 
 
@@ -52,6 +52,9 @@ class EarlyStopping(Settings):
 class Train(Settings):
     epochs: Natural = 10
     batch_size: BatchSize = 128
+    ensemble: Annotated[Count, Field(le=MOST_MEMBERS)] = Field(
+        default=1, description="How many networks are trained and averaged. Each validates on its own fold of the rows."
+    )
     shuffle: Switch = True
     dtype: Annotated[Literal["float32", "float64"], named("float32", "float64")] = "float32"
     compile: Switch = Field(default=True, description="Compile the network to native code, where that repays its time.")
@@ -104,7 +107,17 @@ class Experiment(Settings):
         if (count := len(list(flattened(self.layers)))) > MOST_LAYERS:
             raise ValueError(f"there are {count:,} layers, past the limit of {MOST_LAYERS:,}")
         check_optimizer(self)
+        _check_ensemble(self)
         return self
+
+
+def _check_ensemble(experiment: Experiment) -> None:
+    if experiment.train.ensemble == 1:
+        return
+    if isinstance(experiment.optimizer, Lbfgs):
+        raise ValueError("lbfgs trains one network; use another optimizer, or remove train.ensemble")
+    if any(isinstance(layer, WeightedLayer) and layer.pretrain for layer in flattened(experiment.layers)):
+        raise ValueError("layers cannot be pretrained in an ensemble; remove `pretrain`, or train.ensemble")
 
 
 def check_optimizer(experiment: Experiment) -> None:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnctl.data.rows import Block, Rows
+from nnctl.data.rows import Block, Rows, ranges
 from nnctl.data.streaming import ShuffleBuffer, prefetched
 from nnctl.data.transforms import InputTransform, TargetTransform, Transform
 from nnctl.ops.arrays import Array, Batch, aligned, flat_rows
@@ -16,6 +16,10 @@ from nnctl.system.ranks import ALONE, World
 
 def _length(share: slice) -> int:
     return int(share.stop - share.start)
+
+
+def _stacked(values: Array, shape: tuple[int, int]) -> Array:
+    return values.reshape(*shape, values.shape[1])
 
 
 class Batches:
@@ -69,6 +73,8 @@ class Batches:
         fitting = self.stack_bytes // (self.batch_rows * (row_bytes if self.rescaling else 4 * self._ready_bytes))
         self._stack_size = max(1, min(fitting, most_in_a_stack, self.per_epoch))
         capacity = self._stack_size * _length(self._share) + 1 + spare
+        self._dtype = dtype
+        self._numbers = np.empty(capacity, int)
         self._staging = [
             aligned((capacity, *each.shape[1:]), each.dtype) for each in (rows.x, rows.y) if each is not None
         ]
@@ -89,46 +95,54 @@ class Batches:
             filled, wanted = 0, math.prod(shape)
             while filled < wanted:
                 if not len(order):
-                    block, order = next(drawn)
+                    block, numbers, order = next(drawn)
                 taken, order = order[: wanted - filled], order[wanted - filled :]
                 for buffer, values in zip(self._staging, block, strict=False):
                     assert values is not None
                     values.take(taken, 0, buffer[filled : filled + len(taken)], "clip")  # "raise" would copy
+                self._numbers[filled : filled + len(taken)] = taken if numbers is None else numbers[taken]
                 filled += len(taken)
-            ready = (
-                transform(buffer[:filled]) for transform, buffer in zip(self._transforms, self._staging, strict=True)
-            )
-            x, *y = (values.reshape(*shape, values.shape[1]) for values in ready)
-            yield x, y[0] if y else None
+            yield self._ready(filled).map(partial(_stacked, shape=shape))
+
+    def _ready(self, count: int) -> Batch:
+        x, *y = (transform(buffer[:count]) for transform, buffer in zip(self._transforms, self._staging, strict=True))
+        return self._batch(x, y[0] if y else None, self._numbers[:count])
+
+    def _batch(self, x: Array, y: Array | None, numbers: Array) -> Batch:
+        rows = self.rows
+        weights = None if rows.weights is None else rows.weights[numbers, None].astype(self._dtype)
+        return Batch(x, y, weights, None if rows.folds is None else rows.folds[numbers, None])
 
     def epoch(self, number: int = 0) -> Iterator[Batch]:
         """Every row once. A batch is valid until the next is asked for."""
-        for x, y in self.stacks(number):
-            for index in range(len(x)):
-                yield x[index], None if y is None else y[index]
+        for stack in self.stacks(number):
+            yield from map(stack.at, range(len(stack.x)))
 
     def reusable(self) -> Callable[[], Iterable[Batch]]:
         """For going through the same batches many times: they are kept ready, if memory allows."""
         if not self.rows.in_memory or self.rows.count * self._ready_bytes > self.rows.memory // 2:
             return self.epoch
-        return cache(lambda: [(x.copy(), None if y is None else y.copy()) for x, y in self.epoch()])
+        return cache(lambda: [batch.map(np.copy) for batch in self.epoch()])
 
-    def _drawn(self, epoch: int) -> Iterator[tuple[Block, Array]]:
-        """Blocks in memory, each with the order in which to take its rows."""
+    def _drawn(self, epoch: int) -> Iterator[tuple[Block, Array | None, Array]]:
+        """Blocks in memory, each with its rows' numbers unless it has all rows, and the order in which to take them."""
         rows = self.rows
         random = np.random.default_rng([self.seed or 0, epoch, 1])
         if rows.in_memory:
-            order = np.arange(rows.count) if rows.keep is None else np.flatnonzero(rows.keep)
+            order = rows.numbers()
             if self.seed is not None:
                 random.shuffle(order)
             if self._world.size > 1:
                 usual = order[: -self.last_rows].reshape(-1, self.batch_rows)
                 last = order[-self.last_rows :]
                 order = np.append(usual[:, self._share], last[self._last_share])
-            yield (rows.x[:], None if rows.y is None else rows.y[:]), order
+            yield (rows.x[:], None if rows.y is None else rows.y[:]), None, order
         elif self.shuffle_buffer:
-            for block in prefetched(self.shuffle_buffer.epoch(random.spawn(self._world.size)[self._world.rank])):
-                yield block, random.permutation(len(block[0]))
+            for block, numbers in prefetched(
+                self.shuffle_buffer.epoch(random.spawn(self._world.size)[self._world.rank])
+            ):
+                yield block, numbers, random.permutation(len(numbers))
         else:
-            for block in prefetched(rows.blocks()):
-                yield block, np.arange(len(block[0]))
+            spans = (span for span in ranges(rows.x, rows.memory) if len(rows.numbers(span)))
+            for block, numbers in prefetched((rows.read(span), rows.numbers(span)) for span in spans):
+                yield block, numbers, np.arange(len(numbers))

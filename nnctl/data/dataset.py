@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from nnctl.data.duplicates import RowCounts, SeenRows, is_among
+from nnctl.data.folds import NO_FOLD, draw_folds
 from nnctl.data.hashing import RowHashes
 from nnctl.data.labels import Label, encode_labels
 from nnctl.data.lazy_arrays import LazyArray, is_sparse
@@ -34,6 +35,7 @@ class Dataset:
     marks: Marks  # of each split, on its own source or else on the training source
     scans: dict[SplitName, Scan]  # of each source, on rank 0 only
     seen: SeenRows = field(default_factory=SeenRows)  # grows with each source run and pretraining stage
+    folds: Array | None = None  # of an ensemble, on the training source
 
     def scan_of(self, split: SplitName) -> Scan:
         return self.scans.get(split) or self.scans["train"]
@@ -107,8 +109,12 @@ def load_dataset(
     emit: Listener = ignore,
     reader_version: int = READER_VERSION,
     world: World = ALONE,
+    members: int = 1,
 ) -> Dataset:
-    """The `wanted` splits that have rows. The others are only scanned. A run of format 1 keeps its splits as drawn."""
+    """The `wanted` splits that have rows. The others are only scanned. A run of format 1 keeps its splits as drawn.
+
+    An ensemble of several `members` that has no validation rows validates on its training rows, out of fold.
+    """
     needed = [name for name in by_split if name in wanted or (name == "train" and set(wanted) - set(by_split))]
     memory = _memory_for(by_split.values(), memory)
     hold = sum(by_split[name].nbytes for name in needed) <= memory
@@ -139,4 +145,15 @@ def load_dataset(
     splits = {
         name: replace(sources.get(name) or sources["train"], keep=marks[name]) for name in wanted if name in marks
     }
-    return Dataset({name: rows for name, rows in splits.items() if rows.count}, fingerprints, marks, scans)
+    splits = {name: rows for name, rows in splits.items() if rows.count}
+    if members == 1 or "train" not in sources:
+        return Dataset(splits, fingerprints, marks, scans)
+
+    def fold_rows() -> Array:
+        scan = scans["train"]
+        return draw_folds(by_split["train"], data, scan.all_hashes.among(marks["train"]), scan.labels, members)
+
+    folds = world.on_rank_zero(fold_rows)
+    if "validation" in wanted:
+        splits.setdefault("validation", replace(sources["train"], keep=folds != NO_FOLD, folds=folds))
+    return Dataset(splits, fingerprints, marks, scans, folds=folds)

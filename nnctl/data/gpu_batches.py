@@ -22,7 +22,7 @@ class PrefetchedBatches(Batches):
     stack_bytes = 1 << 25
 
     def stacks(self, number: int = 0) -> Iterator[Batch]:
-        return prefetched((x.copy(), None if y is None else y.copy()) for x, y in super().stacks(number))
+        return prefetched(stack.map(np.copy) for stack in super().stacks(number))
 
 
 class ResidentBatches(Batches):
@@ -56,14 +56,15 @@ class ResidentBatches(Batches):
         return targets
 
     def stacks(self, number: int = 0) -> Iterator[Batch]:
-        _, order = next(self._drawn(number))
+        *_, order = next(self._drawn(number))
         for shape in self._stack_shapes():
             taken, order = np.split(order, [math.prod(shape)])
-            yield taken.reshape(*shape, 1), None
+            numbers = taken.reshape(shape)
+            yield self._batch(numbers[..., None], None, numbers)
 
     def gather(self, rows: Array) -> Batch:
         """A batch's values, ready for the network. This is part of the compiled step."""
         x = take_rows(rows[:, 0], self._inputs)
         x = self._rescale(x) if self._rescale else x
         x = moved_images(x, self._shape, rows[:, 1:]) if rows.shape[1] > 1 else x
-        return x, None if self._targets is None else take_rows(rows[:, 0], self._targets)
+        return Batch(x, None if self._targets is None else take_rows(rows[:, 0], self._targets))

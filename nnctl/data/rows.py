@@ -32,6 +32,8 @@ class Rows:
     y: LazyArray | None
     keep: Array | None
     memory: int  # the bytes that reading them may take
+    weights: Array | None = None  # for each row of x
+    folds: Array | None = None  # for each row of x, the member of an ensemble that holds it out
 
     @cached_property
     def count(self) -> int:
@@ -47,6 +49,11 @@ class Rows:
             return x, y
         return x[self.keep[rows]], None if y is None else y[self.keep[rows]]
 
+    def numbers(self, rows: slice = slice(None)) -> Array:
+        """Where in `x` the rows are that `read` gives."""
+        numbers = np.arange(*rows.indices(self.x.shape[0]))
+        return numbers if self.keep is None else numbers[self.keep[rows]]
+
     def part(self, share: slice) -> "Rows":
         """A range of these rows, which can be read without touching the others."""
         if share.stop - share.start == self.count:
@@ -58,6 +65,8 @@ class Rows:
             None if self.y is None else stretch(self.y, span),
             None if self.keep is None else self.keep[span],
             self.memory,
+            None if self.weights is None else self.weights[span],
+            None if self.folds is None else self.folds[span],
         )
 
     def spaced(self, count: int) -> "Rows":

@@ -14,13 +14,14 @@ import numpy as np
 
 from nnctl.data.lazy_arrays import LazyArray, Spooled, chunk_rows, row_bytes
 from nnctl.data.rows import Block, Rows, ranges
+from nnctl.ops.arrays import Array
 
 T = TypeVar("T")
 
 BLOCKS_PER_FILL = 256
 FEWEST_BLOCKS = 32
 BLOCKS_PER_CLASS = 4
-INDEX_BYTES = 8
+INDEX_BYTES = 16  # of a row's number, and of its place in the shuffle
 
 
 def prefetched(items: Iterator[T]) -> Iterator[T]:
@@ -56,15 +57,18 @@ class ShuffleBuffer:
             for _ in range(2)
         ]
 
-    def epoch(self, random: np.random.Generator) -> Iterator[Block]:
-        """Every row once. A buffer is overwritten when the one after the next is asked for."""
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+        """Every row once, with its number. A buffer is overwritten when the one after the next is asked for."""
         stretches = -(-self._blocks // self._fills)
         grid = random.permuted(np.arange(stretches * self._fills).reshape(stretches, -1), axis=1)
         for index, blocks in enumerate(grid.T):
             buffers, filled = self._buffers[index % 2], 0
-            for start in (blocks[blocks < self._blocks] * self.block_rows).tolist():
-                block = self._rows.read(slice(start, start + self.block_rows))
+            starts = (blocks[blocks < self._blocks] * self.block_rows).tolist()
+            spans = [slice(start, start + self.block_rows) for start in starts]
+            for span in spans:
+                block = self._rows.read(span)
                 for buffer, values in zip(buffers, block, strict=False):
                     buffer[filled : filled + len(block[0])] = values
                 filled += len(block[0])
-            yield buffers[0][:filled], buffers[1][:filled] if len(buffers) > 1 else None
+            x, *y = (buffer[:filled] for buffer in buffers)
+            yield (x, y[0] if y else None), np.concatenate([self._rows.numbers(span) for span in spans])

@@ -1,10 +1,12 @@
 """Worker threads or a GPU, and the settings of NumPy and BLAS under which programs run."""
 
+import contextvars
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from nnctl.compiler.options import Options
 from nnctl.events import Listener, Notice
@@ -14,6 +16,7 @@ from nnctl.ops.arrays import Array
 if TYPE_CHECKING:
     from nnctl.compiler.cuda.device import Device
 
+T = TypeVar("T")
 Job = Callable[[int], None]  # given the worker's number
 
 
@@ -37,6 +40,8 @@ class Executor:
         self.compiles = compiles
         self.options = options or Options()
         self._inboxes: list[SimpleQueue[Job | None]] = []
+        self._shares: list[Executor] = []
+        self._pool: ThreadPoolExecutor | None = None
         self.gpu: Device | None = None
         if device != "cpu":
             from nnctl.compiler.cuda import device as cuda
@@ -50,8 +55,12 @@ class Executor:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        while self._inboxes:
-            self._inboxes.pop().put(None)
+        for executor in (self, *self._shares):
+            while executor._inboxes:
+                executor._inboxes.pop().put(None)
+        if self._pool:
+            self._pool.shutdown()
+            self._pool = None
         self._settings.close()
         if self.gpu and not failure:  # a card that has failed would only fail again
             self.gpu.all_on_host()
@@ -61,6 +70,19 @@ class Executor:
         if self.gpu:
             self.gpu.on_host(array, read_only=read_only)
         return array
+
+    def share(self, count: int) -> "Executor":
+        """For one of `count` programs that `map` runs side by side."""
+        self._shares.append(Executor(max(1, self.threads // count), compiles=self.compiles, options=self.options))
+        return self._shares[-1]
+
+    def map(self, function: Callable[[int], T], count: int) -> list[T]:
+        """On several threads. That only gains for compiled code, which releases the GIL."""
+        if self.threads == 1:
+            return [function(index) for index in range(count)]
+        self._pool = self._pool or ThreadPoolExecutor(self.threads)
+        calls = [self._pool.submit(contextvars.copy_context().run, function, index) for index in range(count)]
+        return [call.result() for call in calls]
 
     def run(self, job: Job, workers: int) -> None:
         """The job must be finished when the calling thread's part returns: the others may come late, or never."""

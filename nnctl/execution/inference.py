@@ -14,30 +14,39 @@ from nnctl.nn.context import Params
 from nnctl.nn.forward import ForwardPass
 from nnctl.nn.losses import Loss
 from nnctl.nn.network import Network
-from nnctl.ops.arrays import Array, Shape, aligned, flat_rows
+from nnctl.ops.arrays import Array, Batch, Shape, aligned, flat_rows
 
 
 class Outputs(NamedTuple):
     """The arrays are (rows, values), and valid until the next run."""
 
     predictions: Array
-    layers: dict[str, Array]  # the outputs of those that are watched
+    layers: dict[str, Array]  # the outputs of those that are watched, in an ensemble's first member
     logits: Array | None  # where they are few: unlike probabilities, they still rank confident rows
     loss: float  # summed over the rows, if it is measured
 
 
-def _infer(network: Network, loss: Loss | None, state: dict[str, Any], x: Array, y: Array | None = None) -> None:
-    forward, results = ForwardPass(state["parameters"], len(x)), state["results"]
-    output = flat_rows(forward.through_network(network, x)[0])
-    for name, values in state["layers"].items():
-        values[: len(x)] = flat_rows(forward.outputs[name])
+def _infer(network: Network, loss: Loss | None, state: dict[str, Any], *arrays: Any) -> None:
+    """An ensemble gives the mean of its members' outputs, or with folds that of the member that held each row out."""
+    batch, results = Batch(*arrays), state["results"]
+    rows = len(batch.x)
+    outputs = []
+    for index, parameters in state["members"].items():
+        forward = ForwardPass(parameters, rows)
+        own = flat_rows(forward.through_network(network, batch.x)[0])
+        outputs.append(own / len(state["members"]) if batch.folds is None else np.where(batch.folds == index, own, 0))
+        for name, values in state["layers"].items() if not index else ():
+            values[:rows] = flat_rows(forward.outputs[name])
+    output = sum(outputs[1:], outputs[0])
     if loss and "losses" in results:
-        results["losses"][: len(x)] = loss.forward(output, x if y is None else y)[0].sum(axis=1)
+        results["losses"][:rows] = loss.forward(output, batch.x if batch.y is None else batch.y, batch.weights)[0].sum(
+            axis=1
+        )
     if "logits" in results:
-        results["logits"][: len(x)] = output
+        results["logits"][:rows] = output
     if loss and loss.link:
         output, _ = loss.link.model_construct().forward(Params(), output)
-    results["predictions"][: len(x)] = output
+    results["predictions"][:rows] = output
 
 
 class Inference:
@@ -52,6 +61,7 @@ class Inference:
         batch_size: int | None = None,
         scores: bool = False,
         watched: Collection[str] = (),
+        like: "Inference | None" = None,
     ) -> None:
         self.batch_size = rows = batch_size or micro_batch_size(network)
         self._network = network
@@ -65,19 +75,25 @@ class Inference:
         self._layers = {
             name: aligned((rows, math.prod(network.node(name).output_shape)), network.dtype) for name in watched
         }
-        state = {"parameters": network.named(network.values), "results": self._results, "layers": self._layers}
-        self._function = Function(partial(_infer, network, loss), state, executor, rows)
+        members = {index: network.named(network.member(index).values) for index in range(network.members)}
+        state = {"members": members, "results": self._results, "layers": self._layers}
+        self._function: Function = Function(
+            partial(_infer, network, loss), state, executor, rows, like._function if like else None
+        )
 
     def expect(self, rows: int) -> None:
         """Say how many rows there will have been in all. If those repay it, the runs from now on are compiled."""
-        self._compiled = repays_compiling(self._network, self.batch_size, rows / self.batch_size, training=False)
+        self._compiled = repays_compiling(
+            self._network, self.batch_size, self._network.members * rows / self.batch_size, training=False
+        )
 
-    def run(self, x: Array, y: Array | None = None) -> Outputs:
-        rows = len(x)
-        arrays = [x] if y is None else [x, y]
+    def run(self, *arrays: Any) -> Outputs:
+        """On the arrays of a `Batch`."""
+        batch = Batch(*arrays)
+        rows = len(batch.x)
         if (self._compiled or self._executor.gpu) and rows < self.batch_size:  # the compiled code has one batch size
-            arrays = [np.pad(each, ((0, self.batch_size - rows), (0, 0))) for each in arrays]
-        self._function(*(each[None] for each in arrays), compiled=self._compiled)
+            batch = batch.map(lambda values: np.pad(values, ((0, self.batch_size - rows), (0, 0))))
+        self._function(*batch.at(None), compiled=self._compiled)
         on_host = partial(self._executor.on_host, read_only=True)
         results = {name: on_host(values)[:rows] for name, values in self._results.items()}
         layers = {name: on_host(values)[:rows] for name, values in self._layers.items()}

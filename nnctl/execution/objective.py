@@ -29,6 +29,10 @@ State = dict[str, Any]  # parameters, optimizer, gradient and statistics, each b
 Gather = Callable[[Array], Batch]  # from the numbers of some rows to their values
 
 
+def new_optimizer_state(network: Network, optimizer: Descent | None) -> dict[str, Array]:
+    return {kind: network.zeros(network.trainable_size) for kind in optimizer.state_names()} if optimizer else {}
+
+
 def _finish(
     step: TrainingStep, optimizer: Descent | None, state: State, terms: Array, lr: float, t: float, gradients: Gradients
 ) -> None:
@@ -48,10 +52,11 @@ def _whole_step(
     lr: float,
     t: float,
     counter: Array,
-    x: Array,
-    y: Array | None = None,
+    *batch: Any,
 ) -> None:
-    _finish(step, optimizer, state, terms, lr, t, step.backpropagate(state["parameters"], terms, counter, x, y))
+    _finish(
+        step, optimizer, state, terms, lr, t, step.backpropagate(state["parameters"], terms, counter, Batch(*batch))
+    )
 
 
 def _apply(step: TrainingStep, optimizer: Descent | None, state: State, terms: Array, lr: float, t: float) -> None:
@@ -59,33 +64,25 @@ def _apply(step: TrainingStep, optimizer: Descent | None, state: State, terms: A
 
 
 def _accumulate(
-    step: TrainingStep,
-    world: World | None,
-    state: State,
-    terms: Array,
-    counter: Array,
-    x: Array,
-    y: Array | None = None,
+    step: TrainingStep, world: World | None, state: State, terms: Array, counter: Array, *batch: Any
 ) -> None:
     """Sums over the batch come from the ranks of a `world`, or without one from the statistics pass."""
     allreduce: Allreduce = partial(_across_ranks, world) if world else lambda layer, _: state["statistics"][layer]
-    for name, gradient in step.backpropagate(state["parameters"], terms, counter, x, y, allreduce).items():
+    for name, gradient in step.backpropagate(state["parameters"], terms, counter, Batch(*batch), allreduce).items():
         state["gradient"][name] += gradient
 
 
-def _gather_statistics(
-    step: TrainingStep, _: None, state: State, terms: Array, counter: Array, x: Array, y: Array | None = None
-) -> None:
+def _gather_statistics(step: TrainingStep, _: None, state: State, terms: Array, counter: Array, *batch: Any) -> None:
     def record(layer: str, total: Array) -> Array:
         state["statistics"][layer] += total
         return total
 
-    step.backpropagate(state["parameters"], terms, counter, x, y, record)
+    step.backpropagate(state["parameters"], terms, counter, Batch(*batch), record)
 
 
 def _on_gathered(function: Callable[..., None], gather: Gather, state: State, *row: Any) -> None:
-    *others, numbers = row
-    function(state, *others, *gather(numbers))
+    *others, numbers, _, weights, folds = row
+    function(state, *others, *gather(numbers)._replace(weights=weights, folds=folds))
 
 
 def _across_ranks(world: World, layer: str, total: Array) -> Array:
@@ -99,6 +96,7 @@ class Objective:
     """Without an `optimizer`, a step leaves the weights alone, and `gradient` holds its result.
 
     With `gather`, batches are given as what that takes, in the place of `x`, and the step fetches their values.
+    One that is `like` another, as the members of an ensemble are, shares its compiled code.
     """
 
     def __init__(
@@ -112,7 +110,10 @@ class Objective:
         rescale: Rescale | None = None,
         gather: Gather | None = None,
         world: World = ALONE,
+        like: "Objective | None" = None,
+        optimizer_state: dict[str, Array] | None = None,
     ) -> None:
+        self._like = like
         self._network = network
         self._training_step = partial(TrainingStep, network, loss, rescale=rescale)
         self._executor = executor
@@ -124,9 +125,7 @@ class Objective:
         # Ranks add up the gradient and the terms behind it in one message. Unused, it takes no memory.
         self._message = aligned((size + len(Term),), network.dtype)
         self._gradient = self._message[:size]
-        self._optimizer_state = (
-            {kind: aligned((size,), network.dtype) for kind in optimizer.state_names()} if optimizer else {}
-        )
+        self._optimizer_state = optimizer_state or new_optimizer_state(network, optimizer)
         sparse = [node for node in network.nodes if isinstance(node.layer, ParametricLayer) and node.layer.sparsity]
         self._statistics = {node.name: np.zeros(node.output_shape[-1], network.dtype) for node in sparse}
         self._state: State = {
@@ -152,7 +151,8 @@ class Objective:
             bound = partial(function, self._training_step(batch_size), option)
             if self._gather and function is not _apply:
                 bound = partial(_on_gathered, bound, self._gather)
-            self._functions[key] = Function(bound, self._state, self._executor, rows)
+            like = self._like._function(function, option, rows, batch_size) if self._like else None
+            self._functions.setdefault(key, Function(bound, self._state, self._executor, rows, like))
         return self._functions[key]
 
     def rows_at_once(self, rows: int) -> int:
@@ -160,36 +160,35 @@ class Objective:
         needs_whole_batch = self._statistics or self._network.uses_batch_statistics
         return rows if needs_whole_batch else min(rows, largest_whole_batch(self._network))
 
-    def whole_steps(
-        self, x: Array, y: Array | None, first_step: int, lrs: Sequence[float]
-    ) -> tuple[Function, list[Array]]:
+    def whole_steps(self, stack: Batch, first_step: int, lrs: Sequence[float]) -> tuple[Function, list[Any]]:
         """The function of a step that needs no accumulating, and its arguments, of which the terms come first."""
-        steps = np.arange(first_step, first_step + len(x), dtype=np.float64)
-        counter = counters(self._seed, range(first_step, first_step + len(x)), self._network.random_layers)
-        arguments = [np.zeros((len(x), len(Term))), np.array(lrs, np.float64), steps, counter, x]
-        function = self._function(_whole_step, self._optimizer, x.shape[1], x.shape[1])
-        return function, arguments if y is None else [*arguments, y]
+        count, rows = stack.x.shape[:2]
+        steps = range(first_step, first_step + count)
+        scalars = [np.array(each, np.float64) for each in (lrs, steps)]
+        counter = counters(self._seed, steps, self._network.random_layers)
+        function = self._function(_whole_step, self._optimizer, rows, rows)
+        return function, [np.zeros((count, len(Term))), *scalars, counter, *stack]
 
     def mini_batches(
-        self, x: Array, y: Array | None, batch_size: int, first_step: int, lrs: Sequence[float], *, compiled: bool
+        self, stack: Batch, batch_size: int, first_step: int, lrs: Sequence[float], *, compiled: bool
     ) -> Array:
         """A step on each of (steps, rows, values), which are this rank's share of the batches. Returns their terms."""
-        rows = x.shape[1]
+        rows = stack.x.shape[1]
         at_once = self.rows_at_once(rows)
         if self._world.size == 1 and rows == at_once:
-            function, arguments = self.whole_steps(x, y, first_step, lrs)
+            function, arguments = self.whole_steps(stack, first_step, lrs)
             function(*arguments, compiled=compiled)
-            return arguments[0]
+            return np.asarray(arguments[0])
         shares = even_shares(rows, -(-rows // at_once)) if rows else [slice(0)]  # a rank without rows joins each sum
         terms = []
         for index, lr in enumerate(lrs):
-            parts = [(x[index, share], None if y is None else y[index, share]) for share in shares]
+            parts = map(stack.at(index).at, shares)
             terms.append(self._step(parts, self._world, batch_size, first_step + index, lr, compiled))
         return np.array(terms)
 
-    def batch(self, x: Array, y: Array | None, step: int = 1, lr: float = 0.0, *, compiled: bool) -> Array:
+    def batch(self, batch: Batch, step: int = 1, lr: float = 0.0, *, compiled: bool) -> Array:
         """One step on a whole batch. Returns its terms."""
-        return self.mini_batches(x[None], None if y is None else y[None], len(x), step, [lr], compiled=compiled)[0]  # type: ignore[no-any-return]
+        return self.mini_batches(batch.at(None), len(batch.x), step, [lr], compiled=compiled).ravel()
 
     def full_batch(
         self, micro_batches: Callable[[], Iterable[Batch]], batch_size: int, step: int, lr: float, *, compiled: bool
@@ -228,10 +227,9 @@ class Objective:
     ) -> Array:
         first_row = self._world.share(batch_size).start
         totals, terms = np.zeros(len(Term)), np.zeros((1, len(Term)))
-        for x, y in parts:
+        for part in parts:
             counter = counters(self._seed, [step], self._network.random_layers, first_row)
-            rows = [x[None]] if y is None else [x[None], y[None]]
-            self._function(function, world, len(x), batch_size)(terms, counter, *rows, compiled=compiled)
+            self._function(function, world, len(part.x), batch_size)(terms, counter, *part.at(None), compiled=compiled)
             totals += terms[0]
-            first_row += len(x)
+            first_row += len(part.x)
         return totals

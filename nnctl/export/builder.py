@@ -25,11 +25,11 @@ class Builder:
     def __init__(self, values: Array) -> None:
         if 4 * values.size > MOST_BYTES:
             raise InputError(f"the weights are larger than ONNX's limit of {MOST_BYTES:,} bytes")
-        self._values = values
+        self.values = values
         self._graph = helper.make_graph([], "nnctl", [], [])
 
     def value(self, parameter: Parameter) -> Array:
-        return parameter.of(self._values).astype(np.float32)
+        return parameter.of(self.values).astype(np.float32)
 
     def _named(self, operand: str | float | list[int] | Array | Parameter) -> str:
         if isinstance(operand, str):

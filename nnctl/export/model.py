@@ -20,7 +20,12 @@ def as_onnx(model: Model, threshold: float | None) -> onnx.ModelProto:
         x = graph.input("x", encoder.onnx_precision, encoder.stored_shape)
     x = encoder.export(graph, x, channels_first=model.experiment.data.layout == "channels_first")
     x = graph.cast(x, np.float32)
-    y = export_through(graph, reshaped(graph, x, (encoder.size,), network.input_shape), network.stack)
+    inputs = reshaped(graph, x, (encoder.size,), network.input_shape)
+    outputs = []
+    for index in range(network.members):
+        graph.values = network.member(index).values
+        outputs.append(export_through(graph, inputs, network.stack))
+    y = graph("Mean", *outputs) if network.members > 1 else outputs[0]
     y = reshaped(graph, y, model.head.shape, (model.head.size,))
     if model.loss.link:
         y = model.loss.link.model_construct().export(graph, y, [], 1)

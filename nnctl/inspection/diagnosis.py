@@ -12,7 +12,7 @@ from nnctl.execution.objective import Objective
 from nnctl.execution.sizes import repays_compiling
 from nnctl.model.trained import Model
 from nnctl.nn.layers import Node
-from nnctl.ops.arrays import Array
+from nnctl.ops.arrays import Array, Batch
 
 SAMPLE_ROWS = 1024
 STILL = 1e-3  # a unit whose output varies less than this tells no rows apart
@@ -22,11 +22,12 @@ def sample_of(model: Model, rows: Rows, count: int = SAMPLE_ROWS) -> tuple[Array
     """Random rows, ready for the network. Fewer are taken where they are very large."""
     largest = max(math.prod(node.output_shape) for node in model.network.nodes)
     count = min(count, max(16, (1 << 23) // largest))
-    return next(Batches(rows, model.encoder, model.head, count, model.network.dtype, seed=0).epoch())
+    return next(Batches(rows, model.encoder, model.head, count, model.network.dtype, seed=0).epoch())[:2]
 
 
 def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dict[str, Array]]:
     """The predictions, and the (rows, ..., channels) outputs of some layers."""
+    model = model.member(0) if nodes else model
     with model.executor() as executor:
         inference = Inference(
             model.network, executor, model.loss, batch_size=len(x), watched=[node.name for node in nodes]
@@ -37,12 +38,13 @@ def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dic
 
 
 def diagnose(model: Model, rows: Rows) -> dict[str, dict[str, Any]]:
+    model = model.member(0)
     network, (x, y) = model.network, sample_of(model, rows)
     nodes = [node for node in network.nodes if node.parameters]
     outputs, values = layer_outputs(model, x, nodes)[1], network.values.copy()
     with model.executor() as executor:
         objective = Objective(network, model.loss, executor)
-        objective.batch(x, y, compiled=repays_compiling(network, len(x), 1, training=True))
+        objective.batch(Batch(x, y), compiled=repays_compiling(network, len(x), 1, training=True))
     network.values[...] = values  # batch norm has moved its averages
     return {
         node.name: {

@@ -46,12 +46,14 @@ class Estimate(NamedTuple):
 
 
 def _objective_and_branches(
-    step: TrainingStep, parameters: Any, terms: Array, branches: Array, counter: Array, x: Array, y: Array | None = None
+    step: TrainingStep, parameters: Any, terms: Array, branches: Array, counter: Array, *arrays: Any
 ) -> None:
     recorder = BranchRecorder()
     watched = {name: recorder.watch(values) for name, values in parameters.items()}
     results = recorder.watch(terms)
-    step.penalize_weights(watched, results, step.backpropagate(watched, results, counter, recorder.watch(x), y))
+    step.penalize_weights(
+        watched, results, step.backpropagate(watched, results, counter, Batch(*arrays).map(recorder.watch))
+    )
     branches[...] = recorder.checksum
 
 
@@ -63,7 +65,7 @@ class _Probe:
         self._rows = len(batch[0])
         function = partial(_objective_and_branches, TrainingStep(network, loss, self._rows))
         self._function = Function(function, network.named(network.values), executor, self._rows)
-        self._arguments = [counters(0, [1], network.random_layers), *(each[None] for each in batch if each is not None)]
+        self._arguments = [counters(0, [1], network.random_layers), *batch.at(None)]
         self.value, self._branches = self._evaluate()
         # Rounding in one finite difference, times its step.
         self.noise = 4 * EPSILON * max(1, abs(self.value))
@@ -147,7 +149,7 @@ def check_gradients(
             values += random.normal(0, JITTER, parameter.shape)
     with Executor(compiles=compiles, options=Options(winograd_in_float64=winograd), device=device) as executor:
         objective = Objective(network, loss, executor)
-        objective.batch(*batch, compiled=True)
+        objective.batch(batch, compiled=True)
     with Executor(compiles=compiles, device=device) as executor:
         probe = _Probe(network, loss, batch, executor)
         return [

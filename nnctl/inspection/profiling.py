@@ -17,7 +17,7 @@ from nnctl.execution.sizes import micro_batch_size
 from nnctl.heads import HEADS
 from nnctl.nn.network import Network
 from nnctl.nn.optimizers import Descent, Sgd
-from nnctl.ops.arrays import Array
+from nnctl.ops.arrays import Array, Batch
 
 TIMING_SECONDS = 1.0
 
@@ -26,7 +26,8 @@ class ProfiledStep:
     """Its buffers take no memory until it is timed."""
 
     def __init__(self, experiment: ResolvedExperiment, network: Network, batch_size: int) -> None:
-        self._network = network
+        self._members = network.members
+        self._network = network = network.member(0)
         self._executor = Executor(experiment.train.threads, options=Options(timed=True))
         optimizer = experiment.optimizer if isinstance(experiment.optimizer, Descent) else Sgd()
         self._objective = Objective(network, experiment.loss, self._executor, optimizer=optimizer)
@@ -38,13 +39,13 @@ class ProfiledStep:
         )
         self._inputs = [x, y]
         targets = None if HEADS[experiment.task].reconstructs else y
-        self._function, self._arguments = self._objective.whole_steps(x, targets, 1, [0.0])
+        self._function, self._arguments = self._objective.whole_steps(Batch(x, targets), 1, [0.0])
         self._program = self._function.program(self._arguments)
 
     @property
     def nbytes(self) -> int:
         arrays = (self._network.values, *self._objective.optimizer_state.values(), *self._inputs)
-        return sum(array.nbytes for array in arrays) + self._program.memory.arena_bytes
+        return self._members * (sum(array.nbytes for array in arrays) + self._program.memory.arena_bytes)
 
     @cached_property
     def _seconds(self) -> dict[Kernel, float]:

@@ -29,7 +29,7 @@ def small_case(layers: list[dict[str, Any]], loss: object = "cross_entropy", sha
     network = Network([LAYERS.read(keys) for keys in [*layers, {"type": "dense", "units": CLASSES}]], shape, "float64")
     network.initialize(0)
     x, y = (np.random.default_rng(0).normal(size=(ROWS, math.prod(shape))), np.eye(CLASSES)[np.arange(ROWS) % CLASSES])
-    return Case(network, LOSSES.read(loss), (x, y))
+    return Case(network, LOSSES.read(loss), Batch(x, y))
 
 
 def all_cases() -> Iterator[tuple[str, Case]]:

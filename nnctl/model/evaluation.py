@@ -1,9 +1,10 @@
 """Scoring a model on a split."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,26 +13,60 @@ from nnctl.data.rows import Rows
 from nnctl.execution.executor import Executor
 from nnctl.execution.inference import Inference, Outputs
 from nnctl.execution.sizes import even_size, micro_batch_size
+from nnctl.heads.metrics import Metrics
 from nnctl.model.trained import Model
 from nnctl.nn.layers import ParametricLayer
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import ALONE, World
 
 
+class Totals(NamedTuple):
+    """What some rows add up to."""
+
+    metrics: Metrics
+    loss: float
+    weight: float
+
+    @classmethod
+    def of(cls, parts: Sequence["Totals"]) -> "Totals":
+        metrics = copy.deepcopy(parts[0].metrics) if len(parts) > 1 else parts[0].metrics
+        for part in parts[1:]:
+            metrics.merge(part.metrics)
+        return cls(metrics, sum(part.loss for part in parts), sum(part.weight for part in parts))
+
+    def scores(self, *, details: bool = False) -> dict[str, Any]:
+        return {"loss": self.loss / self.weight, **self.metrics.scores(), **(self.metrics.details() if details else {})}
+
+
 class Evaluator:
     """Set up once, so that it is cheap to run after every epoch."""
 
     def __init__(
-        self, model: Model, rows: Rows, executor: Executor, world: World = ALONE, watched: Sequence[str] = ()
+        self,
+        model: Model,
+        rows: Rows,
+        executor: Executor,
+        world: World = ALONE,
+        watched: Sequence[str] = (),
+        like: "Evaluator | None" = None,
     ) -> None:
         self._model = model
         self._count = rows.count
         self._world = world
         self._watched = watched
         own = rows.part(world.share(rows.count))
-        size = even_size(own.count, micro_batch_size(model.network))
+        self._own_weight = own.count if own.weights is None else float(own.weights[own.numbers()].sum())
+        size = like._inference.batch_size if like else even_size(own.count, micro_batch_size(model.network))
         self._batches = Batches(own, model.encoder, model.head, size, model.network.dtype)
-        self._inference = Inference(model.network, executor, model.loss, batch_size=size, scores=True, watched=watched)
+        self._inference: Inference = Inference(
+            model.network,
+            executor,
+            model.loss,
+            batch_size=size,
+            scores=True,
+            watched=watched,
+            like=like._inference if like else None,
+        )
         # Of the last pass: an autoencoder's error for each row, and each watched unit's or channel's mean.
         self.errors: list[Array] = []
         self.means: dict[str, Array] = {}
@@ -44,25 +79,27 @@ class Evaluator:
         self._inference.expect(passes * self._batches.rows.count)
         self.errors = []
         self.means = {name: np.zeros(self._model.network.node(name).output_shape[-1]) for name in self._watched}
-        for x, y in self._batches.epoch():
-            outputs = self._inference.run(x, y)
+        for batch in self._batches.epoch():
+            x, y = batch.x, batch.y
+            outputs = self._inference.run(*batch)
             if self._model.reconstructs:
                 self.errors.append(self._model.head.row_errors(outputs.predictions, x))
             for name, mean in self.means.items():
                 mean += outputs.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(x) / self._count)
             yield x, outputs, x if y is None else y
 
-    def evaluate(self, passes: int = 1, *, details: bool = False) -> dict[str, Any]:
+    def totals(self, passes: int = 1) -> Totals:
+        """Over all ranks."""
         own, loss = self._model.head.new_metrics(), 0.0
         for _, outputs, targets in self.outputs(passes):
             own.add(outputs.predictions, targets, outputs.logits)
             loss += outputs.loss
-        metrics, losses, errors = zip(*self._world.allgather((own, loss, self.errors)), strict=True)
-        total = metrics[0]
-        for other in metrics[1:]:
-            total.merge(other)
+        parts, errors = zip(*self._world.allgather((Totals(own, loss, self._own_weight), self.errors)), strict=True)
         self.errors = list(chain.from_iterable(errors))
-        return {"loss": sum(losses) / self._count, **total.scores(), **(total.details() if details else {})}
+        return Totals.of(parts)
+
+    def evaluate(self, passes: int = 1, *, details: bool = False) -> dict[str, Any]:
+        return self.totals(passes).scores(details=details)
 
     def anomaly_threshold(self) -> float:
         return float(np.quantile(np.concatenate(self.errors), self._model.experiment.train.anomaly_quantile))

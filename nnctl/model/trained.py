@@ -1,7 +1,7 @@
 """A model: an encoder, a network and a head, from a config and its data or from a checkpoint."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from nnctl.compiler.options import Options
@@ -39,7 +39,9 @@ def build_network(experiment: ResolvedExperiment, input_shape: Shape, dtype: str
     link, last = experiment.loss.link, layers[index]
     if link and isinstance(last, ParametricLayer) and isinstance(last.activation, link):
         layers[index] = last.replace(activation=Linear())  # the loss works on logits, and applies it itself
-    return Network(layers, input_shape, dtype or experiment.train.dtype, experiment.regularization)
+    return Network(
+        layers, input_shape, dtype or experiment.train.dtype, experiment.regularization, experiment.train.ensemble
+    )
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ class Model:
         head = HEADS[stored.task].restore(stored)
         threads = threads or usable_cores()
         return cls(checkpoint.experiment, encoder, network, head, threads, stored.reader_version, csv, device)
+
+    def member(self, index: int) -> Self:
+        return replace(self, network=self.network.member(index))
 
     def executor(self) -> Executor:
         train = self.experiment.train

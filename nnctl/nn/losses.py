@@ -23,13 +23,23 @@ class Loss(Component):
     # The activation that turns logits into predictions, for a loss that works on logits.
     link: ClassVar[type[Activation] | None] = None
 
-    def forward(self, output: Array, target: Array) -> tuple[Array, Array]:
+    def forward(self, output: Array, target: Array, row_weights: Array | None = None) -> tuple[Array, Array]:
         """Each output's share of its row's loss, and the gradient of their sum with respect to `output`."""
         losses, gradient = self.elementwise(output, self._smoothed(target))
+        for weights in (row_weights, self._weights_by_class(target)):
+            if weights is not None:
+                losses = weights * losses
+                gradient = weights * gradient
+        return losses, gradient
+
+    def _weights_by_class(self, target: Array) -> Array | None:
+        """(batch, 1), from one-hot targets or from a single column of 0 and 1."""
         if not isinstance(self.class_weights, dict):
-            return losses, gradient
-        weights = _row_weights(list(self.class_weights.values()), target)
-        return weights * losses, weights * gradient
+            return None
+        one_hot = np.concatenate([1 - target, target], axis=1) if target.shape[1] == 1 else target
+        by_class = np.array(list(self.class_weights.values()), target.dtype)
+        weights: Array = (one_hot * by_class).sum(axis=1, keepdims=True)
+        return weights
 
     def _smoothed(self, target: Array) -> Array:
         if not self.label_smoothing:
@@ -39,14 +49,7 @@ class Loss(Component):
 
     @abstractmethod
     def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
-        """The same, without class weights and label smoothing."""
-
-
-def _row_weights(class_weights: list[float], target: Array) -> Array:
-    """(batch, 1), from one-hot targets or from a single column of 0 and 1."""
-    one_hot = np.concatenate([1 - target, target], axis=1) if target.shape[1] == 1 else target
-    weights: Array = (one_hot * np.array(class_weights, target.dtype)).sum(axis=1, keepdims=True)
-    return weights
+        """The same, without weights and label smoothing."""
 
 
 class SquaredError(Loss):

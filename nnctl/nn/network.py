@@ -1,9 +1,10 @@
 """A stack of layers: their shapes, and their parameters in one flat buffer."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -59,7 +60,9 @@ class Network:
         input_shape: Shape,
         dtype: DTypeLike,
         regularization: Regularization | None = None,
+        members: int = 1,
     ) -> None:
+        self.members = members
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.input_shape = input_shape if reads_feature_maps(layers) else (math.prod(input_shape),)
         self.stack = _connect(layers, self.input_shape, ("layers",))
@@ -96,8 +99,21 @@ class Network:
 
     @cached_property
     def values(self) -> Array:
-        """Every parameter, the trainable ones first."""
-        return aligned((self.size,), self.dtype)
+        """Every parameter, the trainable ones first. An ensemble has a row of them for each member."""
+        return self.zeros(self.size)
+
+    def zeros(self, size: int) -> Array:
+        return aligned((self.members, size) if self.members > 1 else (size,), self.dtype)
+
+    def with_values(self, values: Array) -> Self:
+        network = copy.copy(self)
+        network.values = values
+        network.members = len(values) if values.ndim > 1 else 1
+        return network
+
+    def member(self, index: int) -> Self:
+        """One network of an ensemble, on the same memory."""
+        return self.with_values(self.values[index]) if self.members > 1 else self
 
     @property
     def flops(self) -> int:
@@ -115,7 +131,9 @@ class Network:
 
     def initialize(self, seed: int) -> None:
         for index, parameter in enumerate(self.parameters):
-            parameter.of(self.values)[...] = parameter.draw(np.random.default_rng([seed, index]))
+            random = np.random.default_rng([seed, index])
+            for values in self.values.reshape(self.members, self.size):
+                parameter.of(values)[...] = parameter.draw(random)
 
     def named(self, flat: Array, parameters: Sequence[Parameter] | None = None) -> dict[str, Array]:
         return {
@@ -126,10 +144,10 @@ class Network:
         for parameter in self.parameters:
             if parameter.name not in arrays:
                 raise InputError(f"the checkpoint lacks the tensor {parameter.name}")
-            if (shape := arrays[parameter.name].shape) != parameter.shape:
+            if (shape := arrays[parameter.name].shape) != parameter.of(self.values).shape:
                 raise InputError(
                     f"the checkpoint's {parameter.name} is {describe_shape(shape)}, "
-                    f"but the network needs {describe_shape(parameter.shape)}"
+                    f"but the network needs {describe_shape(parameter.of(self.values).shape)}"
                 )
             parameter.of(self.values)[...] = arrays[parameter.name]
 

@@ -1,6 +1,7 @@
 """A network's parameters, as ranges of one flat buffer that gradients and optimizer state mirror."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
@@ -22,9 +23,10 @@ class Parameter:
 
     key: str  # within its layer
     shape: Shape
-    initial: Initializer | float = 0.0
-    # Only weights are penalised and decayed; statistics are measured rather than learned.
-    role: Literal["weight", "coefficient", "statistic"] = "coefficient"
+    initial: Initializer | float | Callable[[np.random.Generator, Shape], Array] = 0.0
+    # Only weights are penalised. Statistics are measured, not learned. An embedding's rows move only when they are used.
+    role: Literal["weight", "coefficient", "embedding", "statistic"] = "coefficient"
+    lr_factor: float = 1.0
     name: str = ""
     start: int = 0
     trainable: bool = True
@@ -39,11 +41,12 @@ class Parameter:
         return slice(self.start, self.start + self.size)
 
     def of(self, flat: Array) -> Array:
-        return flat[self.span].reshape(self.shape)
+        """`flat` may have a first axis for the members of an ensemble."""
+        return flat[..., self.span].reshape(*flat.shape[:-1], *self.shape)
 
     def draw(self, random: np.random.Generator) -> Array | float:
         if not isinstance(self.initial, str):
-            return self.initial
+            return self.initial(random, self.shape) if callable(self.initial) else self.initial
         if self.initial == "zeros":
             return 0.0
         *kernel, inputs, outputs = self.shape

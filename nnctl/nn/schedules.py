@@ -1,4 +1,4 @@
-"""ParametricLayer-rate schedules. `t` counts updates from 1, and `lr` is the optimizer's."""
+"""Learning-rate schedules. `t` counts updates from 1, and `lr` is the optimizer's."""
 
 import math
 from abc import abstractmethod

@@ -11,7 +11,7 @@ from nnctl.nn.losses import Loss
 from nnctl.nn.network import Network
 from nnctl.nn.optimizers import Descent, State
 from nnctl.nn.randomness import random_bits
-from nnctl.ops.arrays import Array, flat_rows
+from nnctl.ops.arrays import Array, Batch, flat_rows
 from nnctl.ops.dispatch import named_scope
 
 Arrays = dict[str, Array]  # by the parameters' full names
@@ -34,21 +34,15 @@ class TrainingStep:
     rescale: Rescale | None = None
 
     def backpropagate(
-        self,
-        parameters: Arrays,
-        terms: Array,
-        counter: Array,
-        x: Array,
-        y: Array | None,
-        allreduce: Allreduce = whole_batch,
+        self, parameters: Arrays, terms: Array, counter: Array, batch: Batch, allreduce: Allreduce = whole_batch
     ) -> Gradients:
-        """These rows' share of the gradient of the batch's mean loss. Without `y`, the inputs are the targets."""
+        """These rows' share of the gradient of the batch's mean loss."""
         with named_scope("input"):
-            x = self.rescale(x) if self.rescale else x
+            x = self.rescale(batch.x) if self.rescale else batch.x
         forward = ForwardPass(parameters, self.batch_size, random_bits(counter, self.network.random_layers), allreduce)
         output, backward = forward.through_network(self.network, x)
         with named_scope("loss"):
-            losses, d_output = self.loss.forward(flat_rows(output), x if y is None else y)
+            losses, d_output = self.loss.forward(flat_rows(output), x if batch.y is None else batch.y, batch.weights)
             terms[Term.LOSS] = losses.sum()
             terms[Term.SPARSITY_PENALTY] = forward.activation_penalty
             d_output = d_output / self.batch_size
@@ -83,4 +77,4 @@ class TrainingStep:
                 if parameter.role == "weight":
                     optimizer.decay(values, lr)
                 own_state = State(**{kind: arrays[name] for kind, arrays in state.items()})
-                values -= lr * optimizer.direction(gradients[name], own_state, step)
+                values -= parameter.lr_factor * lr * optimizer.direction(gradients[name], own_state, step)

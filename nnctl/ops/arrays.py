@@ -1,16 +1,29 @@
 """Arrays and shapes. The batch is the first axis, and channels are the last."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-Batch = tuple[Array, Array | None]  # (rows, inputs), and (rows, outputs) unless the inputs are the targets
 
 CACHE_LINE = 64
+
+
+class Batch(NamedTuple):
+    x: Array  # (rows, inputs)
+    y: Array | None = None  # (rows, outputs), unless the inputs are the targets
+    weights: Array | None = None  # (rows, 1), of each row's loss
+    folds: Array | None = None  # (rows, 1): the member of an ensemble that does not train on each row
+
+    def map(self, function: Callable[[Array], Array]) -> "Batch":
+        return Batch(function(self.x), *(None if each is None else function(each) for each in self[1:]))
+
+    def at(self, index: int | slice | None) -> "Batch":
+        return self.map(lambda values: values[index])
 
 
 def aligned(shape: Shape, dtype: DTypeLike) -> Array:

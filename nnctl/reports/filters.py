@@ -59,7 +59,7 @@ def filter_images(model: Model, node: Node) -> Array:
 
     A dense layer after other dense layers is shown through their weights, in terms of the input.
     """
-    network = model.network
+    network = model.network.member(0)
     weight = node.parameters[0].of(network.values)[..., :MOST_TILES]
     shape = weight.shape[:-1]
     weight = weight.reshape(-1, weight.shape[-1])

@@ -67,14 +67,14 @@ class DescentTrainer(Trainer):
             yield from [None] * (progress.step == step)
             return
         every = self.settings.checkpoint_every
-        for x, y in self.batches.stacks(progress.epoch + 1):
-            while (first := progress.step - step) < len(x):
+        for stack in self.batches.stacks(progress.epoch + 1):
+            while (first := progress.step - step) < len(stack.x):
                 rest = slice(first, first + every - progress.step % every if every else None)
-                yield x[rest], None if y is None else y[rest]
-            step += len(x)
+                yield stack.at(rest)
+            step += len(stack.x)
 
     def _descend(self, stack: Batch | None, part: PartEpoch) -> None:
-        steps = range(self.progress.step + 1, self.progress.step + 1 + (len(stack[0]) if stack else 1))
+        steps = range(self.progress.step + 1, self.progress.step + 1 + (len(stack.x) if stack else 1))
         lrs = [self._learning_rate(step) for step in steps]
         if stack is None:
             batch_size = self.batch_rows
@@ -82,8 +82,8 @@ class DescentTrainer(Trainer):
         else:
             batch_size = self.batch_rows if steps[0] % self.steps_per_epoch else self.batches.last_rows
             compiled = self.repays_compiling(batch_size, self.steps_per_epoch if batch_size == self.batch_rows else 1)
-            x = self._augmented(stack[0], steps, batch_size)
-            terms = self.objective.mini_batches(x, stack[1], batch_size, steps[0], lrs, compiled=compiled)
+            stack = stack._replace(x=self._augmented(stack.x, steps, batch_size))
+            terms = self.objective.mini_batches(stack, batch_size, steps[0], lrs, compiled=compiled)
         totals = np.vstack([part.totals, terms]).cumsum(axis=0)  # step by step, wherever the stacks are cut
         if not np.isfinite(totals[-1]).all():
             self.progress.step += int(np.isfinite(totals).all(axis=1).argmin())

@@ -4,6 +4,8 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from nnctl.data.gpu_batches import PrefetchedBatches, ResidentBatches
 from nnctl.data.rows import Rows
 from nnctl.errors import DivergedError
 from nnctl.events import EpochEnded, Finished, Listener, Started, Status
+from nnctl.execution.ensemble import EnsembleObjective
 from nnctl.execution.objective import Objective
 from nnctl.execution.sizes import micro_batch_size, repays_compiling, steps_in_a_call
 from nnctl.model.evaluation import Evaluator
@@ -22,6 +25,7 @@ from nnctl.nn.optimizers import Descent
 from nnctl.nn.step import Term
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import World
+from nnctl.training.members import BestMembers
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
 
@@ -38,7 +42,7 @@ class Trainer(ABC):
         self.world = world
         experiment = model.experiment
         network = model.network
-        rows = dataset.splits["train"]
+        rows = replace(dataset.splits["train"], folds=dataset.folds)
         self.settings = settings = experiment.train
         self.batch_rows = settings.rows_in_a_batch(rows.count)
         self.executor = model.executor()
@@ -63,7 +67,11 @@ class Trainer(ABC):
                 world=self.world,
             )
             self.steps_per_epoch = self.batches.per_epoch
-        self.objective = Objective(
+        objective: Any = Objective
+        if rows.folds is not None:
+            shares = [1 - np.count_nonzero(rows.folds == index) / rows.count for index in range(network.members)]
+            objective = partial(EnsembleObjective, shares=shares)
+        self.objective: Objective = objective(
             network,
             model.loss,
             self.executor,
@@ -74,7 +82,10 @@ class Trainer(ABC):
             world=self.world,
         )
         validation = dataset.splits.get("validation")
-        self._validator = Evaluator(model, validation, self.executor, self.world) if validation else None
+        self._members = BestMembers(model, rows, self.executor, world) if network.members > 1 else None
+        kept = self._members.model if self._members else model
+        self._validator = Evaluator(kept, validation, self.executor, world) if validation else None
+        self._is_out_of_fold = validation is not None and validation.folds is not None
 
     def _kind_of_batches(self, rows: Rows) -> type[Batches]:
         """The card's whole memory decides, not what is free now, so that a resumed run decides alike."""
@@ -108,7 +119,7 @@ class Trainer(ABC):
 
     def repays_compiling(self, batch_size: int, steps_per_epoch: int) -> bool:
         """By the end of this epoch. The epochs still to come do not count: a resumed run may have more of them."""
-        calls = steps_per_epoch * (self.progress.epoch + 1)
+        calls = self.model.network.members * steps_per_epoch * (self.progress.epoch + 1)
         return repays_compiling(self.model.network, math.ceil(batch_size / self.world.size), calls, training=True)
 
     def full_batch(self, step: int, lr: float = 0.0) -> Array:
@@ -146,7 +157,12 @@ class Trainer(ABC):
         """The log's `val_` scores of the weights as they stand."""
         if not self._validator:
             return {}
-        scores = self._validator.evaluate(passes=self.progress.epoch + 1)
+        epoch, totals = self.progress.epoch + 1, None
+        if self._members:
+            self.progress.best_epochs, totals = self._members.update(epoch, self.progress.best_epochs)
+        if not (totals and self._is_out_of_fold) or self.model.reconstructs:
+            totals = self._validator.totals(passes=epoch)
+        scores = totals.scores()
         if not all(math.isfinite(score or 0) for score in scores.values()):
             raise self.diverged("the validation loss")
         if self.model.reconstructs:
@@ -163,7 +179,8 @@ class Trainer(ABC):
 
     def snapshot(self) -> Snapshot:
         state = self.objective.optimizer_state
-        return Snapshot(self.model, self.dataset, self.progress, self.values(read_only=True), state)
+        best = self._members.model.network.values if self._members and self.progress.best_epochs else None
+        return Snapshot(self.model, self.dataset, self.progress, self.values(read_only=True), state, best)
 
     def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:
         """Before the first step."""

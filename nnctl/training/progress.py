@@ -27,6 +27,7 @@ class Progress:
     seconds: float | None = 0.0  # of all finished epochs; not known in a run begun in format 1
     best_score: float | None = None
     best_epoch: int = 0
+    best_epochs: list[int] = field(default_factory=list)  # of an ensemble's members
     score_to_beat: float | None = None  # by `min_delta`, for patience to start anew
     stale_epochs: int = 0
     plateaus: int = 0

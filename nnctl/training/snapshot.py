@@ -22,15 +22,19 @@ class Snapshot:
     progress: Progress
     values: Array
     state: Mapping[str, Array]  # the optimizer's
+    best: Array | None = None  # of an ensemble: each member's values in its own best epoch
 
     def copy(self) -> Self:
         """One that the next step leaves alone."""
         state = {kind: flat.copy() for kind, flat in self.state.items()}
-        return replace(self, progress=copy.copy(self.progress), values=self.values.copy(), state=state)
+        best = None if self.best is None else self.best.copy()
+        return replace(self, progress=copy.copy(self.progress), values=self.values.copy(), state=state, best=best)
 
     def tensors(self, *, with_state: bool) -> dict[str, Array]:
         network = self.model.network
-        tensors = network.named(self.values)
+        tensors = network.named(self.values if with_state or self.best is None else self.best)
+        if with_state and self.best is not None:
+            tensors |= {f"{STATE}best/{name}": array for name, array in network.named(self.best).items()}
         if with_state:
             for kind, flat in self.state.items():
                 named = network.named(flat, network.trainable)

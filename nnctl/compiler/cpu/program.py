@@ -1,9 +1,10 @@
 """A function compiled for the processor, with its memory."""
 
+import copy
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -15,9 +16,9 @@ from nnctl.compiler.cpu.memory import ARENA, CALLBACK, FIRST_ARRAY, TIMES, Memor
 from nnctl.compiler.cpu.module import module_source
 from nnctl.compiler.cpu.schedule import schedule, takes_epilogue
 from nnctl.compiler.fusion import fuse, without_dead_values
-from nnctl.compiler.graph import Kernel, View
+from nnctl.compiler.graph import Buffer, Kernel, View
 from nnctl.compiler.options import Options
-from nnctl.compiler.tracing import Graph, trace
+from nnctl.compiler.tracing import Graph, leaves, trace
 from nnctl.ops.arrays import Array, aligned
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # kernel, task, step
@@ -102,13 +103,29 @@ class Program:
         self._rows = [(example.shape[1:], example.dtype) for example in examples]
         self._workers = max(stage.tasks for stage in self.stages)
         self._native: Any = None
+        self._arrays: dict[Buffer, Any] = {buffer: buffer.array for buffer in self.memory.entries}
+        self._state = state
+        self._addresses: tuple[int, ...] = ()  # of the table and the counters, once it is loaded
+
+    def rebound(self, state: Any) -> Self:
+        """The same code on other arrays of the same shapes, with memory of its own."""
+        self._compile()
+        other = copy.copy(self)
+        replacements = dict(zip(map(id, leaves(self._state)), leaves(state), strict=True))
+        other._arrays = {buffer: replacements.get(id(array), array) for buffer, array in self._arrays.items()}
+        other._state = state
+        other._load()
+        return other
 
     def source(self) -> str:
         return module_source(self.stages, self.memory, self._target, timed=self._timed)
 
+    def _compile(self) -> None:
+        self._native = self._native or load(self.source(), self._target, "run", *runner.ARGUMENT_TYPES)
+
     def _load(self) -> None:
         memory = self.memory
-        self._native = load(self.source(), self._target, "run", *runner.ARGUMENT_TYPES)
+        self._compile()
         self._arena = aligned((memory.arena_bytes,), np.uint8)
         self._counters = aligned((self._workers + 1, runner.COUNTER_BYTES // 8), np.int64)
         self._table = np.zeros(FIRST_ARRAY + len(memory.entries), np.uintp)
@@ -118,13 +135,12 @@ class Program:
         self._table[CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._table[TIMES] = self.nanoseconds.ctypes.data
         for buffer, entry in memory.entries.items():
-            assert buffer.array is not None
-            self._table[entry] = buffer.array.ctypes.data
+            self._table[entry] = self._arrays[buffer].ctypes.data
         self._addresses = self._table.ctypes.data, self._counters.ctypes.data
 
     def run(self, on_workers: Callable[[Callable[[int], None], int], None], *arrays: Array) -> None:
         """`on_workers` hands a job to so many workers, of which the calling thread is number 0."""
-        if not self._native:
+        if not self._addresses:
             self._load()
         steps = len(arrays[0])
         for entry, (array, row) in enumerate(zip(arrays, self._rows, strict=True), FIRST_ARRAY):

@@ -63,7 +63,7 @@ def layer_inputs(model: Model, node: Node, rows: Rows, emit: Listener) -> Iterat
     with model.executor() as executor:
         inference = Inference(prefix, executor)
         inference.expect(rows.count)
-        for x, _ in Batches(rows, model.encoder, model.head, inference.batch_size, network.dtype).epoch():
+        for x, *_ in Batches(rows, model.encoder, model.head, inference.batch_size, network.dtype).epoch():
             interruption.check()
             done += len(x)
             emit(Progressed(f"inputs of {node.name}", done, rows.count))

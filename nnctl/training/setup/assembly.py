@@ -47,6 +47,7 @@ def set_up(
         emit=emit,
         reader_version=reader_version,
         world=world,
+        members=experiment.train.ensemble,
     )
     _check_splits(design, dataset, emit)
     world.on_rank_zero(partial(dataset.record_training_rows, with_targets=not design.head.reconstructs))

@@ -85,7 +85,9 @@ def _check_memory(design: Design) -> None:
         stored = sum(parameter.size * (1 + copies * parameter.trainable) for parameter in node.parameters)
         return stored + 2 * at_once * math.prod(node.output_shape)
 
-    if (needed := sum(map(values, network.nodes)) * network.dtype.itemsize) > (limit := usable_memory()):
+    if (needed := sum(map(values, network.nodes)) * network.members * network.dtype.itemsize) > (
+        limit := usable_memory()
+    ):
         largest = max(network.nodes, key=values)
         raise InputError(
             f"training this network needs over {needed // 10**9:,} GB, past the limit of {limit / 1e9:.1f} GB "

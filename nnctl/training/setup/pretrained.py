@@ -124,7 +124,9 @@ class PretrainedLayer:
                 f"{self.source_node.name} was trained with `contrast: {contrast or 'null'}`; set the same here"
             )
         for parameter, source in zip(self.node.parameters, self.source_node.parameters, strict=False):
-            parameter.of(network.values)[...] = source.of(self.source_model.network.values)
+            for index in range(network.members):
+                member = self.source_model.network.member(index % self.source_model.network.members)
+                parameter.of(network.member(index).values)[...] = source.of(member.values)
 
 
 def open_source_runs(experiment: Experiment, emit: Listener) -> tuple[Experiment, dict[str, Checkpoint]]:

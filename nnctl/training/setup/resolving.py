@@ -42,6 +42,9 @@ def resolve(
     options = ReadOptions(written.data, settings.memory_bytes, emit, schema, version=reader_version)
     by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
+    has_default_share = written.data.validation is None and "validation" not in by_split
+    if settings.ensemble > 1 and has_default_share and data.split != "tail":
+        data = data.replace(validation=0.0)  # the folds take its place
     if not (written.data.x or source.schema or source.keys.x in ("x", "train/x")):
         emit(Status(f"inputs: {source.keys.x}" + (f", targets: {source.keys.y}" if source.keys.y else "")))
 
