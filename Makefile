@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-peers lint bench
+.PHONY: install install-gpu demo test test-peers test-gpu lint bench
 
 install: $(VENV)/.dev
+
+install-gpu: $(VENV)/.cuda $(VENV)/.peers
 
 demo: $(VENV)/.base
 	$(BIN)/nnctl train configs/digits_mlp.yaml
@@ -15,6 +17,10 @@ test: $(VENV)/.dev
 
 test-peers: $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/pytest -q tests/peers
+
+# It installs nothing, so that it needs no network. `make install-gpu` comes first.
+test-gpu:
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

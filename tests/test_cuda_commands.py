@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ from nnctl.compiler.cuda.driver import out_of_memory
 from nnctl.errors import InputError, WorkError
 from nnctl.events import CheckpointDue, EpochEnded, Notice
 from nnctl.execution import sizes
+from nnctl.inspection.test_cases import all_cases
 from nnctl.runs.checkpoint import load_checkpoint
 
 ON_CUDA = ["train.device=cuda"]
@@ -190,3 +192,16 @@ def test_a_missing_extra_and_impossible_settings_are_refused(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "cupy" else find_spec(name))
     with pytest.raises(InputError, match=r'pip install ".\[cuda\]"'):
         fit(train={"device": "cuda"})
+
+
+def test_the_checks_of_make_test_gpu_pass_and_can_fail(cards, monkeypatch):
+    script = runpy.run_path(ROOT / "benchmarks/gpu.py")
+    assert [result.passed for result in script["training_checks"]("tabular", "tabular", [])] == [True, True]
+    cases = list(all_cases())[:2]
+    monkeypatch.setattr("nnctl.api.gradcheck.all_cases", lambda: cases)
+    assert [(result.subject, result.passed) for result in script["gradient_checks"]()] == [
+        (name, True) for name, _ in cases
+    ]
+    right = StandIn.gemm
+    monkeypatch.setattr(StandIn, "gemm", lambda self, call: right(self, call._replace(k=call.k - 1)))
+    assert not next(script["training_checks"]("tabular", "tabular", [])).passed

@@ -10,7 +10,7 @@ from test_compiler import random_layers
 from nnctl.compiler.cpu.elementwise import EMITTERS
 from nnctl.compiler.cpu.jit import host
 from nnctl.compiler.cpu.lowering import cpu_rules
-from nnctl.compiler.cuda import lowering, program
+from nnctl.compiler.cuda import kernels, lowering, program
 from nnctl.compiler.cuda.elementwise import EXPRESSIONS
 from nnctl.compiler.tracing import ELEMENTWISE
 from nnctl.execution.executor import Executor
@@ -117,7 +117,7 @@ def test_a_long_sum_of_products_is_a_stack_of_products(monkeypatch, cards):
     calls, gemm = [], program.Program._gemm
     monkeypatch.setattr(program.Program, "_gemm", lambda *each: calls.append(gemm(*each)) or calls[-1])
     assert_as_in_numpy(lambda a, b: [np.tensordot(a, b[..., :3], axes=((0, 1, 2), (0, 1, 2)))], a, b)
-    assert [(call.stack, call.k) for call in calls] == [(5, 900)]
+    assert {(call.stack, call.k) for call in calls} == {(5, 900)}
 
 
 @settings(max_examples=12)
@@ -192,6 +192,7 @@ def test_every_part_compiles_and_trains_as_in_numpy(number, name, cards):
 def test_random_networks_train_and_predict_as_in_numpy(seed, monkeypatch):
     random = np.random.default_rng(seed)
     monkeypatch.setattr(lowering, "LONG_SUM", [4096, 40][seed // 4 % 2])
+    monkeypatch.setattr(kernels, "NARROW_INDEX", [1 << 30, 100][seed % 3 == 1])
     shape = [(int(random.integers(1, 70)),), (11, 2), (7, 6, 3), (5, 9, 1)][seed % 4]
     layers, loss = random_layers(random, shape), str(random.choice(list(LOSSES)))
     optimizer = {"type": "adamw", "lr": 0.01, "eps": 1e-3} | [{}, {"clip_norm": 0.5}, {"clip_value": 0.01}][seed % 3]

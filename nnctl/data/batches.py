@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,6 +21,11 @@ def _length(share: slice) -> int:
 
 def _stacked(values: Array, shape: tuple[int, int]) -> Array:
     return values.reshape(*shape, values.shape[1])
+
+
+def is_plain(dtype: np.dtype[Any]) -> bool:
+    """Whether compiled code can read it: in this machine's byte order, and neither half nor long double."""
+    return dtype.isnative and dtype.char not in "eg"
 
 
 class Batches:
@@ -64,22 +70,23 @@ class Batches:
         dtype = np.dtype(dtype)
         self._ready_bytes = (inputs + outputs) * dtype.itemsize  # of a row
         rescaling = encoder.scaling.rescaling(inputs, rows.x.dtype, dtype)
-        is_plain = rows.x.dtype.isnative and rows.x.dtype.char not in "eg"  # neither half nor long double
-        self.rescaling = rescaling if as_stored and is_plain else None
+        self.rescaling = rescaling if as_stored and is_plain(rows.x.dtype) else None
         self._transforms: list[Transform] = [flat_rows if self.rescaling else rescaling]
         if rows.y is not None:
             self._transforms.append(head.transform(rows.y.dtype, dtype))
         row_bytes = inputs * rows.x.dtype.itemsize + outputs * dtype.itemsize
         fitting = self.stack_bytes // (self.batch_rows * (row_bytes if self.rescaling else 4 * self._ready_bytes))
         self._stack_size = max(1, min(fitting, most_in_a_stack, self.per_epoch))
-        capacity = self._stack_size * _length(self._share) + 1 + spare
+        self._capacity = self._stack_size * _length(self._share) + 1 + spare
         self._dtype = dtype
-        self._numbers = np.empty(capacity, int)
-        self._staging = [
-            aligned((capacity, *each.shape[1:]), each.dtype) for each in (rows.x, rows.y) if each is not None
-        ]
+        self._numbers = np.empty(self._capacity, int)
         streams = seed is not None and not rows.in_memory and rows.count > 0
         self.shuffle_buffer = ShuffleBuffer(rows, len(head.classes or ())) if streams else None
+
+    @cached_property
+    def _staging(self) -> list[Array]:
+        arrays = (each for each in (self.rows.x, self.rows.y) if each is not None)
+        return [aligned((self._capacity, *each.shape[1:]), each.dtype) for each in arrays]
 
     def _stack_shapes(self) -> list[tuple[int, int]]:
         usual = self.per_epoch - (self.last_rows != self.batch_rows)

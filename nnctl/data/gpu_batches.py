@@ -1,6 +1,7 @@
 """Batches for a GPU, which either holds all the rows and gathers them itself, or is sent them as it goes."""
 
 import math
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnctl.data.augmentation import moved_images
-from nnctl.data.batches import Batches
+from nnctl.data.batches import Batches, is_plain
 from nnctl.data.rows import Rows
 from nnctl.data.streaming import prefetched
 from nnctl.data.transforms import InputTransform, TargetTransform
@@ -28,6 +29,8 @@ class PrefetchedBatches(Batches):
 class ResidentBatches(Batches):
     """In place of its values, each row of a batch has its number, and perhaps its `random_moves` after that."""
 
+    stack_bytes = sys.maxsize  # the host gathers nothing
+
     def __init__(self, rows: Rows, encoder: InputTransform, *arguments: Any, **options: Any) -> None:
         options["as_stored"] = True
         super().__init__(rows, encoder, *arguments, **options)
@@ -37,7 +40,8 @@ class ResidentBatches(Batches):
     @staticmethod
     def fit(rows: Rows, encoder: InputTransform, head: TargetTransform, itemsize: int, card_bytes: int) -> bool:
         """Whether the rows take at most half of the card, and their targets at most half of the host's allowance."""
-        inputs = rows.x.shape[0] * math.prod(encoder.shape) * rows.x.dtype.itemsize
+        stored = rows.x.dtype
+        inputs = rows.x.shape[0] * math.prod(encoder.shape) * (stored.itemsize if is_plain(stored) else itemsize)
         targets = 0 if rows.y is None else rows.x.shape[0] * math.prod(head.shape) * itemsize
         return rows.in_memory and rows.count > 0 and inputs + targets <= card_bytes // 2 and targets <= rows.memory // 2
 

@@ -14,6 +14,7 @@ from nnctl.compiler.graph import REDUCTIONS, Kernel, Operand, Operation, View, i
 WARP = 32
 TERMS_OF_A_THREAD = 8  # fewer would not repay sharing a reduction
 BUSY_THREADS = 1 << 16  # so many fill a card
+NARROW_INDEX = 1 << 30  # values; fewer are counted in 32 bits, which is quicker
 
 
 class Launch(NamedTuple):
@@ -34,7 +35,7 @@ class _Loop:
         self._kept = [axis for axis in range(len(kernel.shape)) if axis not in self._reduced]
         self._results, self._terms = self._size(self._kept), self._size(self._reduced)
         largest = max(self._results, self._terms, *(view.buffer.size for view in kernel.views))
-        self._index = "int" if largest < 1 << 30 else "long long"
+        self._index = "int" if largest < NARROW_INDEX else "long long"
         # Neighbouring threads read neighbouring values: of one result if the last axis is reduced, else of several.
         self._is_along_rows = len(kernel.shape) - 1 in self._reduced
         self._lanes = self._count_lanes()

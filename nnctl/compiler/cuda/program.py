@@ -84,6 +84,8 @@ class Program:
         heading = f'extern "C" __global__ void __launch_bounds__({THREADS})'
         self.source = "\n".join(f"{heading} {name}{source}" for name, source in zip(names, sources, strict=True))
         self._kernels = dict(zip(sources, self._driver.load(self.source, names), strict=True))
+        # cuBLAS sets itself up for a product at the first call, which had better not be inside a capture.
+        self._enqueue([each for each in work if isinstance(each, Operation) and each.name == "blas"])
         self._parts: list[Any] = []  # graphs, and the calls between them
         for is_call, group in groupby(work, key=lambda each: isinstance(each, Operation) and each.name == "call"):
             run = list(group)
