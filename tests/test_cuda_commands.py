@@ -46,6 +46,7 @@ def assert_alike(one, other):
         *(pytest.param(IMAGES, keys, {}, id=name) for name, keys in CASES.items()),
         pytest.param(BYTES, AUGMENTED, {}, id="augmented_bytes"),
         pytest.param(BYTES, AUGMENTED, {"memory": "3KB"}, id="streamed"),
+        pytest.param(IMAGES, {}, {"ensemble": 3}, id="ensemble"),
         pytest.param(IMAGES.astype("float16"), {"layers": [SPARSE, dense()]}, {"batch_size": "full"}, id="full_batch"),
     ],
 )

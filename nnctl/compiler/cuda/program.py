@@ -1,6 +1,6 @@
 """A function compiled for a GPU, with its memory. A step is one CUDA graph, unless it calls Python on the way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -17,15 +17,10 @@ from nnctl.compiler.cuda.schedule import schedule
 from nnctl.compiler.fusion import fuse, without_dead_values
 from nnctl.compiler.graph import Buffer, Operation, View
 from nnctl.compiler.placement import place
-from nnctl.compiler.tracing import Graph, check_rows, trace
+from nnctl.compiler.tracing import Graph, check_rows, leaves, trace
 from nnctl.ops.arrays import CACHE_LINE, Array
 
 UPLOAD_BYTES = 1 << 20  # the card starts on so many bytes of rows while the host packs the next
-
-
-def _arrays(state: Any) -> Iterator[Array]:
-    for value in state.values():
-        yield from _arrays(value) if isinstance(value, dict) else [value]
 
 
 class Program:
@@ -67,7 +62,7 @@ class Program:
         self._addresses |= {buffer: start + record.nbytes + offset for buffer, offset in offsets.items()}
 
     def _bind(self, buffers: Sequence[Buffer], state: Any, written: set[Buffer]) -> None:
-        in_state = set(map(id, _arrays(state)))
+        in_state = set(map(id, leaves(state)))
         for buffer in buffers:
             if buffer in self._addresses or buffer.array is None:
                 continue
