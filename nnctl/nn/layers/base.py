@@ -72,6 +72,10 @@ class Layer(Component):
         """Of the matrix products in one row's forward pass."""
         return 0
 
+    def patch_values(self, node: Node) -> int:
+        """In the patches that one row's forward pass unfolds."""
+        return 0
+
     def sized(self, outputs: Shape) -> Self:
         """This layer as the last of a network, with what was left out taken from the targets' shape."""
         return self

@@ -49,6 +49,9 @@ class Convolution(WeightedLayer):
     def flops(self, node: Node) -> int:
         return 2 * node.parameters[0].size * math.prod(node.output_shape[:-1])
 
+    def patch_values(self, node: Node) -> int:
+        return math.prod(node.output_shape[:-1]) * math.prod(node.parameters[0].shape[:-1])
+
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
         windows = self._windows(x.shape[1:])
         convolution = partial(_contrast_normalized, eps=self.contrast) if self.contrast else _plain

@@ -29,6 +29,9 @@ class _Pool(Layer):
             raise ValueError(f"its padding of {self.padding} must be less than its size of {self.size}")
         return *output_size(self._windows(shape)), shape[-1]
 
+    def patch_values(self, node: Node) -> int:
+        return math.prod(node.output_shape) * math.prod(window_size(self._windows(node.input_shape)))
+
     def export(self, graph: Graph, x: str, node: Node) -> str:
         return graph(self.onnx_operator, x, **onnx_attributes(self._windows(node.input_shape)))
 
