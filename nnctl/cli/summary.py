@@ -10,6 +10,8 @@ from nnctl.cli.output import Result, print_result, say_notices
 if TYPE_CHECKING:
     from rich.table import Table
 
+SMALL_SHARE = 0.005  # of a step; the table gives the kernels below it one line together
+
 
 @click.command("summary")
 @click.argument("source", metavar="CONFIG|CHECKPOINT", type=click.Path(path_type=Path, allow_dash=True))
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
 def command(source: Path, overrides: tuple[str, ...], timed: bool, kernels: bool, form: str | None) -> None:
     """Show a network's layers, sizes and costs.
 
-    FLOPs are those of the matrix products in one row's forward pass.
+    FLOPs are those of the matrix products in one row's forward pass. The table of kernels adds up the smallest in
+    one line, and JSON has them all.
 
     \b
     Examples:
@@ -63,12 +66,22 @@ def _tables(result: Result) -> Iterator["Table"]:
         ]
         yield grid(["time", "ms", "share", "GFLOP/s"], rows)
     if kernels := result.get("kernels"):
-        yield grid(
-            ["stage", "layer", "operations", "loops", "tasks", "block", "µs"], map(_kernel_row, kernels), text_columns=3
-        )
+        headers = ["stage", "layer", "operations", "loops", "tasks", "block", "µs", "share"]
+        yield grid(headers, _kernel_rows(kernels), text_columns=4)
 
 
-def _kernel_row(kernel: Result) -> list[object]:
-    operations = ", ".join(dict.fromkeys(kernel["operations"]))
-    sizes = [kernel["shape"], kernel["tasks"], kernel["block_size"] or ""]
-    return [kernel["stage"], kernel["layer"], operations, *sizes, f"{1e6 * kernel['seconds']:.1f}"]
+def _kernel_rows(kernels: list[Result]) -> Iterator[list[object]]:
+    total = sum(kernel["seconds"] for kernel in kernels)
+    least = min(SMALL_SHARE, 1 / len(kernels)) * total
+
+    def times(seconds: float) -> list[str]:
+        return [f"{1e6 * seconds:,.1f}", f"{seconds / total:.1%}"]
+
+    for kernel in kernels:
+        if kernel["seconds"] >= least:
+            operations = " ".join(dict.fromkeys(kernel["operations"]))
+            sizes = ["x".join(map(str, kernel["shape"])), kernel["tasks"], kernel["block_size"] or ""]
+            yield [kernel["stage"], kernel["layer"], operations, *sizes, *times(kernel["seconds"])]
+    if small := [kernel["seconds"] for kernel in kernels if kernel["seconds"] < least]:
+        yield ["", "", f"smaller kernels ({len(small)})", "", "", "", *times(sum(small))]
+    yield ["", "", f"all kernels ({len(kernels)})", "", "", "", *times(total)]
