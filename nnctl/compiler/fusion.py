@@ -3,10 +3,10 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, product
 
-from nnctl.compiler.graph import REDUCTIONS, Buffer, Kernel, Operation, View
+from nnctl.compiler.graph import REDUCTIONS, UNFUSED, Buffer, Kernel, Operation, View
+from nnctl.ops.arrays import Shape
 
 
 def without_dead_values(operations: Sequence[Operation]) -> list[Operation]:
@@ -21,26 +21,56 @@ def without_dead_values(operations: Sequence[Operation]) -> list[Operation]:
 
 
 def hazards(kernels: Sequence[Kernel]) -> Iterator[tuple[int, int]]:
-    """Each pair of positions whose order matters: they use one buffer, and at least one of them writes."""
-    uses: dict[Buffer | None, list[tuple[int, bool]]] = defaultdict(list)
+    """Pairs of positions whose order matters: they use one buffer, and at least one of them writes.
+
+    Those that follow from others are left out: a use looks back no further than the latest write.
+    """
+    writer: dict[Buffer | None, int] = {}
+    readers: dict[Buffer | None, list[int]] = defaultdict(list)  # since that write
     for later, kernel in enumerate(kernels):
         own: list[tuple[Buffer | None, bool]] = [(view.buffer, writes) for view, writes in kernel.accesses()]
         if kernel.kind == "call":
             own.append((None, True))  # every MPI rank must make its calls in the same order
         for buffer, writes in own:
-            for earlier, wrote in uses[buffer]:
-                if earlier != later and (writes or wrote):
-                    yield earlier, later
-            uses[buffer].append((later, writes))
+            before = [writer.get(buffer, later), *(readers.pop(buffer, []) if writes else [])]
+            yield from ((earlier, later) for earlier in before if earlier != later)
+            if writes:
+                writer[buffer] = later
+            else:
+                readers[buffer].append(later)
 
 
-@dataclass(eq=False)
+def _result(operation: Operation) -> View:
+    """Where an operation's result lies, without the axes over which a product sums."""
+    out = operation.out
+    if operation.name != "product":
+        return out
+    summed = len(operation.reduced_axes)
+    return out._replace(shape=out.shape[summed:], strides=out.strides[summed:])
+
+
 class _Group:
     """A kernel in the making."""
 
-    operations: dict[int, Operation]  # by their position in the program
-    before: set["_Group"] = field(default_factory=set)
-    after: set["_Group"] = field(default_factory=set)
+    def __init__(self, position: int, operation: Operation) -> None:
+        self.operations = {position: operation}  # by their position in the program
+        self.before: set[_Group] = set()
+        self.after: set[_Group] = set()
+        self.rank = position  # never less than that of a group before it, which keeps searches short
+        self.shape = _result(operation).shape
+        # A kernel has room for one: a product's sum, or the axes that all its reductions go over.
+        self.inner_loops: set[Operation | Shape] = set()
+        # For each buffer, the views in use and whether they are written. None is one not used value by value.
+        self.uses: dict[Buffer, set[tuple[View | None, bool]]] = defaultdict(set)
+
+        is_product, is_reduction = operation.name == "product", operation.name in REDUCTIONS
+        if is_product or is_reduction:
+            self.inner_loops.add(operation if is_product else operation.reduced_axes)
+        for view in operation.reads:
+            is_table = operation.name == "take" and view is operation.inputs[0]
+            self.uses[view.buffer].add((None if is_product or is_table else view, False))
+        is_partial = operation.accumulates or is_reduction
+        self.uses[operation.out.buffer].add((None if is_partial else _result(operation), True))
 
     def kernel(self) -> Kernel:
         ordered = [self.operations[position] for position in sorted(self.operations)]
@@ -49,62 +79,42 @@ class _Group:
             return kernel.with_views(lambda view: view.broadcast_to(kernel.shape))
         return kernel
 
-    def leads_indirectly_to(self, other: "_Group") -> bool:
-        if len(other.before) == 1:
+    def fits_one_loop_with(self, other: "_Group") -> bool:
+        if self.shape != other.shape or len(self.inner_loops | other.inner_loops) > 1:
             return False
-        pending = self.after - {other}
+        return all(
+            (ours is not None and ours == theirs) or not (we_write or they_write)
+            for buffer in self.uses.keys() & other.uses.keys()
+            for (ours, we_write), (theirs, they_write) in product(self.uses[buffer], other.uses[buffer])
+        )
+
+    def followers(self, other: "_Group") -> set["_Group"] | None:
+        """Those that depend on this one and do not yet rank after `other`. None if `other` depends on one of them."""
+        pending = {each for each in self.after if each.rank <= other.rank and each is not other}
         seen = set(pending)
         while pending:
-            following = pending.pop().after - seen
-            if other in following:
-                return True
-            seen |= following
-            pending |= following
-        return False
+            for following in pending.pop().after - seen:
+                if following is other:
+                    return None
+                if following.rank <= other.rank:
+                    seen.add(following)
+                    pending.add(following)
+        return seen
 
     def absorb(self, other: "_Group") -> None:
         self.operations |= other.operations
+        self.inner_loops |= other.inner_loops
+        for buffer, uses in other.uses.items():
+            self.uses[buffer] |= uses
         for neighbour in other.before:
-            neighbour.after = neighbour.after - {other} | {self}
+            neighbour.after.remove(other)
+            neighbour.after.add(self)
         for neighbour in other.after:
-            neighbour.before = neighbour.before - {other} | {self}
-        self.before = (self.before | other.before) - {self, other}
-        self.after = (self.after | other.after) - {self, other}
-
-
-def _result(operation: Operation) -> View:
-    """Where an operation's result lies, without the axes over which a product sums."""
-    out = operation.out
-    summed = len(operation.reduced_axes) if operation.name == "product" else 0
-    return out._replace(shape=out.shape[summed:], strides=out.strides[summed:])
-
-
-def _uses(group: _Group) -> dict[Buffer, set[tuple[View | None, bool]]]:
-    """For each buffer, the views in use and whether they are written. None is one that is not used value by value."""
-    uses: dict[Buffer, set[tuple[View | None, bool]]] = defaultdict(set)
-    for operation in group.operations.values():
-        for view in operation.reads:
-            is_table = operation.name == "take" and view is operation.inputs[0]
-            uses[view.buffer].add((None if operation.name == "product" or is_table else view, False))
-        is_partial = operation.accumulates or operation.name in REDUCTIONS
-        uses[operation.out.buffer].add((None if is_partial else _result(operation), True))
-    return uses
-
-
-def _fit_one_loop(first: _Group, second: _Group, takes_epilogue: Callable[[Operation], bool]) -> bool:
-    operations = [*first.operations.values(), *second.operations.values()]
-    products = [operation for operation in operations if operation.name == "product"]
-    reductions = {operation.reduced_axes for operation in operations if operation.name in REDUCTIONS}
-    if len(products) + len(reductions) > 1 or not all(map(takes_epilogue, products)):
-        return False
-    if len({_result(operation).shape for operation in operations}) > 1:
-        return False
-    first_uses, second_uses = _uses(first), _uses(second)
-    return all(
-        (one is not None and one == other) or not (wrote or writes)
-        for buffer in first_uses.keys() & second_uses.keys()
-        for (one, wrote), (other, writes) in product(first_uses[buffer], second_uses[buffer])
-    )
+            neighbour.before.remove(other)
+            neighbour.before.add(self)
+        for ours, theirs in ((self.before, other.before), (self.after, other.after)):
+            ours |= theirs
+            ours -= {self, other}
 
 
 def _candidates(operations: Sequence[Operation]) -> list[tuple[int, int]]:
@@ -130,16 +140,18 @@ def _candidates(operations: Sequence[Operation]) -> list[tuple[int, int]]:
 
 def fuse(operations: Sequence[Operation], takes_epilogue: Callable[[Operation], bool]) -> list[Kernel]:
     """Kernels in an order in which they can run, as near to the program's as possible."""
-    groups = [_Group({position: operation}) for position, operation in enumerate(operations)]
-    singles = [Kernel([operation]) for operation in operations]
-    for earlier, later in hazards(singles):
+    groups = [_Group(position, operation) for position, operation in enumerate(operations)]
+    for earlier, later in hazards([Kernel([operation]) for operation in operations]):
         groups[earlier].after.add(groups[later])
         groups[later].before.add(groups[earlier])
+    may_fuse = [takes_epilogue(each) if each.name == "product" else each.name not in UNFUSED for each in operations]
     for producer, consumer in _candidates(operations):
         first, second = groups[producer], groups[consumer]
-        if first is second or not {singles[producer].kind, singles[consumer].kind} <= {"loop", "product"}:
+        if first is second or not (may_fuse[producer] and may_fuse[consumer]):
             continue
-        if _fit_one_loop(first, second, takes_epilogue) and not first.leads_indirectly_to(second):
+        if first.fits_one_loop_with(second) and (followers := first.followers(second)) is not None:
+            for group in (first, *followers):
+                group.rank = second.rank
             first.absorb(second)
             for position in second.operations:
                 groups[position] = first

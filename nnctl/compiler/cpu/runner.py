@@ -32,35 +32,37 @@ def _read(builder: Builder, counter: str) -> Value:
     return builder.value(f"load atomic i64, ptr {counter} acquire, align 8")
 
 
-def _try_task(builder: Builder, task: Value, goal: Value) -> None:
+def _try_task(builder: Builder, stage: str, task: Value, step: Value, goal: Value) -> None:
     claim = _counter(builder, task + 1)
     for _ in builder.when(_read(builder, claim) < goal):
         for _ in builder.when(builder.value(f"atomicrmw max ptr {claim}, {goal} acq_rel") < goal):
-            builder.emit(f"call void %stage(ptr %table, {task}, i64 %step)")
+            builder.emit(f"call void {stage}(ptr %table, {task}, {step})")
             builder.assign("atomicrmw add ptr %counters, i64 1 acq_rel")
 
 
-def _run_stage(target: Target) -> str:
-    builder = Builder(target)
-    worker, tasks, goal = (Value(builder, f"%{name}", INDEX) for name in ("worker", "tasks", "goal"))
+def _run_stage(builder: Builder, stage: str, tasks: Value, step: Value, goal: Value) -> None:
+    """`goal` is the count of finished tasks at which the stage is over."""
+    worker = Value(builder, "%worker", INDEX)
     for _ in builder.when(worker < tasks):
-        _try_task(builder, worker, goal)
+        _try_task(builder, stage, worker, step, goal)
     spins = Variable(builder.constant(0))
     again = builder.label()
     is_waiting = _read(builder, "%counters") < goal
     for _ in builder.when(is_waiting):
         spins.set(count := spins.get() + 1)
-        if target.is_x86:
+        if builder.target.is_x86:
             builder.emit("call void @llvm.x86.sse2.pause()")
         for _ in builder.when((count % PATIENCE).equals(0)):
             for task in builder.loop(1, tasks):  # the first is always the calling thread's
-                _try_task(builder, builder.index(task), goal)
+                _try_task(builder, stage, builder.index(task), step, goal)
             builder.assign("call i32 @sched_yield()")
             for _ in builder.when(count > SLEEP_AFTER):
                 builder.assign("call i32 @usleep(i32 50)")
     builder.repeat(again, is_waiting)
-    arguments = "ptr %stage, ptr %table, ptr %counters, i64 %worker, i64 %tasks, i64 %goal, i64 %step"
-    return f"define internal void @run_stage({arguments}) {builder.body()}"
+
+
+def _constants(name: str, kind: str, values: Sequence[object]) -> str:
+    return f"{name} = internal constant [{len(values)} x {kind}] [{', '.join(f'{kind} {value}' for value in values)}]"
 
 
 def runner(target: Target, stage_tasks: Sequence[int]) -> str:
@@ -71,19 +73,21 @@ def runner(target: Target, stage_tasks: Sequence[int]) -> str:
         builder.emit(f"call void @llvm.x86.sse.stmxcsr(ptr {callers})")
         builder.store(ours, builder.load(callers, np.dtype(np.int32), 1, 1) | FLUSH_DENORMALS, 1)
         builder.emit(f"call void @llvm.x86.sse.ldmxcsr(ptr {ours})")
+    goal = Variable(Value(builder, "%finished", INDEX))
     for step in builder.loop(0, Value(builder, "%steps", INDEX)):
-        goal = Value(builder, "%finished", INDEX) + step * sum(stage_tasks)
-        for index, tasks in enumerate(stage_tasks):
-            goal += tasks
-            arguments = f"ptr @stage{index}, ptr %table, ptr %counters, i64 %worker, i64 {tasks}, {goal}, {step}"
-            builder.emit(f"call void @run_stage({arguments})")
+        for index in builder.loop(0, len(stage_tasks)):  # LLVM would take long over thousands of calls in a row
+            stage = builder.assign(f"load ptr, ptr {builder.offset('@stages', index, 8)}")
+            tasks = builder.value(f"load i64, ptr {builder.offset('@tasks', index, 8)}")
+            goal.set(goal.get() + tasks)
+            _run_stage(builder, stage, tasks, builder.index(step), goal.get())
     if target.is_x86:
         builder.emit(f"call void @llvm.x86.sse.ldmxcsr(ptr {callers})")
     return "\n".join(
         [
             "declare i32 @sched_yield()",
             "declare i32 @usleep(i32)",
-            _run_stage(target),
+            _constants("@stages", "ptr", [f"@stage{index}" for index in range(len(stage_tasks))]),
+            _constants("@tasks", "i64", stage_tasks),
             f"define void @run(ptr %table, ptr %counters, i64 %worker, i64 %finished, i64 %steps) {builder.body()}",
         ]
     )

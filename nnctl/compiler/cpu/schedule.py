@@ -142,18 +142,26 @@ class _Scheduler:
         self.batch_size = batch_size
         self.threads = threads
         self.stages: list[Stage] = []
-        self.latest = Stage()  # of those that go by blocks
         self.stage_of: dict[Kernel, Stage] = {}
+        self.position: dict[Stage, int] = {}
+        self.latest = Stage()  # of those that go by blocks
+        self.fewest, self.most = 0.0, math.inf  # rows of a block that suit all its kernels
+
+    def new_stage(self, index: int) -> Stage:
+        self.stages.insert(index, Stage())
+        self.position |= {stage: position for position, stage in enumerate(self.stages[index:], index)}
+        return self.stages[index]
 
     def last_of(self, kernels: Sequence[Kernel]) -> int:
-        return max((self.stages.index(self.stage_of[each]) for each in kernels), default=-1)
+        return max((self.position[self.stage_of[each]] for each in kernels), default=-1)
 
     def fits_latest(self, kernel: Kernel, rows: Rows, before: Sequence[Kernel]) -> bool:
         others = self.latest.rows
         return (
             bool(others)
-            and self.last_of(before) <= self.stages.index(self.latest)
-            and all(max(rows.fewest / each.most, each.fewest / rows.most) <= 2 for each in others.values())
+            and self.last_of(before) <= self.position[self.latest]
+            and rows.fewest <= 2 * self.most
+            and self.fewest <= 2 * rows.most
             and all(
                 _passes_rows_on(each, kernel, rows.buffers & others[each].buffers) for each in before if each in others
             )
@@ -165,8 +173,9 @@ class _Scheduler:
         if rows.row_bytes < BLOCK_BYTES and not (fits and any(each in self.latest.rows for each in before)):
             return False
         if not fits:
-            self.latest = Stage()
-            self.stages.append(self.latest)
+            self.latest = self.new_stage(len(self.stages))
+            self.fewest, self.most = 0.0, math.inf
+        self.fewest, self.most = max(self.fewest, rows.fewest), min(self.most, rows.most)
         self.latest.kernels[kernel] = 1
         self.latest.rows[kernel] = rows
         self.stage_of[kernel] = self.latest
@@ -180,7 +189,7 @@ class _Scheduler:
         last = self.last_of(before)
         for index in range(max(last, 0), len(self.stages) + 1):
             if index == len(self.stages) or (index > last and self.stages[index] is self.latest):
-                self.stages.insert(index, Stage())
+                self.new_stage(index)
             stage = self.stages[index]
             # Kernels of one task need no barrier between them.
             if not stage.rows and all(stage.kernels[each] == tasks == 1 for each in before if each in stage.kernels):
@@ -191,7 +200,7 @@ class _Scheduler:
     def sink(self, kernel: Kernel, after: Sequence[Kernel]) -> None:
         """A kernel that reads nothing, such as a fill with zeros, belongs with the blocks that first use it."""
         source = self.stage_of[kernel]
-        target = min((self.stage_of[each] for each in after), key=self.stages.index)
+        target = min((self.stage_of[each] for each in after), key=self.position.__getitem__)
         if kernel in source.rows and target.rows and target is not source:
             users = [each for each in after if each in target.rows]
             if all(source.rows[kernel].buffers <= target.rows[each].buffers for each in users):
