@@ -11,6 +11,8 @@ import yaml
 from safetensors.numpy import load_file
 
 from nnctl.api.train import train
+from nnctl.compiler.cpu import schedule
+from nnctl.execution import sizes
 from nnctl.execution.executor import Executor
 from nnctl.execution.inference import Inference
 from nnctl.execution.objective import Objective
@@ -79,6 +81,14 @@ def fit_table(data=None, **keys):
     return train(write_config(data={"path": "table.csv", "y": "kind", **(data or {})}, **keys))
 
 
+def compile_everything(assign=setattr):
+    """However small the work, it is compiled, and divided among the threads and into blocks of rows."""
+    for name in ("COMPILE_START", "COMPILE_LAYER", "COMPILE_FEATURE_MAPS"):
+        assign(sizes, name, 0)
+    assign(schedule, "TASK_CYCLES", 1)
+    assign(schedule, "BLOCK_BYTES", 2000)
+
+
 def log_of(result):
     return [json.loads(line) for line in Path(result["run"], "metrics.jsonl").read_text().splitlines()]
 
@@ -98,6 +108,10 @@ def nnctl(*arguments, **options):
     return subprocess.run(
         [sys.executable, "-m", "nnctl", *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+# The command, in a process that compiles everything.
+COMPILING_NNCTL = [sys.executable, str(ROOT / "tests/compiling_nnctl.py")]
 
 
 def network_of(layers, shape, dtype="float64"):

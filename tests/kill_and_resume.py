@@ -41,6 +41,10 @@ CONFIGS = {
         "schedule": "cosine",
         "train": {"epochs": 20, "batch_size": 64, "checkpoint_every": 9},
     },
+    "compiled": {  # in NumPy at first, and then compiled for two threads, but for the shorter last batch
+        "layers": [HIDDEN | {"units": 384}, {"type": "batch_norm"}, DROPOUT, HIDDEN | {"units": 384}, OUTPUT],
+        "train": {"epochs": 16, "batch_size": 96, "checkpoint_every": 11, "threads": 2},
+    },
     "streamed": {
         "layers": [HIDDEN, DROPOUT, OUTPUT],
         "optimizer": {"type": "sgd", "momentum": 0.9},

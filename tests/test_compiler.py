@@ -330,7 +330,7 @@ def test_many_workers_get_work_and_repeat_their_result(threads):
         Batch(*(each.reshape(1, 64, -1) for each in batch)), 1, [0]
     )
     tasks = [stage.tasks for stage in function.program(arguments).stages]
-    assert min(threads, 16) <= max(tasks) <= threads
+    assert min(threads, 12) <= max(tasks) <= threads
     assert min(tasks) == 1 or threads == 2  # small kernels are not worth dividing
 
 

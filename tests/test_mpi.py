@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import blobs, dense, fit, log_of, nnctl, same_weights, write_config, write_h5
+from helpers import COMPILING_NNCTL, blobs, dense, fit, log_of, nnctl, same_weights, write_config, write_h5
 
 from nnctl.api.train import train
 from nnctl.data.batches import Batches
@@ -38,26 +38,27 @@ CASES = {
 }
 
 
-def launch(ranks, *arguments):
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", "nnctl", "train", "config.yaml", *arguments]
+def launch(ranks, *arguments, compiled=False):
+    program = COMPILING_NNCTL if compiled else [sys.executable, "-m", "nnctl"]
+    command = [MPIEXEC, "-n", str(ranks), *program, "train", "config.yaml", *arguments]
     return subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
 
 
-def on_ranks(ranks, *arguments):
-    with launch(ranks, *arguments) as process:
+def on_ranks(ranks, *arguments, compiled=False):
+    with launch(ranks, *arguments, compiled=compiled) as process:
         printed, said = process.communicate(timeout=120)
     assert process.returncode == 0, said
     return json.loads(printed)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(("ranks", "compiled"), [(2, True), (3, True), (3, False)])
 @pytest.mark.parametrize("case", CASES)
-def test_ranks_train_as_one_process_does(case, ranks):
+def test_ranks_train_as_one_process_does(case, ranks, compiled):
     write_h5(x=IMAGES, y=LABELS)
-    alone = fit(**CASES[case], train={"dtype": "float64", "batch_size": 13})
-    together = on_ranks(ranks)
+    alone = fit(**CASES[case], train={"dtype": "float64", "batch_size": 13, "threads": 2})
+    together = on_ranks(ranks, compiled=compiled)
     assert same_weights(alone, together, tolerance=1e-9)
     for ours, theirs in zip(log_of(together), log_of(alone), strict=True):
         assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, abs=1e-9)

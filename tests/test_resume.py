@@ -9,7 +9,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, blobs, dense, fit, log_of, nnctl, same_weights, weights_of, write_config, write_h5
+from helpers import (
+    ROOT,
+    blobs,
+    compile_everything,
+    dense,
+    fit,
+    log_of,
+    nnctl,
+    same_weights,
+    weights_of,
+    write_config,
+    write_h5,
+)
 from kill_and_resume import kill_and_resume
 
 import nnctl as library
@@ -18,6 +30,7 @@ from nnctl.api.train import train
 from nnctl.errors import InputError, StoppedError
 from nnctl.events import CheckpointDue, EpochEnded, Started
 from nnctl.execution import sizes
+from nnctl.execution.executor import Executor
 from nnctl.runs.checkpoint import load_checkpoint
 from nnctl.training import descent
 
@@ -71,6 +84,40 @@ def test_a_stop_in_mid_epoch(memory, step):
     assert stop.exit_code == 143
     assert load_checkpoint(Path("runs/config/2/last.safetensors")).progress["step"] == step
     assert_same_run(whole, train("runs/config/2/config.yaml", resume=True))
+
+
+@pytest.mark.usefixtures("_all_is_compiled")
+@pytest.mark.parametrize("step", [4, 8, 12])  # of 7 in an epoch, of which the last has a shorter batch
+def test_a_stop_in_mid_epoch_on_compiled_code(step):
+    whole = fit(**RANDOM, train={"threads": 2})
+    write_config(**RANDOM, train={"threads": 2, "checkpoint_every": 4})
+    stopped_at(CheckpointDue, step // 4)
+    assert load_checkpoint(Path("runs/config/2/last.safetensors")).progress["step"] == step
+    assert_same_run(whole, train("config.yaml", resume=True))
+
+
+@pytest.mark.usefixtures("_all_is_compiled")
+def test_a_signal_during_a_native_call_stops_the_run_after_it(monkeypatch):
+    monkeypatch.setattr(sizes, "FLOPS_A_CALL", 3.5e6)  # three steps
+    whole = fit(**RANDOM, train={"threads": 2})
+    run = Executor.run
+    monkeypatch.setattr(Executor, "run", lambda *arguments: signal.raise_signal(signal.SIGINT) or run(*arguments))
+    with pytest.raises(StoppedError):
+        train("config.yaml")
+    monkeypatch.setattr(Executor, "run", run)
+    assert load_checkpoint(Path("runs/config/2/last.safetensors")).progress["step"] == 3
+    assert_same_run(whole, train("config.yaml", resume=True))
+
+
+@pytest.mark.parametrize("step", [10, 14, 16, 30])
+def test_a_stop_around_the_epoch_in_which_compiling_begins(step, monkeypatch, native_calls):
+    compile_everything(monkeypatch.setattr)
+    monkeypatch.setattr(sizes, "COMPILE_LAYER", 17 * sizes.NUMPY_LAYER)  # which 14 steps do not repay, and 21 do
+    whole = fit(**RANDOM, train={"threads": 2, "epochs": 5, "checkpoint_every": 2})
+    native_calls.clear()
+    stopped_at(CheckpointDue, step // 2)
+    assert set(native_calls) == ({2} if step > 14 else set())
+    assert_same_run(whole, train("config.yaml", resume=True))
 
 
 def test_a_schedule_keeps_the_length_it_began_with():
@@ -151,6 +198,10 @@ with interruption.deferred():
 
 def test_sigkill_at_random_moments():
     assert kill_and_resume(Path.cwd(), kills=4, seed=1, kinds=["dense", "streamed"]) >= 1
+
+
+def test_sigkill_at_random_moments_on_compiled_code():
+    assert kill_and_resume(Path.cwd(), kills=2, seed=0, kinds=["compiled"]) >= 1
 
 
 def test_a_run_of_format_1_opens_and_resumes():

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from helpers import ROOT, dense, table_text
 
@@ -17,6 +18,8 @@ from nnctl.api.evaluate import evaluate
 from nnctl.api.train import train
 from nnctl.errors import InputError
 from nnctl.events import ignore
+from nnctl.nn.optimizers import OPTIMIZERS, State
+from nnctl.runs.migration import migrated_tensors
 
 FIXTURES = ["format_1_stopped", "format_2"]
 
@@ -39,6 +42,26 @@ def test_a_stored_run_resumes_to_the_end_that_it_would_have_had(name):
     last = train("run/config.yaml", out="run", listener=ignore, resume=True)["last"]
     assert {key: last[key] for key in expected} == pytest.approx(expected, rel=1e-4)
     assert evaluate(Path("run"))["split"] == "test"
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "stored"),
+    [
+        ({"type": "sgd", "momentum": 0.5}, {"velocity": 2}),
+        ({"type": "adagrad"}, {"squares": 4}),
+        ({"type": "rmsprop", "momentum": 0.5}, {"squares": 4, "velocity": 1}),
+        ({"type": "adam", "betas": [0.8, 0.95]}, {"gradients": 2, "squares": 4}),
+        ({"type": "adamw"}, {"gradients": 2, "squares": 4}),
+    ],
+)
+def test_an_optimizers_state_of_format_1_becomes_todays(optimizer, stored):
+    """`stored` is what format 1 held after one step on a gradient of 2."""
+    optimizer = OPTIMIZERS.read(optimizer)
+    state = {name: np.zeros(1) for name in optimizer.state_names()}
+    optimizer.direction(np.full(1, 2.0), State(**state), 1)
+    tensors = {f"state/{name}/w": np.full(1, float(value)) for name, value in stored.items()}
+    expected = {f"state/{name}/w": pytest.approx(values) for name, values in state.items()}
+    assert migrated_tensors(tensors, optimizer, "state/") == expected
 
 
 def test_a_table_that_was_imported_in_format_1_trains_like_its_source():
