@@ -66,7 +66,7 @@ def test_the_result_of_a_finished_run_of_format_1():
 def test_the_table_shows_the_checkpoint_beside_the_last_epoch():
     result = fit(**OVERFITS)
     rows = [line.split() for line in nnctl("train", "config.yaml", "--resume", "--format", "table").stdout.splitlines()]
-    assert ["epoch", str(result["best_epoch"]), "12"] in rows
+    assert ["epoch", str(result["best_epoch"]), "12", "-"] in rows
 
 
 @pytest.mark.parametrize("command", [["eval"], ["predict", "data.h5"], ["export", "-o", "model.onnx"], ["summary"]])

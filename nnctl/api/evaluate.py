@@ -1,11 +1,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnctl.data.dataset import load_dataset, load_rows
 from nnctl.data.keys import of_split, split_of
 from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
 from nnctl.data.scanning import same_data
 from nnctl.data.settings import Csv, SplitName
 from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_splits, read_source
@@ -16,9 +17,16 @@ from nnctl.events import Listener, Notice, Status, ignore
 from nnctl.execution.executor import require_device
 from nnctl.file_settings import STANDARD_INPUT, Source
 from nnctl.inspection.diagnosis import diagnose
+from nnctl.model.baseline import baseline_metrics, shortfall, with_baseline
 from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint, open_checkpoint
+
+
+class SelectedRows(NamedTuple):
+    split: str
+    rows: Rows
+    raw: Samples  # their source, before a table's columns are encoded
 
 
 def evaluate(
@@ -37,25 +45,56 @@ def evaluate(
     path, checkpoint = open_checkpoint(path, listener)
     require_device(device, listener)
     model = Model.restore(checkpoint, csv, device=device)
-    if data or x or y:
-        source = Source(path=list(data)) if data else model.experiment.data
-        name, rows = _given_rows(model, checkpoint, source.replace(x=x, y=y), split, listener)
-    else:
-        name, rows = own_rows(model, checkpoint, split, listener)
-    result = {"checkpoint": str(path), "split": name, "rows": rows.count, **score(model, rows)}
+    selected = select_rows(model, checkpoint, data, split, x, y, listener)
+    rows = selected.rows
+    result = {"checkpoint": str(path), "split": selected.split, "rows": rows.count}
+    result |= scores_and_baseline(model, checkpoint, selected, listener)
     return result | ({"layers": diagnose(model, rows)} if layers else {})
 
 
-def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, listener: Listener) -> tuple[str, Rows]:
-    """A split of the data that the run was trained with, and its name."""
+def scores_and_baseline(
+    model: Model, checkpoint: Checkpoint, selected: SelectedRows, listener: Listener
+) -> dict[str, Any]:
+    scores = score(model, selected.rows)
+    if model.head.baseline is None:
+        try:
+            training_rows = own_rows(model, checkpoint, "train", ignore).rows
+        except InputError:
+            listener(Notice("there is no baseline: this run did not store one, and its training data is not at hand"))
+            return scores
+        model = replace(model, head=with_baseline(model, training_rows))
+    metrics = baseline_metrics(model, selected.rows)
+    baseline = metrics.scores() | metrics.further_scores()
+    if text := shortfall(model.head, scores, baseline):
+        listener(Notice(text))
+    return scores | {"baseline": baseline}
+
+
+def select_rows(
+    model: Model,
+    checkpoint: Checkpoint,
+    data: Sequence[str],
+    split: SplitName | None,
+    x: str | None,
+    y: str | None,
+    listener: Listener,
+) -> SelectedRows:
+    if not (data or x or y):
+        return own_rows(model, checkpoint, split, listener)
+    source = Source(path=list(data)) if data else model.experiment.data
+    return _given_rows(model, checkpoint, source.replace(x=x, y=y), split, listener)
+
+
+def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, listener: Listener) -> SelectedRows:
+    """A split of the data that the run was trained with."""
     if STANDARD_INPUT in model.experiment.data.paths:
         raise InputError("this run read its data from standard input; give the data to evaluate on")
     # What reading the data turns up was said when the run was trained.
     options = model.read_options(lambda event: None if isinstance(event, Notice) else listener(event))
     try:
         options = replace(options, data=model.experiment.data, as_array=False)
-        by_split, data = open_splits(options, with_targets=not model.reconstructs)
-        by_split = {name: model.prepared(samples, ignore) for name, samples in by_split.items()}
+        raw, data = open_splits(options, with_targets=not model.reconstructs)
+        by_split = {name: model.prepared(samples, ignore) for name, samples in raw.items()}
     except InputError as error:
         raise InputError(f"the run's data has moved or changed; give the data to evaluate on. {error}") from None
     members = model.network.members
@@ -78,13 +117,13 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
             if name != "train":
                 for notice in range_notices(model.encoder, dataset.splits[name], dataset.scan_of(name).samples.x):
                     listener(notice)
-            return name, dataset.splits[name]
+            return SelectedRows(name, dataset.splits[name], raw.get(name) or raw["train"])
     raise InputError(f"this run has no {split} rows; choose another --split, or give the data to evaluate on")
 
 
 def _given_rows(
     model: Model, checkpoint: Checkpoint, source: Source, split: SplitName | None, listener: Listener
-) -> tuple[str, Rows]:
+) -> SelectedRows:
     options = model.read_options(listener)
     trained_on = model.experiment.data
     splits = [split] if split else TEST_FIRST
@@ -111,8 +150,8 @@ def _given_rows(
         in_folders = "their folders' names are their classes, so give the folder that holds those folders"
         cure = in_folders if files.are_images else "name them with --y"
         raise InputError(f"found no targets for {samples.x}; {cure}")
-    samples = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
-    samples = model.prepared(samples, listener)
+    raw = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
+    samples = model.prepared(raw, listener)
     rows, scan = load_rows(samples, model.head, options.memory)
     if not rows.count:
         raise InputError(f"no row of {samples.y} is of the run's classes, {', '.join(trained_on.classes or ())}")
@@ -125,4 +164,4 @@ def _given_rows(
             if overlap.excess
             else Status(f"{finding}, or on duplicates of them, as can come by chance")
         )
-    return name, rows
+    return SelectedRows(name, rows, raw)

@@ -15,7 +15,7 @@ def export(path: Path, output: Path, listener: Listener = ignore) -> dict[str, A
 
     require_suffix(output, ".onnx")
     checkpoint = open_checkpoint(path, listener)[1]
-    exported = as_onnx(Model.restore(checkpoint), checkpoint.progress["anomaly_threshold"])
+    exported = as_onnx(Model.restore(checkpoint))
     with atomically(output) as partial:
         partial.write_bytes(exported.SerializeToString())
     inputs, outputs = ([value.name for value in values] for values in (exported.graph.input, exported.graph.output))

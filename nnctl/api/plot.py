@@ -28,7 +28,7 @@ def plot_models(
         if filters is not None:
             panels.append((str(run), partial(draw_filters, model, filters)))
         if reconstructions or activations is not None:
-            rows = own_rows(model, checkpoint, None, listener)[1]
+            rows = own_rows(model, checkpoint, None, listener).rows
             if reconstructions:
                 panels.append((str(run), partial(draw_reconstructions, model, rows)))
             if activations is not None:

@@ -1,21 +1,24 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from nnctl.api.evaluate import own_rows
+from nnctl.api.explain import explain
 from nnctl.config.experiment import DEVICES
 from nnctl.data.labels import Label
-from nnctl.data.settings import Csv
+from nnctl.data.preprocessing import Threshold
+from nnctl.data.settings import Csv, SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
 from nnctl.execution.executor import require_device
 from nnctl.file_settings import paths_in
-from nnctl.heads.base import Columns
+from nnctl.heads.base import Columns, Head
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
-from nnctl.prediction.inputs import from_files, from_python
+from nnctl.prediction.inputs import Inputs, from_files, from_python, from_rows
 from nnctl.prediction.predictor import Predictor, with_rows
 from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.runs.overwriting import check_output
@@ -45,45 +48,92 @@ class TrainedModel:
         self.task: str = self._head.task
         self.classes: Sequence[Label] | None = self._head.labels
         self.detects_anomalies: bool = self._head.reconstructs
-        self.threshold: float | None = stored.progress["anomaly_threshold"]
+        self.threshold: Threshold | None = self._head.threshold
+        self._checkpoint = replace(stored, tensors={})
 
-    def _gathered(self, x: Any, layer: str | None, prefix: str) -> dict[str, Array]:
-        predictor = Predictor(replace(self._model, head=self._head), layer, self.threshold)
-        blocks = [
-            {name: column for name, column in block.items() if name.startswith(prefix)}
-            for block in with_rows(predictor.run(from_python(self._model, x, self._listener)))
-        ]
-        if not blocks:
-            raise InputError("the input has no rows")
-        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    def _predictor(
+        self, head: Head, layer: str | None, threshold: Threshold | None, interval: float | None
+    ) -> Predictor:
+        if layer and (threshold is not None or interval is not None):
+            raise InputError("a layer's outputs have no threshold and no interval; leave out one or the other")
+        if (threshold := self.threshold if threshold is None else threshold) is not None:
+            head = head.with_threshold(threshold)
+        if interval is not None:
+            head = head.with_interval(interval)
+        return Predictor(replace(self._model, head=head), layer)
 
-    def columns(self, x: Any, layer: str | None = None) -> dict[str, Array]:
-        """All that `nnctl predict` gives, by column."""
-        return self._gathered(x, layer, "")
+    def _split(self, split: SplitName, keep: Sequence[str]) -> Iterator[Inputs]:
+        if split not in (names := get_args(SplitName)):
+            raise InputError(f"there is no split {split!r}; {suggest(split, names)}")
+        return from_rows(own_rows(self._model, self._checkpoint, split, self._listener).rows, keep)
 
-    def predict(self, x: Any) -> Array:
+    def _gathered(self, x: Any, prefix: str, threshold: Threshold | None = None) -> dict[str, Array]:
+        predictor = self._predictor(self._head, None, threshold, None)
+        return _joined(predictor.run(from_python(self._model, x, self._listener)), prefix)
+
+    def columns(
+        self,
+        x: Any = None,
+        layer: str | None = None,
+        *,
+        threshold: Threshold | None = None,
+        interval: float | None = None,
+        split: SplitName | None = None,
+    ) -> dict[str, Array]:
+        """All that `nnctl predict` gives, by column: for `x`, or for a `split` of the run's own data."""
+        if (x is None) == (split is None):
+            raise InputError("give either rows or a split of the run's own data")
+        predictor = self._predictor(self._head, layer, threshold, interval)
+        return _joined(predictor.run(self._split(split, ()) if split else from_python(self._model, x, self._listener)))
+
+    def predict(self, x: Any, *, threshold: Threshold | None = None) -> Array:
         """Labels, values in the targets' units, 0 or 1 for each of several labels, or reconstruction errors."""
-        return self._head.answer(list(self._gathered(x, None, self._head.answer_prefix).values()))
+        return self._head.answer(list(self._gathered(x, self._head.answer_prefix, threshold).values()))
+
+    def explain(self, data: str | Path | None = None, **options: Any) -> dict[str, Any]:
+        """The result of `nnctl explain`, for a file or for the run's own data. `options` are the command's."""
+        paths = [str(data)] if data else []
+        model = self._model
+        return explain(self.path, paths, listener=self._listener, csv=model.csv, device=model.device, **options)
 
     def probabilities(self, x: Any) -> Array:
         """(rows, classes), in the order of `classes`."""
         if not self._head.predicts_labels:
             raise InputError(f"a model for {self.task} gives no probabilities")
-        return np.stack(list(self._gathered(x, None, "p_").values()), axis=1)
+        return np.stack(list(self._gathered(x, "p_").values()), axis=1)
 
     def features(self, x: Any, layer: str) -> Array:
         """(rows, values): a layer's outputs."""
         return self.columns(x, layer)[layer]
 
-    def stream(self, data: Sequence[str], key: str | None, keep: Sequence[str], layer: str | None) -> Iterator[Columns]:
-        """Columns for each block of the files' rows, as it is read."""
-        inputs = from_files(self._model, data, key, keep, self._listener)
-        return Predictor(self._model, layer, self.threshold).run(inputs)
+    def stream(
+        self,
+        data: Sequence[str],
+        key: str | None,
+        keep: Sequence[str],
+        layer: str | None,
+        *,
+        threshold: Threshold | None = None,
+        interval: float | None = None,
+        split: SplitName | None = None,
+    ) -> Iterator[Columns]:
+        """Columns for each block of the files' rows as it is read, or of a `split` of the run's own data."""
+        predictor = self._predictor(self._model.head, layer, threshold, interval)
+        inputs = self._split(split, keep) if split else from_files(self._model, data, key, keep, self._listener)
+        return predictor.run(inputs)
 
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
         inputs = [str(self.path), *data, *paths_in(self._model.experiment)]
         check_output(output, inputs, force=force or output.suffix.lower() not in HDF5_SUFFIXES)
         require_suffix(output, ".csv", ".jsonl", ".h5", also=(*HDF5_SUFFIXES, *JSON_SUFFIXES, ".txt", ".out", ""))
+
+
+def _joined(blocks: Iterable[Columns], prefix: str = "") -> dict[str, Array]:
+    """The columns whose names begin with `prefix`."""
+    kept = [{name: column for name, column in block.items() if name.startswith(prefix)} for block in with_rows(blocks)]
+    if not kept:
+        raise InputError("the input has no rows")
+    return {name: np.concatenate([block[name] for block in kept]) for name in kept[0]}
 
 
 def as_text(blocks: Iterable[Columns], form: str | None) -> Iterator[bytes]:

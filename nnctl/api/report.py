@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnctl.api.evaluate import own_rows
+from nnctl.api.evaluate import own_rows, scores_and_baseline
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.model.trained import Model
@@ -20,7 +20,9 @@ def report(runs: Sequence[Path], output: Path, listener: Listener = ignore) -> d
         try:
             checkpoint = open_checkpoint(history.folder, ignore)[1]
             model = Model.restore(checkpoint)
-            sections.append(run_section(model, *own_rows(model, checkpoint, None, listener)))
+            selected = own_rows(model, checkpoint, None, listener)
+            scores = scores_and_baseline(model, checkpoint, selected, listener)
+            sections.append(run_section(model, *selected, scores))
         except InputError as error:  # its curves can still be drawn
             listener(Notice(f"{history.folder}: only the curves are shown; {error}"))
             sections.append({"problem": "it has no checkpoint yet, or its data has moved or changed."})

@@ -7,7 +7,8 @@ from typing import Any
 
 from nnctl.config.loading import Config, config_name, load_config
 from nnctl.errors import StoppedError, WorkError, require_extra
-from nnctl.events import CheckpointDue, Listener, Status, fan_out, ignore, warn
+from nnctl.events import CheckpointDue, Listener, Notice, Status, fan_out, ignore, warn
+from nnctl.model.baseline import baseline_metrics, shortfall
 from nnctl.runs.checkpoint import load_progress
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
 from nnctl.runs.provenance import describe_run
@@ -17,7 +18,6 @@ from nnctl.system.interruption import interruption
 from nnctl.system.ranks import join
 from nnctl.training.loop import Trainer
 from nnctl.training.pretraining.stages import PretrainingStage, plan_stages
-from nnctl.training.progress import Progress
 from nnctl.training.resuming import resumed_trainer
 from nnctl.training.setup.assembly import set_up
 from nnctl.training.trainers import trainer_for
@@ -33,7 +33,8 @@ def train(
 ) -> dict[str, Any]:
     """Train the network of a config: a YAML file, or the same keys as a mapping.
 
-    Returns the run's folder, its best checkpoint with that one's scores, and under `last` the log's last line.
+    Returns the run's folder, its best checkpoint with that one's scores, under `baseline` those of a constant
+    prediction, and under `last` the log's last line.
     """
     with join().failing_together():
         return train_this_rank(config, overrides, out, listener, resume=resume)
@@ -70,10 +71,11 @@ def train_this_rank(
             _run(trainer, stages, ignore, ignore)
         else:
             _run_and_record(trainer, stages, folder, listener)
-        return world.on_rank_zero(partial(_result, folder, trainer.progress))  # so none returns before the files exist
+        return world.on_rank_zero(partial(_result, folder, trainer, listener))  # so none returns before the files exist
 
 
-def _result(folder: Path, progress: Progress) -> dict[str, Any]:
+def _result(folder: Path, trainer: Trainer, listener: Listener) -> dict[str, Any]:
+    progress = trainer.progress
     best = load_progress(folder / BEST)
     scores = {name: value for name, value in best["record"].items() if name not in ("epoch", "step", "lr", "seconds")}
     return {
@@ -81,8 +83,17 @@ def _result(folder: Path, progress: Progress) -> dict[str, Any]:
         "checkpoint": str(folder / BEST),
         "best_epoch": best["epoch"],
         **scores,
+        "baseline": _baseline(trainer, scores, listener) if "val_loss" in scores else None,
         "last": progress.record if progress.epoch else None,
     }
+
+
+def _baseline(trainer: Trainer, scores: dict[str, Any], listener: Listener) -> dict[str, float | None]:
+    metrics = baseline_metrics(trainer.model, trainer.dataset.splits["validation"])
+    baseline = {f"val_{name}": score for name, score in metrics.scores().items()}
+    if text := shortfall(trainer.model.head, scores, baseline, "val_"):
+        listener(Notice(text))
+    return baseline
 
 
 def _run(trainer: Trainer, stages: list[PretrainingStage], emit: Listener, record: Listener) -> None:

@@ -15,6 +15,7 @@ from nnctl.cli import (
     data,
     evaluate,
     examples,
+    explain,
     export,
     gradcheck,
     init,
@@ -28,7 +29,7 @@ from nnctl.cli import (
     train,
 )
 from nnctl.cli.output import say
-from nnctl.system.failures import explain
+from nnctl.system import failures
 from nnctl.system.ranks import joined
 
 
@@ -49,7 +50,7 @@ def nnctl() -> None:
     """
 
 
-for module in (init, train, evaluate, predict, plot, report, runs, sweep, export):
+for module in (init, train, evaluate, explain, predict, plot, report, runs, sweep, export):
     nnctl.add_command(module.command)
 for module in (data, gradcheck, summary, examples, schema, completion):
     nnctl.add_command(module.command)
@@ -85,4 +86,4 @@ def main() -> None:
     try:
         nnctl(prog_name="nnctl")
     except Exception as error:  # of any kind, since other ranks would otherwise wait for ever
-        _end(*explain(error))
+        _end(*failures.explain(error))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nnctl.cli.options import csv_option, data_files, device_option, format_option
+from nnctl.cli.options import csv_option, device_option, format_option, rows_with_targets
 from nnctl.cli.output import Result, print_result, say_notices
 
 if TYPE_CHECKING:
@@ -16,11 +16,7 @@ MOST_DRAWN_CLASSES = 12
 
 
 @click.command("eval")
-@click.argument("checkpoint", type=click.Path(path_type=Path))
-@click.argument("data", nargs=-1, callback=data_files, type=click.Path(allow_dash=True))
-@click.option("--split", type=click.Choice(["train", "validation", "test"]), help="The rows to score.")
-@click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
-@click.option("--y", metavar="KEY", help="The key of the targets in DATA.")
+@rows_with_targets
 @click.option("--layers", is_flag=True, help="Add each layer's weight, gradient and activation statistics.")
 @device_option
 @csv_option
@@ -58,7 +54,10 @@ def command(
 def _tables(result: Result) -> Iterator["Table"]:
     from nnctl.cli.tables import facts, grid
 
-    yield facts(result)
+    baseline = result.get("baseline", {})
+    yield facts({key: value for key, value in result.items() if key not in baseline})
+    if baseline:
+        yield grid(["", "model", "baseline"], ([name, result[name], score] for name, score in baseline.items()))
     for key, title in (("per_class", "class"), ("mean_activation", "mean activation"), ("layers", "layer")):
         if rows := result.get(key):
             yield grid([title, *next(iter(rows.values()))], ([name, *row.values()] for name, row in rows.items()))

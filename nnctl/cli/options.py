@@ -1,6 +1,11 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import click
+
+SPLITS = click.Choice(["train", "validation", "test"])
 
 set_option = click.option(
     "--set",
@@ -41,3 +46,16 @@ def data_files(context: click.Context, argument: click.Parameter, paths: tuple[s
     from nnctl.data.readers.paths import undo_shell_order
 
     return tuple(undo_shell_order(paths))
+
+
+def rows_with_targets(command: Callable[..., None]) -> Callable[..., None]:
+    """A checkpoint, and the rows on which to score it."""
+    for parameter in (
+        click.option("--y", metavar="KEY", help="The key of the targets in DATA."),
+        click.option("--x", metavar="KEY", help="The key of the inputs in DATA."),
+        click.option("--split", type=SPLITS, help="The rows to score."),
+        click.argument("data", nargs=-1, callback=data_files, type=click.Path(allow_dash=True)),
+        click.argument("checkpoint", type=click.Path(path_type=Path)),
+    ):
+        command = parameter(command)
+    return command

@@ -1,11 +1,23 @@
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import csv_option, data_files, device_option
+from nnctl.cli.options import SPLITS, csv_option, data_files, device_option
 from nnctl.cli.output import print_bytes, say_notices
+
+if TYPE_CHECKING:
+    from nnctl.data.preprocessing import Threshold
+    from nnctl.data.settings import SplitName
+
+
+def _threshold(context: click.Context, option: click.Parameter, text: str | None) -> float | str | None:
+    try:
+        return text if text is None or text == "f1" else float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is neither a number nor f1") from None
 
 
 @click.command("predict")
@@ -14,7 +26,15 @@ from nnctl.cli.output import print_bytes, say_notices
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Pass a column of the input on. Repeatable.")
 @click.option("--layer", metavar="NAME", help="Give this layer's outputs in place of predictions.")
-@click.option("--threshold", type=float, help="The reconstruction error above which a row is an anomaly.")
+@click.option(
+    "--threshold",
+    metavar="NUMBER|f1",
+    callback=_threshold,
+    help="For two classes, the probability from which the positive one is predicted; f1 is the best on validation "
+    "rows. For an autoencoder, the reconstruction error above which a row is an anomaly.",
+)
+@click.option("--interval", type=float, metavar="SHARE", help="Add lower and upper, to cover this share of rows.")
+@click.option("--split", type=SPLITS, help="Predict this split of the run's own data, and add actual.")
 @click.option(
     "--format", "form", type=click.Choice(["csv", "jsonl"]), help="Default: CSV, or as the name after -o says."
 )
@@ -30,7 +50,9 @@ def command(
     x: str | None,
     keep: tuple[str, ...],
     layer: str | None,
-    threshold: float | None,
+    threshold: "Threshold | None",
+    interval: float | None,
+    split: "SplitName | None",
     form: str | None,
     output: Path | None,
     force: bool,
@@ -42,6 +64,7 @@ def command(
     \b
     Examples:
       nnctl predict runs/passengers new.csv --keep PassengerId
+      nnctl predict runs/price --split test --interval 0.9
       nnctl predict runs/photos *.jpg
       nnctl predict runs/sensors sensors.h5 --layer code -o features.h5
       tail -f events.jsonl | nnctl predict runs/events --format jsonl
@@ -49,14 +72,12 @@ def command(
     from nnctl.api.data import csv_settings
     from nnctl.api.predict import TrainedModel, as_text, save
 
+    if split and (data or x):
+        raise click.UsageError("--split predicts the run's own data, so it takes no DATA and no --x")
     data, output = data or ("-",), None if output == Path("-") else output
     with progress_display() if output else nullcontext(say_notices) as display:
         model = TrainedModel(checkpoint, display, csv_settings(overrides), device=device)
-        if threshold is not None:
-            if not model.detects_anomalies:
-                raise click.UsageError("--threshold is for autoencoders")
-            model.threshold = threshold
-        blocks = model.stream(data, x, keep, layer)
+        blocks = model.stream(data, x, keep, layer, threshold=threshold, interval=interval, split=split)
         if output:
             model.check_output(output, data, force=force)
             save(blocks, output, form, layer)

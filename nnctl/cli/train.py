@@ -56,4 +56,5 @@ def _tables(result: Result) -> Iterator["Table"]:
         columns = {"checkpoint": best | last}
     else:
         columns = {"checkpoint": best, "last epoch": last}
+    columns |= {"baseline": result["baseline"]} if result["baseline"] else {}
     yield grid(["", *columns], ([key, *(column.get(key) for column in columns.values())] for key in best | last))

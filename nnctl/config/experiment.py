@@ -40,6 +40,9 @@ Threads = Annotated[
     Annotated[Count, Field(le=MOST_THREADS)] | Literal["auto"],
     expecting(f"a whole number from 1 to {MOST_THREADS}, or auto", "auto"),
 ]
+DecisionThreshold = Annotated[
+    Annotated[NonNegative, Field(le=1)] | Literal["f1"], expecting("a probability from 0 to 1, or f1", "f1")
+]
 
 
 class EarlyStopping(Settings):
@@ -70,6 +73,11 @@ class Train(Settings):
     early_stopping: EarlyStopping | None = None
     anomaly_quantile: Annotated[float, Field(gt=0, le=1)] = Field(
         default=0.99, description="Of an autoencoder's validation errors."
+    )
+    threshold: DecisionThreshold | None = Field(
+        default=None,
+        description="For two classes: the probability from which the positive one is predicted. "
+        "`f1` chooses it on validation rows.",
     )
     tensorboard: Switch = Field(default=False, description="Also write the log as TensorBoard events.")
     checkpoint_every: Count | None = Field(default=None, description="Also save `last` every so many steps.")

@@ -1,13 +1,17 @@
 """A fitted encoder and head, in the form that a checkpoint stores."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from nnctl.data.conformal import ConformalScores
 from nnctl.data.labels import Label
 from nnctl.data.outliers import InputRange
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.scaling import Scaling
 from nnctl.data.tables.encoding import Encoding
 from nnctl.ops.arrays import Shape
+
+Threshold = float | Literal["f1"]
 
 
 @dataclass(frozen=True)
@@ -23,3 +27,8 @@ class Preprocessing:
     reader_version: int = READER_VERSION
     boolean_targets: bool = False
     input_range: InputRange | None = None
+    baseline: list[float] | None = None
+    class_weights: list[float] | None = None
+    threshold: Threshold | None = None
+    f1_threshold: float | None = None
+    conformal_scores: list[ConformalScores] | None = None

@@ -38,11 +38,15 @@ def steps_in_a_call(network: Network, batch_size: int, *, on_gpu: bool = False) 
     return max(1, int(FLOPS_A_CALL / (a_step / (GPU_CALL if on_gpu else 1) + 1e6)))
 
 
+def numpy_seconds_a_row(network: Network) -> float:
+    patch_values = sum(node.layer.patch_values(node) for node in network.nodes)  # compiled code never copies them
+    return NUMPY_FLOP * network.flops + NUMPY_VALUE * (row_values(network) + patch_values)
+
+
 def repays_compiling(network: Network, rows: int, calls: float, *, training: bool) -> bool:
     """Whether so many calls would take NumPy longer than compiling takes."""
     layers = len(network.nodes) + 1
-    patch_values = sum(node.layer.patch_values(node) for node in network.nodes)  # compiled code never copies them
-    a_row = NUMPY_FLOP * network.flops + NUMPY_VALUE * (row_values(network) + patch_values)
+    a_row = numpy_seconds_a_row(network)
     a_call = NUMPY_LAYER * layers + rows * a_row + training * NUMPY_VALUE * network.trainable_size
     feature_maps = sum(len(node.output_shape) > 1 for node in network.nodes)
     compiling = COMPILE_LAYER * layers + COMPILE_FEATURE_MAPS * feature_maps

@@ -10,7 +10,7 @@ from nnctl.nn.layers.base import export_through
 from nnctl.nn.onnx_graph import reshaped
 
 
-def as_onnx(model: Model, threshold: float | None) -> onnx.ModelProto:
+def as_onnx(model: Model) -> onnx.ModelProto:
     encoder = model.encoder
     network = model.network
     graph = Builder(network.values)
@@ -29,5 +29,5 @@ def as_onnx(model: Model, threshold: float | None) -> onnx.ModelProto:
     y = reshaped(graph, y, model.head.shape, (model.head.size,))
     if model.loss.link:
         y = model.loss.link.model_construct().export(graph, y, [], 1)
-    model.head.export(graph, y, x, threshold)
+    model.head.export(graph, y, x)
     return graph.finish(model.head.onnx_metadata)

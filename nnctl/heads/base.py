@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from nnctl.data.labels import Label, holds_text
 from nnctl.data.lazy_arrays import LazyArray
-from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.preprocessing import Preprocessing, Threshold
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.scaling import IDENTITY, Scaling, Statistics
@@ -49,6 +49,7 @@ class Head(ABC):
     task: ClassVar[str]
     target_description: ClassVar[str]  # completes "The targets look like"
     metrics: ClassVar[type[Metrics]]
+    baseline_description: ClassVar[str] = "the mean"  # completes "always predicting"
     answer_prefix: ClassVar[str] = "prediction"  # of the columns from which `answer` is made
     predicts_labels: ClassVar[bool] = False
     predicts_quantities: ClassVar[bool] = False
@@ -58,6 +59,8 @@ class Head(ABC):
     scaling: Scaling = IDENTITY  # from the targets' units to the outputs'
     classes: list[Label] | None = None
     table_targets: list[str] | None = None  # the target columns, if the data is a table
+    baseline: list[float] | None = None  # the training rows' mean of each output's target; format 1 has none
+    threshold: Threshold | None = None
 
     @property
     def size(self) -> int:
@@ -124,8 +127,30 @@ class Head(ABC):
         """`bounds` is the range that the network's output can reach."""
         return self
 
+    def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
+        """With the config's way to decide, and without what was calibrated for earlier weights."""
+        if threshold is not None:
+            raise InputError(f"a decision threshold needs two classes, but the task is {self.task}")
+        return self
+
+    @property
+    def needs_calibration(self) -> bool:
+        return False
+
+    def calibrated(self, outputs: Array, targets: Array) -> Self:
+        """With what it fits on held-out rows, once for each checkpoint."""
+        return self
+
     @abstractmethod
     def new_metrics(self) -> Metrics: ...
+
+    def baseline_metrics(self) -> Metrics:
+        return self.new_metrics()
+
+    @property
+    def baseline_score(self) -> str:
+        """The one by which the model should beat the baseline."""
+        return self.metric_names[0]
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -153,13 +178,28 @@ class Head(ABC):
             return {"error": error}
         return {"true": self.scaling.undo(target).item(), "predicted": self.scaling.undo(output).item()}
 
+    def probabilities_and_outcomes(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """For the report's curves, if it predicts labels: (rows, labels) of probabilities, and of which came true."""
+        return outputs, targets > 0.5
+
+    def with_threshold(self, threshold: Threshold) -> Self:
+        raise InputError(f"a threshold is for two classes and for autoencoders, but the task is {self.task}")
+
+    def with_interval(self, coverage: float) -> Self:
+        """One whose `decode` adds the bounds."""
+        raise InputError(f"an interval is for a model that predicts numbers, but the task is {self.task}")
+
     def reduce(self, outputs: Array, inputs: Array) -> Array:
         """What `decode` needs of a batch, in memory of its own."""
         return outputs.copy()
 
     @abstractmethod
-    def decode(self, values: Array, threshold: float | None) -> Columns:
+    def decode(self, values: Array) -> Columns:
         """The columns of `nnctl predict`."""
+
+    @abstractmethod
+    def actual(self, y: Array) -> Columns:
+        """The columns that `predict --split` adds, from targets as `Rows` hold them."""
 
     def for_python(self, reader_version: int) -> Self:
         """One that decodes to the types that Python callers expect."""
@@ -175,7 +215,7 @@ class Head(ABC):
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
     @abstractmethod
-    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
+    def export(self, graph: OutputGraph, outputs: str, inputs: str) -> None:
         """Add the ONNX outputs that match `decode`."""
 
     @property
@@ -184,7 +224,13 @@ class Head(ABC):
 
     def stored(self) -> dict[str, Any]:
         """Its fields of `Preprocessing`."""
-        return {"task": self.task, "output_shape": self.shape, "targets": self.scaling, "classes": self.classes}
+        return {
+            "task": self.task,
+            "output_shape": self.shape,
+            "targets": self.scaling,
+            "classes": self.classes,
+            "baseline": self.baseline,
+        }
 
     @classmethod
     def restore(cls, stored: Preprocessing) -> Self:
@@ -192,5 +238,6 @@ class Head(ABC):
             shape=stored.output_shape,
             scaling=stored.targets,
             classes=stored.classes,
+            baseline=stored.baseline,
             table_targets=[field.name for field in stored.encoding.schema.targets] if stored.encoding else None,
         )

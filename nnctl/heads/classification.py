@@ -5,30 +5,27 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from nnctl.data.labels import Label, encode_labels, find_classes
 from nnctl.data.lazy_arrays import LazyArray
-from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.preprocessing import Preprocessing, Threshold
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.transforms import Transform
 from nnctl.errors import InputError
 from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
-from nnctl.heads.metrics import ClassCounts, Goals, area_under_roc
+from nnctl.heads.class_metrics import ClassificationMetrics
+from nnctl.heads.decisions import DecisionRule, class_of
 from nnctl.nn.activations import Activation, Sigmoid
 from nnctl.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from nnctl.ops.arrays import Array, Shape
 from nnctl.wording import suggest
 
-MOST_CONFUSED_CLASSES = 2000
-
-
-def _class_of(outputs: Array) -> Array:
-    return np.asarray(outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(axis=1))
+STORED_FIELDS = ("boolean_targets", "class_weights", "threshold", "f1_threshold")
 
 
 def _one_hot(labels: Array, classes: int, dtype: np.dtype[Any]) -> Array:
@@ -37,65 +34,19 @@ def _one_hot(labels: Array, classes: int, dtype: np.dtype[Any]) -> Array:
     return targets
 
 
-class ClassificationMetrics:
-    goals: ClassVar[Goals] = {"accuracy": "max", "f1": "max", "auc": "max"}
-
-    def __init__(self, classes: Sequence[Label]) -> None:
-        self._classes = classes
-        self._index_type = np.min_scalar_type(len(classes))
-        self._predicted: list[Array] = []
-        self._actual: list[Array] = []
-        self._margins: list[Array] = []
-
-    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
-        self._predicted.append(_class_of(predictions).astype(self._index_type))
-        self._actual.append(_class_of(targets).astype(self._index_type))
-        if len(self._classes) == 2:
-            scores = predictions if logits is None else logits
-            self._margins.append(scores.astype(np.float64) @ [-1, 1][-scores.shape[1] :])
-
-    def merge(self, other: Self) -> None:
-        self._predicted += other._predicted
-        self._actual += other._actual
-        self._margins += other._margins
-
-    def _counts(self) -> ClassCounts:
-        predicted = np.concatenate(self._predicted)
-        actual = np.concatenate(self._actual)
-        hits = actual[predicted == actual]
-        return ClassCounts(*(np.bincount(each, minlength=len(self._classes)) for each in (hits, predicted, actual)))
-
-    def scores(self) -> dict[str, float | None]:
-        counts = self._counts()
-        scores: dict[str, float | None] = {
-            "accuracy": float(counts.hits.sum() / counts.actual.sum()),
-            "f1": counts.macro_f1,
-        }
-        if self._margins:
-            scores["auc"] = area_under_roc(np.concatenate(self._margins), np.concatenate(self._actual) == 1)
-        return scores
-
-    def _confusion(self) -> list[list[int]] | None:
-        if (size := len(self._classes)) > MOST_CONFUSED_CLASSES:
-            return None
-        cells = np.concatenate(self._actual).astype(int) * size + np.concatenate(self._predicted)
-        return list(np.bincount(cells, minlength=size * size).reshape(size, size).tolist())
-
-    def details(self) -> dict[str, Any]:
-        per_class = self._counts().per_class(self._classes)
-        return {"classes": list(self._classes), "per_class": per_class, "confusion": self._confusion()}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Classification(Head):
     task = "classification"
     target_description = "labels"
     metrics = ClassificationMetrics
+    baseline_description = "the commonest class"
     predicts_labels = True
 
     classes: list[Label] = field(default_factory=list)
     boolean_targets: bool = False  # whether the classes 0 and 1 were stored as booleans
     booleans: list[bool] | None = None  # to predict in place of the classes
+    class_weights: list[float] | None = None  # for which the probabilities are corrected
+    f1_threshold: float | None = None  # the best on held-out rows
 
     @classmethod
     def for_samples(cls, train: Samples, data: Data) -> Self:
@@ -160,8 +111,37 @@ class Classification(Head):
             raise InputError("with every weight 0 there is nothing to learn", at)
         return loss.replace(class_weights=dict.fromkeys(names, 1.0) | loss.class_weights)
 
+    def _require_two_classes(self) -> None:
+        if not self.is_binary:
+            raise InputError(f"a threshold is for two classes, but there are {len(self.classes)}; leave it out")
+
+    def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
+        if threshold is not None:
+            self._require_two_classes()
+        return replace(self, class_weights=class_weights, threshold=threshold, f1_threshold=None)
+
+    @property
+    def rule(self) -> DecisionRule:
+        is_chosen = self.threshold == "f1" and self.f1_threshold is not None
+        return DecisionRule(self.class_weights, self.f1_threshold if is_chosen else self.threshold)
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.is_binary
+
+    def calibrated(self, outputs: Array, targets: Array) -> Self:
+        return replace(self, f1_threshold=self.rule.f1_threshold(outputs, targets))
+
     def new_metrics(self) -> ClassificationMetrics:
+        return ClassificationMetrics(self.classes, self.rule)
+
+    def baseline_metrics(self) -> ClassificationMetrics:
         return ClassificationMetrics(self.classes)
+
+    @property
+    def baseline_score(self) -> str:
+        """Class weights and thresholds give accuracy away on purpose."""
+        return "accuracy" if self.rule == DecisionRule() else "f1"
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -169,13 +149,14 @@ class Classification(Head):
 
     def row_errors(self, outputs: Array, targets: Array) -> Array:
         """The confidence in a wrong class."""
-        confidence = np.abs(outputs[:, 0] - 0.5) + 0.5 if self.size == 1 else outputs.max(axis=1)
-        return np.where(_class_of(outputs) != _class_of(targets), confidence, 0)
+        predicted = self.rule.predicted(outputs).astype(int)
+        confidence = self.rule.probabilities(outputs)[np.arange(len(outputs)), predicted]
+        return np.where(predicted != class_of(targets), confidence, 0)
 
     def describe_mistake(self, output: Array, target: Array, error: float) -> dict[str, Any]:
         return {
-            "true": self.classes[_class_of(target).item()],
-            "predicted": self.classes[_class_of(output).item()],
+            "true": self.classes[class_of(target).item()],
+            "predicted": self.classes[self.rule.predicted(output).item()],
             "confidence": f"{min(error, 1):.0%}",
         }
 
@@ -193,25 +174,43 @@ class Classification(Head):
     def _label_array(self) -> Array:
         return np.array(self.labels, object if isinstance(self.labels[0], str) else None)
 
-    def decode(self, values: Array, threshold: float | None) -> Columns:
-        probabilities = (np.hstack([1 - values, values]) if self.size == 1 else values).clip(0, 1)
-        columns = {f"p_{label}": column for label, column in zip(self.classes, probabilities.T, strict=True)}
-        return {"prediction": self._label_array()[_class_of(values).astype(int)]} | columns
+    def probabilities_and_outcomes(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """Of two classes, only the positive one's."""
+        shown = slice(-1 if self.is_binary else 0, None)
+        return self.rule.probabilities(outputs)[:, shown], targets[:, shown] > 0.5
 
-    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
-        if self.size == 1:
-            outputs = graph("Concat", graph("Sub", 1.0, outputs), outputs, axis=1)
+    def with_threshold(self, threshold: Threshold) -> Self:
+        self._require_two_classes()
+        if threshold != "f1" and (isinstance(threshold, str) or not 0 <= threshold <= 1):
+            raise InputError(f"the threshold {threshold!r} is no probability; give a number from 0 to 1, or f1")
+        if threshold == "f1" and self.f1_threshold is None:
+            raise InputError(
+                "`f1` is chosen on validation rows when a checkpoint is written, and this one has no such threshold; "
+                "give a number, or train again with data.validation"
+            )
+        return replace(self, threshold=threshold)
+
+    def decode(self, values: Array) -> Columns:
+        probabilities = self.rule.probabilities(values)
+        columns = {f"p_{label}": column for label, column in zip(self.classes, probabilities.T, strict=True)}
+        return {"prediction": self._label_array()[self.rule.predicted(values).astype(int)]} | columns
+
+    def actual(self, y: Array) -> Columns:
+        return {"actual": self._label_array()[y]}
+
+    def export(self, graph: OutputGraph, outputs: str, inputs: str) -> None:
+        predicted, probabilities = self.rule.export(graph, outputs, self.size)
         labels = self._label_array()
-        graph.output("prediction", graph("Gather", labels, graph("ArgMax", outputs, axis=1, keepdims=0)), labels.dtype)
-        graph.output("probabilities", graph("Clip", outputs, 0.0, 1.0), np.float32, [len(labels)])
+        graph.output("prediction", graph("Gather", labels, predicted), labels.dtype)
+        graph.output("probabilities", probabilities, np.float32, [len(labels)])
 
     @property
     def onnx_metadata(self) -> dict[str, str]:
         return super().onnx_metadata | {"classes": json.dumps(self.classes)}
 
     def stored(self) -> dict[str, Any]:
-        return super().stored() | {"boolean_targets": self.boolean_targets}
+        return super().stored() | {name: getattr(self, name) for name in STORED_FIELDS}
 
     @classmethod
     def restore(cls, stored: Preprocessing) -> Self:
-        return replace(super().restore(stored), boolean_targets=stored.boolean_targets)
+        return replace(super().restore(stored), **{name: getattr(stored, name) for name in STORED_FIELDS})

@@ -22,6 +22,9 @@ class Metrics(Protocol):
     def scores(self) -> dict[str, float | None]:
         """None for a score that these rows leave undefined."""
 
+    def further_scores(self) -> dict[str, float | None]:
+        """Those that `eval` gives but the log does not. `details` has them too."""
+
     def details(self) -> dict[str, Any]: ...
 
 
@@ -66,3 +69,46 @@ def area_under_roc(scores: Array, positive: Array) -> float | None:
         return None
     beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
     return float(beaten.sum() / (2 * len(positives) * len(negatives)))
+
+
+class ThresholdCounts(NamedTuple):
+    """Of the rows whose score reaches each distinct score, from the highest down."""
+
+    thresholds: Array
+    true_positives: Array
+    predicted: Array
+
+    @classmethod
+    def of(cls, scores: Array, positive: Array) -> Self:
+        order = np.argsort(scores)[::-1]
+        descending = scores[order]
+        ends = np.flatnonzero(np.append(descending[1:] != descending[:-1], True))
+        return cls(descending[ends], np.cumsum(positive[order])[ends], ends + 1)
+
+    @property
+    def precision(self) -> Array:
+        return _ratio(self.true_positives, self.predicted)
+
+    @property
+    def recall(self) -> Array:
+        return _ratio(self.true_positives, self.true_positives[-1])
+
+    @property
+    def false_positive_rate(self) -> Array:
+        false_positives = self.predicted - self.true_positives
+        return _ratio(false_positives, false_positives[-1])
+
+
+def average_precision(scores: Array, positive: Array) -> float | None:
+    """Σ of the precision at each threshold times the recall that it gains."""
+    counts = ThresholdCounts.of(scores, positive)
+    return float(np.diff(counts.recall, prepend=0) @ counts.precision) if positive.any() else None
+
+
+def best_f1_threshold(probabilities: Array, positive: Array) -> float:
+    """For the positive class's F1. It lies halfway to the next lower row, so that rounding moves none across it."""
+    if not positive.any():
+        return 0.5
+    counts = ThresholdCounts.of(probabilities, positive)
+    best = np.argmax(counts.true_positives / (counts.predicted + counts.true_positives[-1]))
+    return float(np.append(counts.thresholds, 0)[best : best + 2].mean())

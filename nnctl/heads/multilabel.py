@@ -10,7 +10,7 @@ from nnctl.heads.base import Columns, Head, OutputGraph
 from nnctl.heads.metrics import ClassCounts, Goals
 from nnctl.nn.activations import Activation
 from nnctl.nn.losses import BinaryCrossEntropy, Loss
-from nnctl.ops.arrays import Array
+from nnctl.ops.arrays import Array, flat_rows
 
 THRESHOLD = 0.5
 
@@ -40,6 +40,9 @@ class MultilabelMetrics:
     def scores(self) -> dict[str, float | None]:
         return {"accuracy": self._exact / self._rows, "f1": ClassCounts(*self._counts).macro_f1}
 
+    def further_scores(self) -> dict[str, float | None]:
+        return {}
+
     def details(self) -> dict[str, Any]:
         hits, predicted, actual = self._counts
         cells = np.array([self._rows - predicted - actual + hits, predicted - hits, actual - hits, hits])
@@ -53,6 +56,7 @@ class Multilabel(Head):
     task = "multilabel"
     target_description = "several yes-or-no labels a row"
     metrics = MultilabelMetrics
+    baseline_description = "each label's commoner value"
     answer_prefix = "p_"
     predicts_labels = True
 
@@ -67,14 +71,20 @@ class Multilabel(Head):
     def new_metrics(self) -> MultilabelMetrics:
         return MultilabelMetrics(self.size)
 
-    def decode(self, values: Array, threshold: float | None) -> Columns:
+    def _joined(self, values: Array) -> Array:
         names = self.names
-        chosen = np.array([";".join(np.compress(row, names)) for row in values > THRESHOLD], object)
-        return {"prediction": chosen} | {f"p_{name}": column for name, column in zip(names, values.T, strict=True)}
+        return np.array([";".join(np.compress(row, names)) for row in values > THRESHOLD], object)
+
+    def decode(self, values: Array) -> Columns:
+        columns = {f"p_{name}": column for name, column in zip(self.names, values.T, strict=True)}
+        return {"prediction": self._joined(values)} | columns
+
+    def actual(self, y: Array) -> Columns:
+        return {"actual": self._joined(flat_rows(y))}
 
     def answer(self, columns: list[Array]) -> Array:
         return (np.stack(columns, axis=1) > THRESHOLD).astype(int)
 
-    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
+    def export(self, graph: OutputGraph, outputs: str, inputs: str) -> None:
         graph.output("prediction", graph("Greater", outputs, THRESHOLD), bool, [self.size])
         graph.output("probabilities", outputs, np.float32, [self.size])

@@ -1,20 +1,24 @@
 """Numbers for each row. The network learns them scaled; scores and predictions are in their own units."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from nnctl.data.conformal import ConformalScores
+from nnctl.data.preprocessing import Preprocessing, Threshold
 from nnctl.data.rows import Rows
 from nnctl.data.scaling import IDENTITY, Scaling, Statistics, fit_scaling, is_within
 from nnctl.data.settings import Normalize
+from nnctl.errors import InputError
 from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
 from nnctl.heads.metrics import Goals
 from nnctl.nn.activations import UNBOUNDED, Activation, Bounds
 from nnctl.nn.losses import Loss, SquaredError
-from nnctl.ops.arrays import Array, even_shares
+from nnctl.ops.arrays import Array, even_shares, flat_rows
 
 PIECE = 1 << 15  # values whose float64 copies stay in cache
+MOST_INTERVALS = 100  # targets, since each has its scores in the checkpoint's header
 
 
 class RegressionMetrics:
@@ -58,15 +62,22 @@ class RegressionMetrics:
             "r2": float(1 - error / variance) if variance > 0 else None,
         }
 
+    def further_scores(self) -> dict[str, float | None]:
+        return {}
+
     def details(self) -> dict[str, Any]:
         return {}
 
 
+@dataclass(frozen=True, kw_only=True)
 class Regression(Head):
     task = "regression"
     target_description = "quantities"
     metrics = RegressionMetrics
     predicts_quantities = True
+
+    conformal_scores: list[ConformalScores] | None = None  # of each output
+    coverage: float | None = None  # of the interval that `decode` adds
 
     def default_loss(self, activation: Activation) -> Loss:
         return SquaredError()
@@ -89,18 +100,63 @@ class Regression(Head):
     def new_metrics(self) -> RegressionMetrics:
         return RegressionMetrics(self.scaling, self.size)
 
-    def decode(self, values: Array, threshold: float | None) -> Columns:
-        values = self.scaling.undo(values)
-        if len(self.names) == 1:
-            return {"prediction": values[:, 0]}
-        if self.table_targets is None:
-            return {"prediction": values}
-        return {f"prediction_{name}": column for name, column in zip(self.names, values.T, strict=True)}
+    @property
+    def needs_calibration(self) -> bool:
+        return self.predicts_quantities and self.size <= MOST_INTERVALS
 
-    def export(self, graph: OutputGraph, outputs: str, inputs: str, threshold: float | None) -> None:
+    def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
+        return replace(super().for_training(class_weights, threshold), conformal_scores=None)
+
+    def calibrated(self, outputs: Array, targets: Array) -> Self:
+        if len(outputs) < 2:
+            return self
+        return replace(self, conformal_scores=list(map(ConformalScores.fit, outputs.T, targets.T)))
+
+    def with_interval(self, coverage: float) -> Self:
+        if not self.predicts_quantities:
+            return super().with_interval(coverage)
+        if not 0 < coverage < 1:
+            raise InputError(f"an interval covers a share of rows between 0 and 1, such as 0.9, not {coverage:g}")
+        if self.size > MOST_INTERVALS:
+            raise InputError(f"intervals are for up to {MOST_INTERVALS} targets, and this model has {self.size:,}")
+        if self.conformal_scores is None:
+            raise InputError(
+                "an interval is calibrated on validation rows, and this run had too few or is from nnctl 0.1.0; "
+                "train again with a data.validation that holds more rows out"
+            )
+        self.conformal_scores[0].quantile(coverage)  # refuses before any row is written
+        return replace(self, coverage=coverage)
+
+    def _columns(self, prefix: str, values: Array) -> Columns:
+        if len(self.names) == 1:
+            return {prefix: values[:, 0]}
+        if self.table_targets is None:
+            return {prefix: values}
+        return {f"{prefix}_{name}": column for name, column in zip(self.names, values.T, strict=True)}
+
+    def decode(self, values: Array) -> Columns:
+        columns = self._columns("prediction", self.scaling.undo(values))
+        if self.coverage and self.conformal_scores:
+            by_output = zip(self.conformal_scores, values.T, strict=True)
+            half_widths = np.column_stack([scores.half_widths(column, self.coverage) for scores, column in by_output])
+            columns |= self._columns("lower", self.scaling.undo(values - half_widths))
+            columns |= self._columns("upper", self.scaling.undo(values + half_widths))
+        return columns
+
+    def actual(self, y: Array) -> Columns:
+        return self._columns("actual", flat_rows(y).astype(y.dtype.newbyteorder("=")))
+
+    def export(self, graph: OutputGraph, outputs: str, inputs: str) -> None:
         values = graph("Div", graph.cast(outputs, np.float64), np.array(self.scaling.factor))
         values = graph("Add", values, np.array(self.scaling.offset))
         if self.size == 1:
             graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
         else:
             graph.output("prediction", values, np.float64, [self.size])
+
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"conformal_scores": self.conformal_scores}
+
+    @classmethod
+    def restore(cls, stored: Preprocessing) -> Self:
+        return replace(super().restore(stored), conformal_scores=stored.conformal_scores)

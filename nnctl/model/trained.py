@@ -64,6 +64,8 @@ class Model:
         network.load(checkpoint.tensors)
         encoder = restore_encoder(stored)
         head = HEADS[stored.task].restore(stored)
+        if (threshold := checkpoint.progress.get("anomaly_threshold")) is not None:
+            head = head.with_threshold(threshold)
         threads = threads or usable_cores()
         return cls(checkpoint.experiment, encoder, network, head, threads, stored.reader_version, csv, device)
 

@@ -13,7 +13,7 @@ from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.outliers import check_finite
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
-from nnctl.data.rows import ranges
+from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
 from nnctl.data.tables.encoder import Encoder, Findings
@@ -34,12 +34,27 @@ BLOCK_VALUES = 1 << 21  # of the inputs, and of the outputs, that are held at a 
 class Inputs(NamedTuple):
     x: Array  # encoded and arranged, but not yet scaled
     kept: dict[str, Any]  # columns to pass on, as NumPy or Arrow arrays
+    y: Array | None = None  # as `Rows` hold them, where they are known
+    folds: Array | None = None  # for an ensemble's own rows, each of which only the member that held it out predicts
 
     def slices(self, rows: int) -> Iterator["Inputs"]:
         """At least one, so that a table without rows still gives a header."""
         for start in range(0, len(self.x) or 1, rows):
             span = slice(start, start + rows)
-            yield Inputs(self.x[span], {name: column[span] for name, column in self.kept.items()})
+            kept = {name: column[span] for name, column in self.kept.items()}
+            y, folds = (None if each is None else each[span] for each in (self.y, self.folds))
+            yield Inputs(self.x[span], kept, y, folds)
+
+
+def from_rows(rows: Rows, keep: Sequence[str]) -> Iterator[Inputs]:
+    """A split of a run's own data. Of its other columns only the rows' numbers are known, as `row`."""
+    if others := [name for name in keep if name != "row"]:
+        raise InputError(f"--split cannot keep {others[0]!r}; `--keep row` gives each row's number, counting from 0")
+    for span in ranges(rows.x, rows.memory):
+        if len(numbers := rows.numbers(span)):
+            x, y = rows.read(span)
+            folds = None if rows.folds is None else rows.folds[numbers]
+            yield Inputs(x, dict.fromkeys(keep, numbers), y, folds)
 
 
 def from_files(

@@ -10,7 +10,7 @@ from nnctl.errors import InputError
 from nnctl.execution.inference import Inference
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
-from nnctl.ops.arrays import Array
+from nnctl.ops.arrays import Array, Batch
 from nnctl.prediction.inputs import BLOCK_VALUES, Inputs
 
 
@@ -21,10 +21,9 @@ def with_rows(blocks: Iterable[Columns]) -> Iterator[Columns]:
 class Predictor:
     """With a `layer`, gives its outputs in place of predictions."""
 
-    def __init__(self, model: Model, layer: str | None = None, threshold: float | None = None) -> None:
+    def __init__(self, model: Model, layer: str | None = None) -> None:
         self._model = model
         self._layer = layer and model.network.node(layer).name
-        self._threshold = threshold
         network = model.network
         size = model.encoder.size
         self._executor = model.executor()
@@ -35,15 +34,16 @@ class Predictor:
 
     def run(self, blocks: Iterable[Inputs]) -> Iterator[Columns]:
         done = 0
-        for x, kept in (piece for block in blocks for piece in block.slices(self._block_rows)):
+        for x, kept, y, folds in (piece for block in blocks for piece in block.slices(self._block_rows)):
             self._inference.expect(done + len(x))
             with self._executor:  # whose settings of BLAS and NumPy must not reach the caller between blocks
-                outputs = self._outputs(x)
+                outputs = self._outputs(x, folds)
                 if not self._model.reconstructs and not (finite := np.isfinite(outputs).all(axis=1)).all():
                     raise InputError(
                         f"row {done + finite.argmin()} (counting from 0) has values too large to compute with"
                     )
-                columns = {self._layer: outputs} if self._layer else self._model.head.decode(outputs, self._threshold)
+                columns = {self._layer: outputs} if self._layer else self._model.head.decode(outputs)
+            columns |= {} if y is None else self._model.head.actual(y)
             done += len(x)
             if clash := kept.keys() & columns.keys():
                 raise InputError(
@@ -51,11 +51,13 @@ class Predictor:
                 )
             yield kept | columns
 
-    def _outputs(self, x: Array) -> Array:
+    def _outputs(self, x: Array, folds: Array | None) -> Array:
         parts = []
         for start in range(0, len(x) or 1, self._inference.batch_size):
-            inputs = self._rescaling(x.dtype)(x[start : start + self._inference.batch_size])
-            outputs = self._inference.run(inputs)
+            span = slice(start, start + self._inference.batch_size)
+            inputs = self._rescaling(x.dtype)(x[span])
+            own_folds = None if folds is None else folds[span, None].astype(inputs.dtype)
+            outputs = self._inference.run(*Batch(inputs, folds=own_folds))
             if self._layer:
                 parts.append(outputs.layers[self._layer].copy())
             else:

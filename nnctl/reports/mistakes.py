@@ -11,6 +11,7 @@ from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 
 WORST, SAMPLED = 16, 1500
+MOST_PROBABILITIES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,19 @@ class Review:
     inputs: Array
     predictions: Array
     targets: Array
+    probabilities: Array  # of labels, for far more rows; and whether each came true
+    outcomes: Array
 
 
 def review(model: Model, rows: Rows) -> Review:
     head = model.head
     step = -(-rows.count // SAMPLED)
     done = 0
-    numbers = np.arange(rows.count) if rows.keep is None else np.flatnonzero(rows.keep)
+    numbers = rows.numbers()
     worst: list[tuple[float, dict[str, Any]]] = []
     samples = []
+    label_step = -(-rows.count * head.size // MOST_PROBABILITIES)
+    labels = [(np.empty(0), np.empty(0, bool))]
     with evaluator(model, rows) as scorer:
         for x, inferred, targets in scorer.outputs():
             outputs = inferred.predictions
@@ -43,5 +48,10 @@ def review(model: Model, rows: Rows) -> Review:
                 *map(head.scaling.undo, (outputs[some], targets[some])),
             )
             samples.append([errors[some], *(values[:, 0].copy() for values in own_units)])
+            if head.predicts_labels:
+                some = slice(-done % label_step, None, label_step)
+                probabilities, outcomes = head.probabilities_and_outcomes(outputs[some], targets[some])
+                labels.append((probabilities.flatten(), outcomes.flatten()))
             done += len(x)
-    return Review([mistake for _, mistake in worst], *np.concatenate(samples, axis=1))
+    pooled = (np.concatenate(parts) for parts in zip(*labels, strict=True))
+    return Review([mistake for _, mistake in worst], *np.concatenate(samples, axis=1), *pooled)

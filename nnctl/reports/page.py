@@ -17,13 +17,15 @@ from PIL import Image
 
 from nnctl import __version__
 from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
 from nnctl.inspection.diagnosis import diagnose, layer_outputs, sample_of
-from nnctl.model.evaluation import score
+from nnctl.inspection.importance import permutation_importance
+from nnctl.model.baseline import shortfall
 from nnctl.model.trained import Model
 from nnctl.nn.layers import ParametricLayer
 from nnctl.nn.layers.convolution import Convolution
 from nnctl.ops.arrays import Array, describe_shape
-from nnctl.reports import pictures
+from nnctl.reports import pictures, trust
 from nnctl.reports.charts import charts_of
 from nnctl.reports.figures import STYLE, draw_chart, without_font_warnings
 from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
@@ -38,6 +40,8 @@ PAGE_STYLE |= dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", 
 MOST_CLASSES = 40
 MOST_MAPS = 32
 MOST_MAP_LAYERS = 4
+MOST_SHUFFLED_COLUMNS = 300
+SHUFFLING_SECONDS = 3.0
 
 
 def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
@@ -91,12 +95,38 @@ def _mistakes(model: Model, reviewed: Review) -> list[dict[str, Any]]:
     return [mistake | {"png": _png(image)} for mistake, image in zip(worst, images, strict=True)]
 
 
-def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
+def _probability_curves(reviewed: Review, scores: dict[str, Any]) -> list[dict[str, Any]]:
+    if not reviewed.outcomes.any() or reviewed.outcomes.all():
+        return []
+    whose = f" for class {scores['positive_class']}" if "positive_class" in scores else ", all classes pooled"
+    draws = (trust.draw_roc, trust.draw_precision_recall, trust.draw_calibration)
+    figures = (_svg(partial(draw, reviewed.probabilities, reviewed.outcomes)) for draw in draws)
+    return [figure | {"caption": figure["caption"] + whose} for figure in figures]
+
+
+def _importance(model: Model, rows: Rows, raw: Samples) -> list[dict[str, Any]]:
+    """Not for pixels, which are too many to name and to shuffle quickly."""
+    shape = model.encoder.shape
+    columns = raw.x.shape[-1]
+    if len(shape) > 1 or not 1 < columns <= MOST_SHUFFLED_COLUMNS or rows.count < 2:
+        return []
+    return [_svg(partial(trust.draw_importance, permutation_importance(model, rows, raw, seconds=SHUFFLING_SECONDS)))]
+
+
+def _score_cards(scores: dict[str, Any]) -> list[dict[str, Any]]:
+    names = {"f1": "f1, macro average", "f1_positive": f"f1 of class {scores.get('positive_class')}"}
+    return [
+        {"name": names.get(name, name), "value": value, "baseline": scores.get("baseline", {}).get(name)}
+        for name, value in scores.items()
+        if isinstance(value, float)
+    ]
+
+
+def run_section(model: Model, split: str, rows: Rows, raw: Samples, scores: dict[str, Any]) -> dict[str, Any]:
     """All that the page says of one model, on one split of its data."""
-    scores = score(model, rows)
     reviewed = review(model, rows)
     layers = diagnose(model, rows)
-    figures = []
+    figures = _probability_curves(reviewed, scores)
     if model.head.predicts_quantities:
         figures.append(_svg(partial(pictures.draw_predictions, reviewed)))
         if model.encoder.shape == model.head.shape == (1,):
@@ -115,11 +145,12 @@ def run_section(model: Model, split: str, rows: Rows) -> dict[str, Any]:
     return {
         "split": split,
         "rows": rows.count,
-        "scores": {name: value for name, value in scores.items() if isinstance(value, float)},
+        "scores": _score_cards(scores),
+        "shortfall": shortfall(model.head, scores, scores["baseline"]) if "baseline" in scores else None,
         "classes": scores["classes"] if 0 < len(scores.get("classes", ())) <= MOST_CLASSES else None,
         "confusion": scores.get("confusion"),
         "per_class": list(scores.get("per_class", {}).items())[:MOST_CLASSES],
-        "figures": figures,
+        "figures": figures + _importance(model, rows, raw),
         "mistakes": _mistakes(model, reviewed),
         "layers": [
             {"name": name, "shape": describe_shape(model.network.node(name).output_shape), **row}

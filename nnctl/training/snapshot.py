@@ -3,10 +3,13 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from nnctl.data.dataset import Dataset
+from nnctl.data.preprocessing import Preprocessing
 from nnctl.model.evaluation import statistics_pass
+from nnctl.model.held_out import calibrated_head
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 from nnctl.runs.checkpoint import STATE, Checkpoint
@@ -41,17 +44,30 @@ class Snapshot:
                 tensors |= {f"{STATE}{kind}/{name}": array for name, array in named.items()}
         return tensors
 
+    def _restored(self) -> Model:
+        """A model with these weights, which the one in training may have left behind."""
+        stored = self.model.stored_preprocessing()
+        made = Checkpoint(self.model.experiment, stored, {}, {}, self.tensors(with_state=False))
+        return Model.restore(made, threads=self.model.threads, device=self.model.device)
+
+    @cached_property
+    def _preprocessing(self) -> Preprocessing:
+        """Calibrated once, though it may be written as both `best` and `last`."""
+        model = self.model
+        if model.head.needs_calibration:
+            model = replace(model, head=calibrated_head(self._restored(), self.dataset))
+        return model.stored_preprocessing()
+
     def checkpoint(self, *, with_state: bool) -> Checkpoint:
-        model, progress = self.model, self.progress
-        made = Checkpoint(
-            model.experiment,
-            model.stored_preprocessing(),
-            self.dataset.fingerprints,
-            {},
-            self.tensors(with_state=with_state),
-        )
-        if model.reconstructs and not progress.is_calibrated:
+        progress = self.progress
+        if self.model.reconstructs and not progress.is_calibrated:
             rows = self.dataset.splits.get("validation") or self.dataset.splits["train"]
-            saved = Model.restore(made, threads=model.threads, device=model.device)
-            progress.calibrate(statistics_pass(saved, rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
-        return replace(made, progress=asdict(progress), seen=self.dataset.seen)
+            progress.calibrate(statistics_pass(self._restored(), rows.spaced(CALIBRATION_ROWS)).anomaly_threshold())
+        return Checkpoint(
+            self.model.experiment,
+            self._preprocessing,
+            self.dataset.fingerprints,
+            asdict(progress),
+            self.tensors(with_state=with_state),
+            self.dataset.seen,
+        )

@@ -1,5 +1,6 @@
 """From a config to a model that is ready to train: the data read, the encoder and head fitted, the weights drawn."""
 
+from dataclasses import replace
 from functools import partial
 
 from nnctl.config.experiment import Experiment
@@ -18,6 +19,7 @@ from nnctl.heads import HEADS, Head
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.system.ranks import ALONE, World
+from nnctl.training.setup.decisions import head_for_training
 from nnctl.training.setup.design import Design
 from nnctl.training.setup.pretrained import open_source_runs, pretrained_layers
 from nnctl.training.setup.resolving import resolve
@@ -62,7 +64,8 @@ def set_up(
         encoder, head = world.on_rank_zero(partial(_start_afresh, design, dataset, source_runs, emit))
     world.broadcast(design.network.values)
     threads = experiment.train.threads
-    return Model(experiment, encoder, design.network, head, threads, reader_version, device=device), dataset
+    model = Model(experiment, encoder, design.network, head, threads, reader_version, device=device)
+    return replace(model, head=world.on_rank_zero(partial(head_for_training, model, dataset))), dataset
 
 
 def _own_device(kind: str, world: World) -> str:

@@ -1,0 +1,27 @@
+"""A model's outputs on rows that it did not train on, from which thresholds and intervals are fitted."""
+
+from collections.abc import Generator
+
+import numpy as np
+
+from nnctl.data.dataset import Dataset
+from nnctl.heads import Head
+from nnctl.model.evaluation import evaluator
+from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
+
+
+def held_out_outputs(model: Model, dataset: Dataset) -> Generator[tuple[Array, Array], None, None]:
+    """Predictions and targets as (rows, values) in the network's units. Nothing, if no rows were held out."""
+    if rows := dataset.splits.get("validation"):
+        with evaluator(model, rows) as scorer:
+            for _, outputs, targets in scorer.outputs():
+                yield outputs.predictions.copy(), targets.copy()
+
+
+def calibrated_head(model: Model, dataset: Dataset) -> Head:
+    batches = list(held_out_outputs(model, dataset))
+    if not batches:
+        return model.head
+    predictions, targets = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
+    return model.head.calibrated(predictions, targets) if np.isfinite(predictions).all() else model.head
