@@ -56,7 +56,7 @@ class Predictor:
         for start in range(0, len(x) or 1, self._inference.batch_size):
             span = slice(start, start + self._inference.batch_size)
             inputs = self._rescaling(x.dtype)(x[span])
-            own_folds = None if folds is None else folds[span, None].astype(inputs.dtype)
+            own_folds = None if folds is None else folds[span, None]
             outputs = self._inference.run(*Batch(inputs, folds=own_folds))
             if self._layer:
                 parts.append(outputs.layers[self._layer].copy())
