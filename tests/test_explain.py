@@ -49,9 +49,15 @@ def test_a_tables_columns_matter_as_scikit_learn_finds():
 @pytest.mark.parametrize("memory", ["auto", "20kB"])
 def test_an_arrays_columns_matter_by_their_squared_weights(memory):
     """Shuffling a column of weight w adds 2 w² to the squared error. The loss is half that, over var(y)."""
-    x = np.random.default_rng(0).choice([-1.0, 1.0], size=(4000, 3))
+    x = np.random.default_rng(0).uniform(size=(4000, 3))
     write_h5(x=x, y=x @ [1, 0, 2])
-    run = fit(layers=[dense()], optimizer="lbfgs", data={"test": 0.5}, train={"epochs": 10, "memory": memory})["run"]
+    run = fit(
+        task="regression",
+        layers=[dense()],
+        optimizer="lbfgs",
+        data={"test": 0.5},
+        train={"epochs": 10, "memory": memory},
+    )["run"]
     found = load(run).explain(rows=1500)
     assert (found["split"], found["rows"]) == ("test", 1500)
     assert found["importance"] == pytest.approx({"2": 4 / 5, "0": 1 / 5, "1": 0}, rel=0.1, abs=1e-4)

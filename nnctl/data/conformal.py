@@ -11,16 +11,17 @@ from nnctl.ops.arrays import Array
 
 ROWS_IN_A_BIN = 50  # at least
 MOST_BINS = 20
+SCALE_QUANTILE = 0.9  # the mean error would give too narrow intervals where errors have heavy tails
 MOST_SCORES = 1000
 ROUNDING = 1e-9  # keeps 0.9 · 10 from counting as more than 9
 
 
 def _error_by_prediction(predictions: Array, errors: Array) -> tuple[Array, Array]:
-    """The mean prediction and the mean error in bins of equally many rows."""
+    """The mean prediction and a large error in bins of equally many rows."""
     count = min(max(len(errors) // ROWS_IN_A_BIN, 1), MOST_BINS)
     bins = np.array_split(np.argsort(predictions, kind="stable"), count)
     centres = np.array([predictions[rows].mean() for rows in bins])
-    scales = np.array([errors[rows].mean() for rows in bins])
+    scales = np.array([np.quantile(errors[rows], SCALE_QUANTILE) for rows in bins])
     return centres, np.maximum(scales, errors.mean() / 100 or 1)
 
 

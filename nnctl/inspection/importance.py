@@ -77,6 +77,7 @@ def permutation_importance(
     else:
         sample = _sampled(rows.x, rows, count, random)
         x = sample.x[:].reshape(sample.count, *model.encoder.shape)
+        sample = replace(sample, x=x)
     weight = sample.count if sample.weights is None else float(sample.weights.sum())
     # All columns are shuffled alike, so that their differences do not come from the draw.
     orders = [random.permutation(len(x)) for _ in range(repeats)]
