@@ -36,7 +36,7 @@ def test_few_rows_cover_on_average():
     for _ in range(300):
         scores = ConformalScores.fit(*random.normal(size=(2, 19)))
         shares.append(np.mean(np.abs(targets - predictions) <= scores.half_widths(predictions, 0.9)))
-    assert 0.89 < np.mean(shares) < 0.93
+    assert 0.9 <= np.mean(shares) <= 0.9 + 1 / (19 + 1)  # the bounds of split-conformal intervals
 
 
 def test_too_few_rows_for_an_interval():
