@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import blobs, compile_everything, dense, fit, log_of, same_weights, write_h5
+from helpers import blobs, compile_everything, dense, fit, log_of, network_of, same_weights, write_h5
 
 import nnctl
 from nnctl.api.evaluate import evaluate
 from nnctl.errors import WorkError
+from nnctl.execution.sizes import repays_compiling
 
 IMAGES, LABELS = np.random.default_rng(0).random((90, 6, 6, 2)), np.arange(90) % 3
 SPARSE = dense(5, "sigmoid", sparsity={"target": 0.1, "weight": 1})
@@ -61,3 +62,11 @@ def test_divergence_names_its_step_in_the_middle_of_a_stack(compiles, monkeypatc
     with pytest.raises(WorkError, match=re.escape("diverged at step 4 (epoch 1): the objective")):
         fit(layers=[dense()], optimizer={"type": "sgd", "lr": 3e7}, train={"threads": 2, "compile": compiles})
     assert native_calls == [2] * compiles
+
+
+@pytest.mark.parametrize(
+    "layer", [{"type": "max_pool", "size": 64, "stride": 4}, {"type": "conv2d", "filters": 1, "kernel": 31}]
+)
+def test_large_windows_are_compiled_for_a_few_batches(layer):
+    """In NumPy, these 80 rows would copy and go through over 300 million values."""
+    assert repays_compiling(network_of([layer], (96, 96, 12)), 8, 10, training=True)

@@ -20,7 +20,6 @@ from nnctl.errors import InputError
 from nnctl.execution.executor import Executor
 from nnctl.execution.function import Function
 from nnctl.execution.objective import Objective
-from nnctl.execution.sizes import repays_compiling
 from nnctl.inspection.test_cases import all_cases
 from nnctl.nn.activations import ACTIVATIONS
 from nnctl.nn.losses import LOSSES
@@ -171,6 +170,8 @@ def test_a_sum_of_truth_values_is_their_disjunction():
         (np.arctan, "numpy.arctan"),
         (np.add.accumulate, "numpy.add with accumulate"),
         (lambda x: x.cumsum(), "an array's .cumsum"),
+        (lambda x: x[:0].sum(), "the sum of an empty array"),
+        (lambda x: (x > 0) @ (x > 0), "a product of truth values"),
         (lambda x: x[[1, 0]], "an array as an index"),
         (lambda x: x if x.sum() > 0 else -x, "an array's values in Python"),
         (lambda x: np.einsum("i,i,i->i", x, x, x), "numpy.einsum"),
@@ -332,14 +333,6 @@ def test_many_workers_get_work_and_repeat_their_result(threads):
     tasks = [stage.tasks for stage in function.program(arguments).stages]
     assert min(threads, 12) <= max(tasks) <= threads
     assert min(tasks) == 1 or threads == 2  # small kernels are not worth dividing
-
-
-@pytest.mark.parametrize(
-    "layer", [{"type": "max_pool", "size": 64, "stride": 4}, {"type": "conv2d", "filters": 1, "kernel": 31}]
-)
-def test_large_windows_are_compiled_for_a_few_batches(layer):
-    """In NumPy, these 80 rows would copy and go through over 300 million values."""
-    assert repays_compiling(network_of([layer], (96, 96, 12)), 8, 10, training=True)
 
 
 def test_code_for_aarch64_is_generated_with_vector_instructions():

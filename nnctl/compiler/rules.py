@@ -34,6 +34,8 @@ def axes_of(x: Tracer, axis: Axes) -> Shape:
 
 def _reduce(name: str, x: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
     axes = axes_of(x, axis)
+    if not x.size:
+        refuse(f"the {name} of an empty array")
     if name == "sum" and x.dtype.kind != "f":
         x = x.astype(np.int64)
     out = x.graph.empty(tuple(1 if each in axes else length for each, length in enumerate(x.shape)), x.dtype)

@@ -12,7 +12,7 @@ from nnctl.compiler.cpu import winograd
 from nnctl.compiler.graph import View
 from nnctl.compiler.options import Target
 from nnctl.compiler.rules import RULES, graph_of, parse_einsum
-from nnctl.compiler.tracing import Rules, Tracer
+from nnctl.compiler.tracing import Rules, Tracer, refuse
 from nnctl.ops.windows import Windows, convolve, convolve_backward
 
 TRANSPOSING = 1.0  # what it costs to transpose a value, in multiplications of vectors
@@ -87,6 +87,8 @@ def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
     a_axes, b_axes, out_axes = parse_einsum(subscripts, *operands)
     graph = graph_of(*operands)
     dtype = np.result_type(*(operand.dtype for operand in operands))
+    if dtype == bool:
+        refuse("a product of truth values")
     first, second = (graph.wrap(operand).astype(dtype, copy=False) for operand in operands)
     a, b = _Operand.of(first, a_axes), _Operand.of(second, b_axes)
     lengths: dict[str, int] = {}
