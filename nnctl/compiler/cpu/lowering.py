@@ -87,7 +87,7 @@ def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
     a_axes, b_axes, out_axes = parse_einsum(subscripts, *operands)
     graph = graph_of(*operands)
     dtype = np.result_type(*(operand.dtype for operand in operands))
-    if dtype == bool:
+    if dtype.kind == "b":
         refuse("a product of truth values")
     first, second = (graph.wrap(operand).astype(dtype, copy=False) for operand in operands)
     a, b = _Operand.of(first, a_axes), _Operand.of(second, b_axes)
