@@ -9,6 +9,7 @@ from nnctl.errors import InputError
 
 # What other tools call our keys and parts; these only guide suggestions.
 FOREIGN_NAMES = {
+    "gpu": "cuda",
     "learning_rate": "lr",
     "weight_decay": "l2",
     "neurons": "units",

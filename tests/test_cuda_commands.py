@@ -187,8 +187,8 @@ def test_what_the_driver_reports_gets_a_clear_error(version, status, kind, messa
 def test_a_missing_extra_and_impossible_settings_are_refused(monkeypatch):
     with pytest.raises(InputError, match="a GPU runs only compiled code"):
         fit(train={"device": "cuda", "compile": False})
-    with pytest.raises(InputError, match="no device 'cudda'; did you mean 'cuda'"):
-        library.load("runs/config", device="cudda")
+    with pytest.raises(InputError, match="no device 'gpu'; did you mean 'cuda'"):
+        library.load("runs/config", device="gpu")
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "cupy" else find_spec(name))
     with pytest.raises(InputError, match=r'pip install ".\[cuda\]"'):

@@ -143,7 +143,7 @@ def test_writes_in_place_and_calls_keep_their_order():
         table = np.empty_like(x, shape=(2, len(x)))
         table[1] = x
         table[0] = y * y.sum()
-        return [y + before, take_rows(indices, table)[0] + 1]
+        return [y + before, take_rows(indices, table)[0] + 1, take_rows(indices - 1, 2 * x[None])]
 
     assert_as_in_numpy(formulas, np.arange(410.0), np.array([1]))
 
@@ -164,6 +164,19 @@ def test_many_steps_are_one_graph_and_one_wait(cards, monkeypatch):
         assert not state["total"].any()  # it is still on the card
     assert np.array_equal(totals, np.cumsum(weights[:, None] * x, axis=0))
     assert np.array_equal(state["total"], totals[-1])
+
+
+def test_a_rank_without_rows_works_on_the_state_that_the_card_has():
+    def add(state, x):
+        state["total"] += 1 + x.sum()
+
+    state = {"total": np.zeros(1)}
+    with Executor(device="cuda") as executor:
+        with_rows, without = (Function(add, state, executor, rows) for rows in (2, 0))
+        with_rows(np.ones((1, 2)), compiled=True)
+        without(np.ones((1, 0)), compiled=True)
+        with_rows(np.ones((1, 2)), compiled=True)
+    assert state["total"] == 3 + 1 + 3
 
 
 def test_a_very_deep_network_stays_within_a_launchs_arguments():
