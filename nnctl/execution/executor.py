@@ -54,7 +54,7 @@ class Executor:
         self._settings.enter_context(arithmetic_settings(1 if self.compiles else self.threads))
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None = None, *details: object) -> None:
         for executor in (self, *self._shares):
             while executor._inboxes:
                 executor._inboxes.pop().put(None)
