@@ -201,3 +201,18 @@ def test_the_report_has_the_curves_and_the_importance_of_columns():
         assert f"{caption}, all classes pooled" in page
     assert page.count("column importance") == 2
     assert "f1 of class 1" in page
+
+
+@pytest.mark.parametrize(
+    ("task", "y", "score", "expected"),
+    [
+        ("multilabel", X[:200, :2] > 1, "accuracy", (X[:200, :2] <= 1).all(axis=1).mean()),
+        ("autoencoder", RARE[:200], "rmse", np.sqrt(X[:200].var(axis=0).mean())),
+    ],
+)
+def test_the_baselines_of_labels_and_of_reconstructions(task, y, score, expected):
+    write_h5(x=X[:200], y=y)
+    result = fit(task=task, data={"validation": 0})
+    assert result["baseline"] is None
+    assert evaluate(Path(result["run"]))["baseline"][score] == pytest.approx(expected, rel=1e-5)
+    assert len(load(result["run"]).explain()["importance"]) == 3
