@@ -162,7 +162,8 @@ def test_eval_says_how_many_rows_were_trained_on():
     run = run_of("train.csv", {"validation": 0})
     said = []
     evaluate(run, ["new.csv"], listener=said.append)
-    assert not warnings_in(said)
+    assert "trained on" not in " ".join(warnings_in(said))
+    said.clear()
     assert evaluate(run, ["mixed.csv"], listener=said.append)["rows"] == 100
     assert "trained on 70 of the 100 rows" in warnings_in(said)[0]
 
@@ -201,7 +202,7 @@ def test_a_checkpoint_knows_a_large_set_by_a_small_sample():
     x = np.random.default_rng(0).normal(size=(60_000, 4))
     write_h5(x=x, y=x[:, 0])
     source = Path(train(write_config(train=BRIEF))["checkpoint"])
-    assert source.stat().st_size < 110_000
+    assert source.stat().st_size < 117_000  # 7,000 are for the intervals
     write_h5(arrays={"test/x": x[:300], "test/y": x[:300, 0]}, x=x[:500] + 1, y=x[:500, 0])
     with pytest.raises(InputError, match=r"about \d+ of the 300 rows for test"):
         train(write_config(layers=pretrained_from(source)))

@@ -37,7 +37,7 @@ class ConformalScores:
     centres: list[float]
     scales: list[float]  # at those predictions, and linear between them
     rows: int
-    scores: list[float]  # ascending, at evenly spaced ranks
+    scores: list[float]  # ascending, at evenly spaced ranks; rounded, to keep the checkpoint small
 
     @classmethod
     def fit(cls, predictions: Array, targets: Array) -> Self:
@@ -51,7 +51,7 @@ class ConformalScores:
             scores[own] = errors[own] / scale
         centres, scales = _error_by_prediction(predictions, errors)
         kept = np.sort(scores)[_kept_ranks(len(scores)) - 1]
-        return cls(centres.tolist(), scales.tolist(), len(scores), kept.tolist())
+        return cls(centres.tolist(), scales.tolist(), len(scores), [float(f"{score:.4g}") for score in kept])
 
     def quantile(self, coverage: float) -> float:
         rank = max(1, math.ceil((self.rows + 1) * coverage - ROUNDING))
