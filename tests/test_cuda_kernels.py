@@ -18,7 +18,8 @@ from nnctl.execution.function import Function
 from nnctl.inspection.test_cases import all_cases
 from nnctl.nn.losses import LOSSES
 from nnctl.nn.optimizers import OPTIMIZERS
-from nnctl.ops.dispatch import call_in_place, take_rows
+from nnctl.ops.dispatch import call_in_place
+from nnctl.ops.rows import take_rows
 from nnctl.ops.windows import Window, fold
 
 pytestmark = pytest.mark.usefixtures("cards")
@@ -51,7 +52,7 @@ def assert_as_in_numpy(formulas, *inputs, rtol=0.0, atol=0.0):
 
 def test_both_printers_have_every_operation():
     assert set(EXPRESSIONS) - {"copy"} == set(EMITTERS) == {*ELEMENTWISE, "where"}
-    assert set(lowering.CUDA_RULES) - {take_rows} == set(cpu_rules(host(), winograd_in_float64=False))
+    assert set(lowering.CUDA_RULES) == set(cpu_rules(host(), winograd_in_float64=False))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

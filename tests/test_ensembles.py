@@ -134,7 +134,7 @@ def test_streamed_rows_keep_their_folds():
 
 
 def test_every_command_takes_an_ensemble():
-    x, y = blobs()
+    x, _ = blobs()
     run = Path(fit(train={"ensemble": 3})["run"])
     export(run, Path("model.onnx"))
     (probabilities,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"x": x})

@@ -17,6 +17,7 @@ def passing_through(units, activation="linear", dtype="float64", **keys):
 
 
 ACTIVATED = {
+    "exp": math.exp,
     "linear": lambda z: z,
     "sigmoid": lambda z: 1 / (1 + math.exp(-z)),
     "tanh": math.tanh,

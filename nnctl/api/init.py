@@ -8,23 +8,29 @@ import numpy as np
 
 from nnctl import __version__
 from nnctl.api.data import read_options
+from nnctl.config.recipes import DataSummary
 from nnctl.config.schema import config_schema
-from nnctl.config.starter import DataSummary, starter_config
+from nnctl.config.starter import starter_config
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import Label, encode_labels
 from nnctl.data.readers.base import ReadOptions
+from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.sources import open_files, open_splits
+from nnctl.data.splits import draw_shares
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.file_settings import STANDARD_INPUT, moved, one_or_list
 from nnctl.heads import HEADS, needs_targets
 from nnctl.heads.choosing import suggest_head
+from nnctl.ops.arrays import flat_rows
 from nnctl.system.files import cache_folder, write_text, writing
 from nnctl.wording import some_of
+
+SKEWED = 1.0  # the skewness from which targets are learned on a log scale
 
 
 def init(
@@ -62,12 +68,36 @@ def init(
         remarks += _on_columns(train.schema)
         if "validation" not in by_split and not {"split", "time"} & data_keys:
             data = _split_by_time(data, train, head.classes, remarks)
-        shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
+        if head.reconstructs:
+            shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
     shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
     block = data.model_dump(exclude_defaults=True)
-    return _schema_line() + starter_config(
-        DataSummary(head, why_task, block, remarks, train.x.shape[0], shape, "validation" in by_split)
+    rows = Rows(train.x, None, train.keep, options.memory).count
+    together = train.groups if train.groups is not None else train.times
+    summary = DataSummary(
+        head,
+        why_task,
+        block,
+        remarks,
+        rows,
+        shape,
+        has_validation="validation" in by_split,
+        is_table=bool(train.schema),
+        independent_rows=rows if together is None else len(np.unique(together)),
+        is_skewed=bool(train.schema) and head.predicts_quantities and _is_skewed(train, settled),
     )
+    return _schema_line() + starter_config(summary)
+
+
+def _is_skewed(train: Samples, data: Data) -> bool:
+    """Of the targets that are not held out for testing."""
+    assert train.y is not None
+    marks = draw_shares(train, data.replace(validation=0.0, fold=None), None)["train"]
+    y = flat_rows(train.y[:])
+    if y.dtype.kind not in "iuf" or np.nanmin(y) < 0:
+        return False
+    y = y if marks is None else y[marks]
+    return bool((np.mean((y - y.mean(axis=0)) ** 3, axis=0) > SKEWED * y.std(axis=0) ** 3).all())
 
 
 def _schema_line() -> str:
@@ -121,7 +151,7 @@ def _on_columns(schema: Schema) -> list[str]:
         "Numbers, scaled, with gaps filled in": [field.name for field in schema.inputs if field.kind == "number"],
         "Booleans": [field.name for field in schema.inputs if field.kind == "boolean"],
         "Dates, as a trend and calendar inputs": [field.name for field in schema.inputs if field.kind == "date"],
-        "Categories, one-hot": [field.name for field in schema.inputs if field.kind == "category"],
+        "Categories": [field.name for field in schema.inputs if field.kind == "category"],
         "Left out": [f"{name} ({why})" for name, why in schema.left_out.items()],
     }
     remarks = [f"{title}: {some_of(names, 20)}." for title, names in groups.items() if names]

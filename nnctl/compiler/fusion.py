@@ -69,7 +69,7 @@ class _Group:
         for view in operation.reads:
             is_table = operation.name == "take" and view is operation.inputs[0]
             self.uses[view.buffer].add((None if is_product or is_table else view, False))
-        is_partial = operation.accumulates or is_reduction
+        is_partial = operation.accumulates or is_reduction or operation.name == "put"
         self.uses[operation.out.buffer].add((None if is_partial else _result(operation), True))
 
     def kernel(self) -> Kernel:

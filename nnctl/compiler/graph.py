@@ -92,6 +92,8 @@ class Operation:
 
     @property
     def reduced_axes(self) -> tuple[int, ...]:
+        if self.name == "put":  # whose indices move `out`
+            return ()
         return tuple(axis for axis, length in enumerate(self.out.shape) if length > 1 and not self.out.strides[axis])
 
     def with_views(self, change: Callable[[View], View]) -> "Operation":

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from nnctl.compiler.tracing import Graph, Rules, Tracer, is_weak, refuse
 from nnctl.ops.arrays import Array, Shape
 from nnctl.ops.dispatch import call_in_place
+from nnctl.ops.rows import add_rows, put_rows, take_rows
 from nnctl.ops.windows import Windows, fold, interior, padded_shape, patches_of
 
 Axes = int | Shape | None
@@ -107,6 +108,26 @@ def _fold(patches: Any, windows: Windows) -> Array:
     return interior(padded, windows)
 
 
+def taken(first: Tracer, indices: Any, stride: int) -> Tracer:
+    """The values that lie `indices` · `stride` values after those of `first`. The two arrays are broadcast."""
+    graph = first.graph
+    out = graph.empty(np.broadcast_shapes(first.shape, indices.shape), first.dtype)
+    graph.record("take", out.view, first.view, graph.wrap(indices).view, np.int64(stride))
+    return out
+
+
+def _take_rows(indices: Tracer, table: Any) -> Tracer:
+    table = indices.graph.wrap(table)
+    return taken(table[0], indices[..., *[None] * (table.ndim - 1)], table.view.strides[0])
+
+
+def _put_rows(indices: Tracer, table: Tracer, rows: Any, *, accumulates: bool = False) -> None:
+    source = indices.graph.wrap(rows).astype(table.dtype, copy=False).view
+    places = indices[..., *[None] * (table.ndim - 1)].view
+    first, stride = table[0].view.broadcast_to(source.shape), np.int64(table.view.strides[0])
+    indices.graph.record("put", first, source, places, stride, accumulates=accumulates)
+
+
 def _call_in_place(x: Tracer, function: Callable[[Array], None]) -> None:
     x.graph.record("call", x.view, x.view, function=function)
 
@@ -139,6 +160,9 @@ RULES: Rules = {
     np.concatenate: _concatenate,
     np.matmul: _matmul,
     np.tensordot: _tensordot,
+    take_rows: _take_rows,
+    put_rows: _put_rows,
+    add_rows: partial(_put_rows, accumulates=True),
     fold: _fold,
     call_in_place: _call_in_place,
 }

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nnctl.data.settings import Augment
 from nnctl.ops.arrays import Array, Shape
-from nnctl.ops.dispatch import take_rows
+from nnctl.ops.rows import take_rows
 
 
 def _image_shape(shape: Shape) -> Shape:

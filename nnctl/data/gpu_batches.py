@@ -14,7 +14,7 @@ from nnctl.data.rows import Rows
 from nnctl.data.streaming import prefetched
 from nnctl.data.transforms import InputTransform, TargetTransform
 from nnctl.ops.arrays import Array, Batch, Shape
-from nnctl.ops.dispatch import take_rows
+from nnctl.ops.rows import take_rows
 
 
 class PrefetchedBatches(Batches):

@@ -1,8 +1,9 @@
 """The rows of one split."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,17 @@ def ranges(array: LazyArray, memory: int) -> Iterator[slice]:
     if rows > chunk_rows(array):
         rows -= rows % chunk_rows(array)
     return (slice(start, min(start + rows, array.shape[0])) for start in range(0, array.shape[0], rows))
+
+
+def spaced(blocks: Iterable[Any], total: int, count: int) -> Array:
+    """Up to `count` of the blocks' `total` rows, evenly spread."""
+    step = -(-total // max(count, 1))
+    seen = 0
+    picked = []
+    for block in blocks:
+        picked.append(block[-seen % step :: step].copy())
+        seen += len(block)
+    return np.concatenate(picked)
 
 
 @dataclass(frozen=True)
@@ -70,14 +82,12 @@ class Rows:
         )
 
     def spaced(self, count: int) -> "Rows":
-        """Up to `count` of the inputs, evenly spread, in memory."""
-        step = -(-self.count // count)
-        seen = 0
-        picked = []
-        for x, _ in self.blocks():
-            picked.append(x[-seen % step :: step].copy())
-            seen += len(x)
-        return Rows(np.concatenate(picked), None, None, self.memory)
+        """Up to `count` of the rows, evenly spread, in memory."""
+        x, *y = (
+            spaced((block[part] for block in self.blocks()), self.count, count)
+            for part in range(1 + (self.y is not None))
+        )
+        return Rows(x, y[0] if y else None, None, self.memory)
 
     def blocks(self) -> Iterator[Block]:
         """All the rows, in the order of the file."""

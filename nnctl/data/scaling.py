@@ -8,11 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from nnctl.data.rows import spaced
 from nnctl.data.settings import Normalize, Scale
 from nnctl.nn.activations import UNBOUNDED, Bounds
 from nnctl.ops.arrays import Array, Shape, flat_rows
 
 PIECE = 1 << 17  # values whose float64 copy stays in cache
+QUARTILE_ROWS, QUARTILE_VALUES = 100_000, 4_000_000
 LANES = 1024  # values side by side, from which NumPy reduces over rows at full speed
 
 
@@ -125,6 +127,13 @@ class Statistics:
         variances = self._grouped(np.maximum(squares / count - (sums / count) ** 2, 0))
         return means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
 
+    @cached_property
+    def quartiles(self) -> Array:
+        """(3, columns or channels), of rows that are evenly spread over all."""
+        rows = sum(len(block) for block in self._read())
+        sample = spaced(self._blocks(), rows, min(QUARTILE_ROWS, max(100, QUARTILE_VALUES // self._size)))
+        return np.quantile(sample.reshape(-1, self._groups).astype(np.float64), [0.25, 0.5, 0.75], axis=0)
+
     def varies(self, centre: Array, spread: Array) -> Array:
         """False for a column that is constant but for rounding."""
         eps = np.finfo(self.dtype if self.dtype.kind == "f" else np.float64).eps
@@ -175,6 +184,14 @@ def standardise(statistics: Statistics) -> Scaling:
     return Scaling(mean.tolist(), (1 / np.where(statistics.varies(mean, deviation), deviation, 1)).tolist())
 
 
+def scale_robustly(statistics: Statistics) -> Scaling:
+    """By the median and the interquartile range, or by half the whole range where most values are equal."""
+    lower, median, upper = statistics.quartiles
+    low, high = statistics.extremes
+    spread = np.where(statistics.varies(median, upper - lower), upper - lower, high / 2 - low / 2)
+    return Scaling(median.tolist(), (1 / np.where(statistics.varies(median, spread), spread, 1)).tolist())
+
+
 def fit_between(statistics: Statistics, bounds: Bounds) -> Scaling:
     bottom = bounds[0]
     top = min(bounds[1], bounds[0] + 2 if bounds[0] else 1)
@@ -195,6 +212,8 @@ def fit_scaling(statistics: Statistics, normalize: Normalize, bounds: Bounds = U
             return Scaling.by(scale)
         case "none":
             return IDENTITY
+        case "robust":
+            return scale_robustly(statistics)
         case "minmax":
             return fit_between(statistics, (0.0, 1.0))
         case "auto" if bounds != UNBOUNDED and is_within(statistics.range_after(IDENTITY), (bounds[0], 1.0)):

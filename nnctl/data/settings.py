@@ -47,9 +47,9 @@ class Scale(Settings):
     scale: Positive
 
 
+NormalizeName = Literal["auto", "none", "standard", "robust", "minmax"]
 Normalize = Annotated[
-    Annotated[Literal["auto", "none", "standard", "minmax"], named("auto", "none", "standard", "minmax"), Tag(PLAIN)]
-    | Annotated[Scale, Tag(MAPPING)],
+    Annotated[NormalizeName, named(*get_args(NormalizeName)), Tag(PLAIN)] | Annotated[Scale, Tag(MAPPING)],
     BY_FORM,
 ]
 HeldOut = Annotated[Annotated[Fraction, Tag(PLAIN)] | Annotated[Source, Tag(MAPPING)], BY_FORM]

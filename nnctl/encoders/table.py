@@ -1,5 +1,7 @@
 """Named columns of numbers, booleans, dates and categories."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnctl.data.labels import Label
@@ -8,21 +10,48 @@ from nnctl.data.samples import Samples
 from nnctl.data.scaling import Scaling, Statistics
 from nnctl.data.settings import Data, ImageSettings, Normalize
 from nnctl.data.splits import draw_shares
+from nnctl.data.tables.encoder import Encoder
 from nnctl.data.tables.encoding import Encoding
+from nnctl.data.tables.lookups import MISSING_KEY, fit_lookups
+from nnctl.data.transforms import TargetTransform
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
-from nnctl.ops.arrays import Array, Shape
+from nnctl.ops.arrays import Array, Shape, flat_rows
 
+SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 4_000_000  # on which codes are told from quantities
+MOST_SIGNALS = 4
 FILL_ROUNDING = 1e-11  # by which the mean that fills a table's gaps may differ from a constant column's value
 
 
-def fit_encoding(train: Samples, data: Data, classes: list[Label] | None, *, reconstructs: bool) -> Encoding | None:
+def fit_encoding(
+    train: Samples, data: Data, head: TargetTransform, *, reconstructs: bool, indices: bool
+) -> Encoding | None:
     """None for samples that are no table. It comes before the encoder, since it decides the number of inputs."""
     if not train.schema:
         return None
-    rows = Rows(train.x, None, draw_shares(train, data, classes)["train"], 1 << 26)
+    rows = Rows(train.x, None, draw_shares(train, data, head.classes)["train"], 1 << 26)
     clips = data.clip and not reconstructs  # to an autoencoder, a far value is an anomaly
-    return Encoding.fit(train.schema, (x for x, _ in rows.blocks()), data.max_categories, clips=clips)
+    encoding = Encoding.fit(
+        train.schema, (x for x, _ in rows.blocks()), None if indices else data.max_categories, clips=clips
+    )
+    if not indices or train.y is None:
+        return encoding
+    rows = replace(rows, y=head.encode(train.y, train.keep))
+    in_order = Encoder(encoding, train.schema, train.x.shape[1], train.x).in_order
+    sample = rows.spaced(min(SAMPLE_ROWS, SAMPLE_VALUES // train.x.shape[1]))
+    assert sample.y is not None
+    targets = _as_signal(sample.y[:], head.classes)
+    blocks = (in_order(x) for x, _ in rows.blocks())
+    return replace(encoding, lookups=fit_lookups(encoding.schema.inputs, blocks, in_order(sample.x[:]), targets))
+
+
+def _as_signal(y: Array, classes: list[Label] | None) -> Array:
+    """A few columns that stand for the targets: the commonest classes, or the ranks of numbers."""
+    if classes:
+        commonest = np.argsort(-np.bincount(y))[: min(len(classes) - 1, MOST_SIGNALS)]
+        return np.asarray(y[:, None] == commonest, float)
+    columns = flat_rows(y).T[:MOST_SIGNALS]
+    return np.stack([np.searchsorted(np.sort(column), column) / len(column) for column in columns], axis=1)
 
 
 class TableEncoder(InputEncoder):
@@ -33,10 +62,16 @@ class TableEncoder(InputEncoder):
         return encoding is not None
 
     def _restricted(self, scaling: Scaling) -> Scaling:
-        """Flags stay 0 and 1."""
+        """Flags and indices stay as they are."""
         if (numbers := self.encoding.is_number).all():
             return scaling
         return Scaling(np.where(numbers, scaling.offset, 0).tolist(), np.where(numbers, scaling.factor, 1).tolist())
+
+    @property
+    def onnx_precision(self) -> type:
+        """float32 would round a long code to another."""
+        keys = (key for lookup in self.encoding.lookups for key in lookup.keys if key != MISSING_KEY)
+        return np.float64 if any(abs(key) > 2**24 for key in keys) else super().onnx_precision
 
     def _constant(self, inputs: Statistics, normalize: Normalize) -> Array:
         return inputs.is_constant(FILL_ROUNDING)

@@ -23,6 +23,7 @@ from nnctl.nn.randomness import counters
 from nnctl.nn.step import Rescale, Term, TrainingStep
 from nnctl.ops.arrays import Array, Batch, aligned, even_shares
 from nnctl.ops.dispatch import call_in_place
+from nnctl.ops.rows import SparseGradient, add_gradient
 from nnctl.system.ranks import ALONE, World
 
 State = dict[str, Any]  # parameters, optimizer, gradient and statistics, each by name
@@ -38,10 +39,15 @@ def _finish(
 ) -> None:
     gradients = step.penalize_weights(state["parameters"], terms, gradients)
     if optimizer:
-        step.update(optimizer, state["parameters"], state["optimizer"], gradients, lr, t)
+        step.update(optimizer, state, gradients, lr, t)
         return
     for name, gradient in gradients.items():
-        state["gradient"][name][...] = gradient
+        total = state["gradient"][name]
+        if isinstance(gradient, SparseGradient):
+            total[...] = 0
+            add_gradient(total, gradient)
+        else:
+            total[...] = gradient
 
 
 def _whole_step(
@@ -69,7 +75,7 @@ def _accumulate(
     """Sums over the batch come from the ranks of a `world`, or without one from the statistics pass."""
     allreduce: Allreduce = partial(_across_ranks, world) if world else lambda layer, _: state["statistics"][layer]
     for name, gradient in step.backpropagate(state["parameters"], terms, counter, Batch(*batch), allreduce).items():
-        state["gradient"][name] += gradient
+        add_gradient(state["gradient"][name], gradient)
 
 
 def _gather_statistics(step: TrainingStep, _: None, state: State, terms: Array, counter: Array, *batch: Any) -> None:

@@ -1,36 +1,56 @@
 """A table's encoding as a graph, with an input for each column. A gap is NaN, or empty text."""
 
+from typing import Any
+
 import numpy as np
 
 from nnctl.data.tables.calendar import DAY, MONDAY, PERIODS, STEPS, Cycle, cycle_inputs
 from nnctl.data.tables.categories import missing_cells
 from nnctl.data.tables.encoding import Code, Encoding
+from nnctl.data.tables.lookups import MISSING_KEY, NO_KEY, Lookup
 from nnctl.data.tables.numbers import gap_codes
-from nnctl.data.tables.schema import TRUTH, Field
+from nnctl.data.tables.schema import TRUTH, UNLISTED, Field
 from nnctl.export.builder import Builder, onnx_type
 from nnctl.ops.arrays import Array
 
 CASES = (str.upper, str.title, str)
 
 
+def _encoded_labels(graph: Builder, cells: str, places: dict[Any, int], default: int) -> str:
+    kind = "strings" if isinstance(next(iter(places)), str) else "int64s"
+    keys: dict[str, Any] = {f"keys_{kind}": list(places)}
+    return graph("ai.onnx.ml.LabelEncoder", cells, values_int64s=list(places.values()), default_int64=default, **keys)
+
+
 def _looked_up(graph: Builder, field: Field, places: dict[str, int], default: int, table: Array) -> str:
-    indices = graph(
-        "ai.onnx.ml.LabelEncoder",
-        graph.input(field.name, object, ()),
-        keys_strings=list(places),
-        values_int64s=list(places.values()),
-        default_int64=default,
-    )
-    return graph("Gather", table, indices)
+    return graph("Gather", table, _encoded_labels(graph, graph.input(field.name, object, ()), places, default))
+
+
+def _spellings(field: Field, missing: int) -> dict[str, int]:
+    """Each cell that stands for a category, with that category's number."""
+    places = {case(text): place for case in CASES for text, place in field.categories.items()}
+    places |= {cell: field.categories[text] for cell, text in (field.aliases | field.spellings).items()}
+    return places | dict.fromkeys(missing_cells(field), missing)
 
 
 def _category(graph: Builder, field: Field, code: Code, precision: type) -> str:
     width = code.width(field)
-    places = {case(text): place for case in CASES for text, place in field.categories.items()}
-    places |= {cell: field.categories[text] for cell, text in (field.aliases | field.spellings).items()}
-    places |= dict.fromkeys(missing_cells(field), width - 1 if code.missing else width)
+    places = _spellings(field, width - 1 if code.missing else width)
     other = len(field.categories) if code.rare else width
     return _looked_up(graph, field, places, other, np.eye(width + 1, width, dtype=precision))
+
+
+def _index(graph: Builder, field: Field, lookup: Lookup, precision: type) -> str:
+    """As `Lookup.indices`. A code's column is already an input of the graph."""
+    if field.kind == "category":
+        keys = _encoded_labels(graph, graph.input(field.name, object, ()), _spellings(field, MISSING_KEY), UNLISTED)
+    else:
+        cells = graph.cast(field.name, np.float64)
+        is_whole = graph("Equal", cells, graph("Floor", cells))
+        keys = graph("Where", is_whole, graph.cast(cells, np.int64), [NO_KEY])
+        keys = graph("Where", _is_missing(graph, field, cells, np.float64), [MISSING_KEY], keys)
+    indices = _encoded_labels(graph, keys, {NO_KEY: 0} | {key: place for place, key in enumerate(lookup.keys, 1)}, 0)
+    return graph("Unsqueeze", graph.cast(indices, precision), [1])
 
 
 def _boolean(graph: Builder, field: Field, code: Code, precision: type) -> str:
@@ -48,13 +68,18 @@ def _calendar(graph: Builder, seconds: str, missing: str, cycle: Cycle) -> str:
     return graph("Gather", cycle_inputs(cycle).astype(np.float32), steps)
 
 
+def _is_missing(graph: Builder, field: Field, cells: str, dtype: type) -> str:
+    missing = graph("IsNaN", cells)
+    for gap in (np.inf, -np.inf, *gap_codes(*field.missing)):
+        missing = graph("Or", missing, graph("Equal", cells, np.array(gap, dtype)))
+    return missing
+
+
 def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clips: bool) -> list[str]:
     """A number, or a date as seconds since 1970, for which float32 is too coarse."""
     given = np.float64 if field.kind == "date" else precision
     cells = graph("Unsqueeze", graph.input(field.name, given, ()), [1])
-    missing = graph("IsNaN", cells)
-    for gap in (np.inf, -np.inf, *gap_codes(*field.missing)):
-        missing = graph("Or", missing, graph("Equal", cells, np.array(gap, given)))
+    missing = _is_missing(graph, field, cells, given)
     value = filled = graph("Where", missing, np.array(code.fill, given), cells)
     if clips and code.extremes:
         value = graph("Clip", value, *(np.array(bound, given) for bound in code.bounds(field)))
@@ -70,6 +95,7 @@ def table_inputs(graph: Builder, encoding: Encoding, precision: type) -> str:
     for field, code in encoding.columns:
         if field.kind in ("number", "date"):
             blocks += _quantity(graph, field, code, precision, clips=encoding.clips)
-        else:
+        elif not code.is_indexed:
             blocks.append((_category if field.kind == "category" else _boolean)(graph, field, code, precision))
+    blocks += [_index(graph, encoding.schema.inputs[lookup.field], lookup, precision) for lookup in encoding.lookups]
     return graph("Concat", *blocks, axis=1)

@@ -13,7 +13,7 @@ from nnctl.data.settings import Normalize
 from nnctl.errors import InputError
 from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
 from nnctl.heads.metrics import Goals
-from nnctl.nn.activations import UNBOUNDED, Activation, Bounds
+from nnctl.nn.activations import POSITIVE, UNBOUNDED, Activation, Bounds
 from nnctl.nn.losses import Loss, SquaredError
 from nnctl.ops.arrays import Array, even_shares, flat_rows
 
@@ -86,6 +86,9 @@ class Regression(Head):
         assert rows.y is not None
         # Feature maps are scaled per channel: a convolution cannot treat each pixel differently.
         targets = Statistics(lambda: (y for _, y in rows.blocks() if y is not None), self.shape, rows.y.dtype)
+        if bounds == POSITIVE and normalize != "none":  # on a log scale, only a factor keeps the targets' meaning
+            mean = targets.moments[0]
+            return self._scaled(targets, Scaling([0.0], (1 / np.where(mean > 0, mean, 1)).tolist()), bounds)
         is_scaled = normalize == "auto" or (normalize != "none" and bounds == UNBOUNDED)
         return self._scaled(targets, fit_scaling(targets, "auto", bounds) if is_scaled else IDENTITY, bounds)
 

@@ -14,6 +14,7 @@ from nnctl.settings import Component, Fraction, Positive, Registry
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
+POSITIVE: Bounds = (math.ulp(0), math.inf)
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
@@ -188,6 +189,18 @@ class Silu(Activation):
         return graph("Mul", z, graph("Sigmoid", z))
 
 
+class Exp(Activation):
+    """e^z"""
+
+    type: Literal["exp"] = "exp"
+    bounds = POSITIVE
+    onnx_operator = "Exp"
+
+    def forward(self, params: Params, z: Array) -> tuple[Array, Backward]:
+        a = np.exp(z)
+        return a, lambda da: (da * a, {})
+
+
 class Softmax(Activation):
     """e^z / Σ e^z, over a row's units or a pixel's channels."""
 
@@ -203,6 +216,6 @@ class Softmax(Activation):
 
 
 ACTIVATIONS: Registry[Activation] = Registry(
-    "activation", Linear, Sigmoid, Tanh, Relu, LeakyRelu, Prelu, Elu, Softplus, Gelu, Silu, Softmax
+    "activation", Linear, Sigmoid, Tanh, Relu, LeakyRelu, Prelu, Elu, Softplus, Gelu, Silu, Exp, Softmax
 )
 AnyActivation = Annotated[Activation, ACTIVATIONS]

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Tag
 
-from nnctl.nn.activations import Activation, Sigmoid, Softmax, log_softmax, sigmoid, softplus
+from nnctl.nn.activations import Activation, Exp, Sigmoid, Softmax, log_softmax, sigmoid, softplus
 from nnctl.ops.arrays import Array
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, Component, Fraction, NonNegative, Positive, Registry, Text, named
 
@@ -106,5 +106,17 @@ class BinaryCrossEntropy(Loss):
         return softplus(output) - target * output, sigmoid(output) - target
 
 
-LOSSES: Registry[Loss] = Registry("loss", SquaredError, AbsoluteError, Huber, CrossEntropy, BinaryCrossEntropy)
+class Poisson(Loss):
+    """Σ (e^z − y z + y ln y − y), from z = ln a: a log scale for skewed targets, which predicts their mean."""
+
+    type: Literal["poisson"] = "poisson"
+    link = Exp
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        error = np.exp(output) - target
+        log_target = np.log(np.where(target > 0, target, 1))
+        return error + target * (log_target - output), error
+
+
+LOSSES: Registry[Loss] = Registry("loss", SquaredError, AbsoluteError, Huber, Poisson, CrossEntropy, BinaryCrossEntropy)
 AnyLoss = Annotated[Loss, LOSSES]

@@ -5,6 +5,8 @@ from typing import Protocol
 from nnctl.nn.parameters import Parameter
 from nnctl.ops.arrays import Array
 
+INT64 = 7  # ONNX's number for the type
+
 
 class Graph(Protocol):
     def __call__(

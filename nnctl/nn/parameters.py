@@ -24,7 +24,7 @@ class Parameter:
     key: str  # within its layer
     shape: Shape
     initial: Initializer | float | Callable[[np.random.Generator, Shape], Array] = 0.0
-    # Only weights are penalised. Statistics are measured, not learned. An embedding's rows move only when they are used.
+    # Only weights are penalised. Statistics are measured, not learned. An embedding's rows move only when used.
     role: Literal["weight", "coefficient", "embedding", "statistic"] = "coefficient"
     lr_factor: float = 1.0
     name: str = ""

@@ -1,18 +1,23 @@
 """The arithmetic of a training step: the objective, its gradient, and the update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from nnctl.nn.context import Gradients
 from nnctl.nn.forward import Allreduce, ForwardPass, whole_batch
 from nnctl.nn.losses import Loss
 from nnctl.nn.network import Network
 from nnctl.nn.optimizers import Descent, State
+from nnctl.nn.parameters import Parameter
 from nnctl.nn.randomness import random_bits
 from nnctl.ops.arrays import Array, Batch, flat_rows
 from nnctl.ops.dispatch import named_scope
+from nnctl.ops.rows import SparseGradient, add_gradient, put_rows, take_rows
 
 Arrays = dict[str, Array]  # by the parameters' full names
 Rescale = Callable[[Array], Array]  # from rows as they are stored to the network's inputs
@@ -62,19 +67,67 @@ class TrainingStep:
         return gradients
 
     def update(
-        self,
-        optimizer: Descent,
-        parameters: Arrays,
-        state: dict[str, Arrays],
-        gradients: Gradients,
-        lr: float,
-        step: float,
+        self, optimizer: Descent, state: Mapping[str, Any], gradients: Gradients, lr: float, step: float
     ) -> None:
+        """`state` has the parameters, the optimizer's own, and a `gradient` in which an embedding's is added up."""
         with named_scope("update"):
+            gradients, rows = dict(gradients), {}
+            for parameter in self.network.trainable:
+                if parameter.role == "embedding":
+                    name = parameter.name
+                    rows[name], gradients[name] = _summed(gradients[name], state["gradient"][name], optimizer)
             gradients = optimizer.clipped(gradients)
             for parameter in self.network.trainable:
-                name, values = parameter.name, parameters[parameter.name]
-                if parameter.role == "weight":
-                    optimizer.decay(values, lr)
-                own_state = State(**{kind: arrays[name] for kind, arrays in state.items()})
-                values -= parameter.lr_factor * lr * optimizer.direction(gradients[name], own_state, step)
+                name = parameter.name
+                arrays = {"values": state["parameters"][name]} | {
+                    kind: own[name] for kind, own in state["optimizer"].items()
+                }
+                move = partial(_move, optimizer, parameter, gradients[name], parameter.lr_factor * lr, step)
+                if name in rows:
+                    _move_lazily(move, arrays, rows[name], gradients[name] != 0)
+                else:
+                    move(**arrays)
+
+
+def _move(
+    optimizer: Descent, parameter: Parameter, gradient: Array, lr: float, step: float, values: Array, **state: Array
+) -> None:
+    if parameter.role != "coefficient":
+        optimizer.decay(values, lr)
+    values -= lr * optimizer.direction(gradient, State(**state), step)
+
+
+class _Rows(NamedTuple):
+    """Those of a table that a step works on; with no indices, all."""
+
+    indices: Array | None
+
+    def take(self, table: Array) -> Array:
+        return table.copy() if self.indices is None else take_rows(self.indices, table)
+
+    def put(self, table: Array, rows: Array) -> None:
+        if self.indices is None:
+            table[...] = rows
+        else:
+            put_rows(self.indices, table, rows)
+
+
+def _summed(gradient: Any, total: Array, optimizer: Descent) -> tuple[_Rows, Array]:
+    """An embedding's whole gradient in the rows that matter. `total` holds zeros between steps."""
+    rows = _Rows(None)
+    if isinstance(gradient, SparseGradient):
+        add_gradient(total, gradient)
+        if gradient.rows.size < total.size and not optimizer.clip_norm:  # a norm must count each row once
+            rows = _Rows(gradient.indices)
+    summed = rows.take(total)
+    rows.put(total, np.zeros_like(summed))
+    return rows, summed
+
+
+def _move_lazily(move: Callable[..., None], arrays: Arrays, rows: _Rows, is_used: Array) -> None:
+    """Values that the batch did not use stay as they are, and so does their state, as under PyTorch's SparseAdam."""
+    before = {kind: rows.take(array) for kind, array in arrays.items()}
+    after = {kind: array.copy() for kind, array in before.items()}
+    move(**after)
+    for kind, array in arrays.items():
+        rows.put(array, np.where(is_used, after[kind], before[kind]))

@@ -43,9 +43,3 @@ def primitive(function: Callable[P, T]) -> Callable[P, T]:
 def call_in_place(x: Array, function: Callable[[Array], None]) -> None:
     """Let Python code change `x`, in the calling thread and in program order. An MPI all-reduce is such code."""
     function(x)
-
-
-@primitive
-def take_rows(indices: Array, table: Array) -> Array:
-    """table[indices], which NumPy would not hand to a tracer of the indices. Only the GPU's back end has it."""
-    return table.take(indices, axis=0)

@@ -124,7 +124,7 @@ def _from_table(
         kept = {name: _kept(cells, name) for name in keep}
         if encoder and findings:
             findings.add(raw, cells.place)
-            yield from _in_slices(raw, kept, encoder, encoder.encoding.starts[-1])
+            yield from _in_slices(raw, kept, encoder, encoder.encoding.width)
         elif (gaps := np.isnan(raw).any(axis=1)).any():
             raise InputError(f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in")
         else:

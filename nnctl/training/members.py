@@ -45,7 +45,7 @@ class BestMembers:
         )
 
     def update(self, epoch: int, best_epochs: list[int]) -> tuple[list[int], Totals]:
-        """Take in an epoch. Returns each member's best epoch, and the out-of-fold totals of the members as they are kept."""
+        """Take in an epoch. Returns each member's best epoch, and the out-of-fold totals of the members at those."""
         kept = self._executor.on_host(self.model.network.values)
         self._executor.on_host(self._current, read_only=True)
         best_epochs = list(best_epochs) or [epoch] * len(kept)

@@ -81,6 +81,9 @@ class Value:
         arguments = ", ".join(map(str, (self, *others)))
         return self.builder.value(f"call {self.type} @llvm.{name}({arguments})", self.dtype, self.lanes)
 
+    def lane(self, lane: int) -> "Value":
+        return self.builder.value(f"extractelement {self}, i32 {lane}", self.dtype)
+
     def shuffle(self, lanes: Iterable[int], other: "Value | None" = None) -> "Value":
         """Lanes past this vector's count are those of `other`, or zeros."""
         indices = [f"i32 {lane}" for lane in lanes]

@@ -3,24 +3,17 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from nnctl.compiler.cpu.builder import Builder, Value, Variable
 from nnctl.compiler.cpu.elementwise import EMITTERS, minimum
 from nnctl.compiler.cpu.nests import Body, Loop, Pointers, chunks, divided, moved, nest, vector_lanes, vectors_of
-from nnctl.compiler.graph import REDUCTIONS, Kernel, Operation
+from nnctl.compiler.graph import REDUCTIONS, Kernel, Operation, identity
 
 UNROLLED_OPERATIONS = 24  # copies of a small body, up to so many operations, hide the loop's own cost
 LIGHT_VALUES = 1 << 14  # a kernel with fewer in a step is kept small, to be compiled quickly
 
 
 def _identity(builder: Builder, reduction: Operation, lanes: int) -> Value:
-    dtype = reduction.out.dtype
-    if dtype.kind in "iu":
-        lowest, highest = float(np.iinfo(dtype).min), np.iinfo(dtype).max
-    else:
-        lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)  # type: ignore[assignment]
-    return builder.constant({"sum": 0, "max": lowest, "min": highest}[reduction.name], dtype, lanes)
+    return builder.constant(identity(reduction), reduction.out.dtype, lanes)
 
 
 def _across_lanes(reduction: Operation, vectors: Sequence[Value]) -> Value:

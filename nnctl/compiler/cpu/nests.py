@@ -112,8 +112,33 @@ class Body:
         if out in self._pointers:
             self._builder.store(self._pointers[out], self._values[out], self._count, out.strides[-1])
 
+    def _run_indexed(self, operation: Operation) -> None:
+        """A table's row is a vector if one index serves all lanes. Otherwise each lane goes by itself."""
+        builder, (first, index, stride) = self._builder, operation.inputs
+        table = operation.out if operation.name == "put" else operation.reads[0]
+        is_whole = isinstance(index, View) and not index.strides[-1]
+        result = builder.constant(0, table.dtype, self._lanes)
+        for lane, count in [(0, self._count)] if is_whole else [(lane, 1) for lane in range(self._count)]:
+            row = cast(self.read(index).lane(lane), INDEX) * int(stride)  # type: ignore[arg-type]
+            place = builder.offset(self._pointers[table], row + lane * table.strides[-1], table.dtype.itemsize)
+            old = builder.load(place, table.dtype, self._lanes, count, table.strides[-1])
+            if operation.name == "take":
+                result = (
+                    old
+                    if is_whole
+                    else result.shuffle([self._lanes if each == lane else each for each in range(self._lanes)], old)
+                )
+                continue
+            new = self.read(first).shuffle((lane + each) % self._lanes for each in range(self._lanes))
+            builder.store(place, new + old if operation.accumulates else new, count, table.strides[-1])
+        if operation.name == "take":
+            self.write(operation, result)
+
     def run(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
+            if operation.name in ("take", "put"):
+                self._run_indexed(operation)
+                continue
             inputs = [self.read(operand) for operand in operation.inputs]
             is_copy = operation.name == "copy"
             self.write(

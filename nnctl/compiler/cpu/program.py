@@ -18,7 +18,7 @@ from nnctl.compiler.cpu.schedule import schedule, takes_epilogue
 from nnctl.compiler.fusion import fuse, without_dead_values
 from nnctl.compiler.graph import Buffer, Kernel, View
 from nnctl.compiler.options import Options
-from nnctl.compiler.tracing import Graph, leaves, trace
+from nnctl.compiler.tracing import Graph, check_rows, leaves, trace
 from nnctl.ops.arrays import Array, aligned
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)  # kernel, task, step
@@ -142,10 +142,8 @@ class Program:
         """`on_workers` hands a job to so many workers, of which the calling thread is number 0."""
         if not self._addresses:
             self._load()
-        steps = len(arrays[0])
-        for entry, (array, row) in enumerate(zip(arrays, self._rows, strict=True), FIRST_ARRAY):
-            if (array.shape[1:], array.dtype) != row or len(array) != steps or not array.flags.c_contiguous:
-                raise ValueError(f"the program needs {steps} contiguous rows of {row}, not {array.shape} {array.dtype}")
+        steps = check_rows(arrays, self._rows)
+        for entry, array in enumerate(arrays, FIRST_ARRAY):
             self._table[entry] = array.ctypes.data
         finished = int(self._counters[0, 0])
 

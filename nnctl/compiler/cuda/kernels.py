@@ -83,6 +83,10 @@ class _Loop:
             if operation.name in REDUCTIONS:
                 yield self._join(self._reductions.index(operation), self._read(operation.inputs[0]))
                 continue
+            if operation.name == "put":
+                value, index, stride = map(self._read, operation.inputs)
+                yield f"{self._place(out, f'{index} * {stride}')} = {value};"
+                continue
             yield f"const {c_type(out.dtype)} v{number} = {self._value(operation)};"
             self._values[out] = f"v{number}"
             if out.buffer not in self._kernel.in_registers:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.compiler.rules import RULES, Axes, axes_of, graph_of, is_tiling, parse_einsum
+from nnctl.compiler.rules import RULES, Axes, axes_of, graph_of, is_tiling, parse_einsum, taken
 from nnctl.compiler.tracing import Rules, Tracer
-from nnctl.ops.dispatch import take_rows
+from nnctl.ops.rows import add_rows, put_rows, take_rows
 from nnctl.ops.windows import Windows, convolve, convolve_backward, fold
 
 LONG_SUM = 4096  # terms. With few results, such a sum would keep only a few of the card's processors busy
@@ -25,18 +25,11 @@ def _reduce(function: Callable[..., Tracer], x: Tracer, axis: Axes = None, *, ke
     return function(x, axes, keepdims=keepdims)
 
 
-def _taken(first: Tracer, indices: Any, stride: int) -> Tracer:
-    """The values that lie `indices` · `stride` values after those of `first`. The two arrays are broadcast."""
-    graph = first.graph
-    out = graph.empty(np.broadcast_shapes(first.shape, indices.shape), first.dtype)
-    graph.record("take", out.view, first.view, graph.wrap(indices).view, np.int64(stride))
-    return out
-
-
-def _take_rows(indices: Tracer, table: Any) -> Tracer:
-    """Nothing checks the indices, and they must not be negative."""
-    table = indices.graph.wrap(table)
-    return _taken(table[0], indices[..., *[None] * (table.ndim - 1)], table.view.strides[0])
+def _add_rows(indices: Any, table: Any, rows: Any) -> None:
+    """Every row with one index gets the same sum, by a product with a matrix of which indices are equal."""
+    columns = indices.T
+    are_equal = (columns[:, :, None] == columns[:, None, :]).astype(rows.dtype)
+    put_rows(indices, table, take_rows(indices, table) + np.einsum("cij,jce->ice", are_equal, rows))
 
 
 def _fold(patches: Tracer, windows: Windows) -> Any:
@@ -53,7 +46,7 @@ def _fold(patches: Tracer, windows: Windows) -> Any:
         tap = position - number * window.stride
         is_covered = is_covered & (number >= 0) & (number < window.output_size) & (tap < window.size)
         offsets = offsets + number * strides[1 + axis] + tap * strides[1 + count + axis]
-    values: Any = _taken(patches[:, *[slice(1)] * (2 * count)], np.where(is_covered, offsets, 0), 1)
+    values: Any = taken(patches[:, *[slice(1)] * (2 * count)], np.where(is_covered, offsets, 0), 1)
     return np.where(is_covered, values, 0).sum(tuple(range(1 + count, 1 + 2 * count)))
 
 
@@ -121,7 +114,7 @@ def _einsum(subscripts: str, *operands: Any) -> Any:
 CUDA_RULES: Rules = {
     **RULES,
     **{function: partial(_reduce, RULES[function]) for function in (np.sum, np.max, np.min)},
-    take_rows: _take_rows,
+    add_rows: _add_rows,
     np.einsum: _einsum,
     fold: _fold,
     # As they are written, these are products of the patches (im2col).

@@ -56,11 +56,11 @@ class Encoder:
         }
         self._starts = np.array(encoding.starts)
         kinds = np.array([field.kind for field in wanted])
-        self._not_numbers = np.flatnonzero(kinds != "number").tolist()
+        self._not_numbers = np.flatnonzero((kinds != "number") & (np.diff(self._starts) > 0)).tolist()
         self._is_date = kinds == "date"
         self._is_boolean = kinds == "boolean"
         self._has_value = kinds != "category"
-        self._has_flag = np.array([code.missing > 0 for code in encoding.codes])
+        self._has_flag = np.array([code.missing > 0 and not code.is_indexed for code in encoding.codes])
         self._fills = np.array([code.fill for code in encoding.codes])
         self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T.copy()
 
@@ -80,9 +80,11 @@ class Encoder:
         values = np.where(is_missing, self._fills, block) if is_missing.any() else block
         if self.encoding.clips:
             values = np.clip(values, self.low, self.high)
-        if not (self._not_numbers or self._has_flag.any()):
+        if not (self._not_numbers or self._has_flag.any() or self.encoding.lookups):
             return values
-        inputs = np.zeros((len(block), self._starts[-1]))
+        inputs = np.zeros((len(block), self.encoding.width))
+        for place, lookup in enumerate(self.encoding.lookups, self._starts[-1]):
+            inputs[:, place] = lookup.indices(block)
         inputs[:, self._starts[:-1][self._has_value]] = values[:, self._has_value]
         inputs[:, self._starts[:-1][self._is_date]] /= DAY
         inputs[:, self._starts[1:][self._has_flag] - 1] = is_missing[:, self._has_flag]
@@ -157,7 +159,7 @@ class Encoded:
 
     def __init__(self, source: LazyArray, encoder: Encoder) -> None:
         self.source, self._encoder = source, encoder
-        self.shape, self.dtype = (source.shape[0], encoder.encoding.starts[-1]), np.dtype(np.float64)
+        self.shape, self.dtype = (source.shape[0], encoder.encoding.width), np.dtype(np.float64)
 
     def __str__(self) -> str:
         return str(self.source)

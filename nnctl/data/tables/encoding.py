@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
+from nnctl.data.tables.lookups import FEWEST_ROWS, Lookup
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.ops.arrays import Array
 
@@ -29,8 +30,11 @@ class Code:
     rare: int = 0  # training cells of the categories past the bound; if any, a flag stands for those and for new ones
     extremes: tuple[float, float] | None = None  # of a number or a date
     cycles: list[Cycle] = field(default_factory=list)
+    is_indexed: bool = False  # of a category that has a lookup in place of inputs of its own
 
     def width(self, field: Field) -> int:
+        if self.is_indexed:
+            return 0
         calendar = sum(cycle_inputs(cycle).shape[1] for cycle in self.cycles)
         values = len(field.categories) if field.kind == "category" else 1 + calendar
         return values + bool(self.missing) + bool(self.rare)
@@ -92,9 +96,11 @@ class Encoding:
     schema: Schema  # with only the categories that have an input
     codes: list[Code]
     clips: bool = False  # whether values are held within their bounds
+    lookups: list[Lookup] = field(default_factory=list)  # an index each, after all other inputs
 
     @classmethod
-    def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int, *, clips: bool) -> Self:
+    def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int | None, *, clips: bool) -> Self:
+        """Without a bound on the categories, they are left for lookups."""
         statistics = _Statistics(schema.inputs, blocks)
         fields, codes = [], []
         for index, each in enumerate(schema.inputs):
@@ -102,8 +108,12 @@ class Encoding:
             present = statistics.rows - code.missing
             if each.kind == "category":
                 counts = statistics.counts[index].tolist()
-                fitted = _commonest(each, counts, most_categories)
-                code = replace(code, rare=present - sum(counts[each.categories[text]] for text in fitted.categories))
+                fitted = _commonest(each, counts, most_categories or sum(count >= FEWEST_ROWS for count in counts))
+                code = replace(
+                    code,
+                    is_indexed=not most_categories,
+                    rare=present - sum(counts[each.categories[text]] for text in fitted.categories),
+                )
                 each = fitted
             elif present:
                 low, high = float(statistics.low[index]), float(statistics.high[index])
@@ -124,8 +134,14 @@ class Encoding:
         return list(accumulate((code.width(field) for field, code in self.columns), initial=0))
 
     @property
+    def width(self) -> int:
+        return self.starts[-1] + len(self.lookups)
+
+    @property
     def is_number(self) -> Array:
         """Marks the inputs that need scaling: numbers and trends, but no flags or calendar inputs."""
-        marks = np.zeros(self.starts[-1], bool)
-        marks[self.starts[:-1]] = [field.kind in MARGINS for field in self.schema.inputs]
+        marks = np.zeros(self.width, bool)
+        marks[
+            [start for start, field in zip(self.starts, self.schema.inputs, strict=False) if field.kind in MARGINS]
+        ] = True
         return marks

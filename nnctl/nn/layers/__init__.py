@@ -2,6 +2,7 @@
 
 from nnctl.nn.layers.base import LAYERS, AnyLayer, Layer, Node, ParametricLayer, WeightedLayer, flattened
 from nnctl.nn.layers.batch_norm import BatchNorm
+from nnctl.nn.layers.column_embedding import ColumnEmbedding
 from nnctl.nn.layers.convolution import Conv1d, Conv2d
 from nnctl.nn.layers.dense import Dense
 from nnctl.nn.layers.dropout import Dropout
@@ -13,7 +14,7 @@ from nnctl.nn.layers.residual import Residual
 from nnctl.nn.layers.upsample import Upsample
 
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
-LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise)
+LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding)
 
 __all__ = [
     "LAYERS",

@@ -45,6 +45,7 @@ class Layer(Component):
     # True if the layer tells channels apart, False if it flattens its input, None if either will do.
     reads_feature_maps: ClassVar[bool | None] = None
     rearranges: ClassVar[bool] = False  # whether it only moves or repeats values
+    takes_indices: ClassVar[bool] = False  # as the first layer, for a table's categories
     # For the gradient check: an input shape, and settings that suit it.
     test_case: ClassVar[tuple[Shape, dict[str, Any]]] = (5,), {}
 
@@ -75,6 +76,10 @@ class Layer(Component):
     def patch_values(self, node: Node) -> int:
         """In the patches that one row's forward pass unfolds."""
         return 0
+
+    def with_indices(self, categories: list[int]) -> Self:
+        """For a layer that `takes_indices`: told how many values each of them has."""
+        return self
 
     def sized(self, outputs: Shape) -> Self:
         """This layer as the last of a network, with what was left out taken from the targets' shape."""

@@ -50,7 +50,10 @@ def resolve(
 
     head = _head_type(written, source, emit).for_samples(source, data)
     data = _with_layout(data, source, written)
-    encoding = encoding or fit_encoding(source, data, head.classes, reconstructs=head.reconstructs)
+    takes_indices = written.layers[0].takes_indices
+    if takes_indices and head.reconstructs:
+        raise InputError("an autoencoder must see its inputs as they are, so remove this layer", ("layers", 0))
+    encoding = encoding or fit_encoding(source, data, head, reconstructs=head.reconstructs, indices=takes_indices)
     by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
     train = by_split["train"]
     encoder = encoder_for(_input_shape(train.x.shape[1:], written), source.x.shape[1:], encoding)
@@ -59,6 +62,8 @@ def resolve(
     target_shape = (train.y.shape[1:] or (1,)) if train.y else encoder.shape
     needed_shape = head.needed_shape(target_shape, loss)
     layers = list(written.layers)
+    if encoding:
+        layers[0] = layers[0].with_indices([lookup.size for lookup in encoding.lookups])
     last = output_index(layers)
     layers[last] = layers[last].sized(needed_shape)
 
