@@ -1,7 +1,7 @@
 """JSON in its usual layouts, nested columns, and rows that are too long."""
 
 import json
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 
 import pandas as pd
@@ -9,11 +9,13 @@ import pyarrow as pa
 import pytest
 from helpers import TABLE, fit_table, nnctl, same_weights, table_text
 from pyarrow import parquet
+from table_helpers import read_column
 
 from nnctl import NnctlWarning, load
 from nnctl.api.data import info
 from nnctl.api.init import init
 from nnctl.data.readers import json_text
+from nnctl.data.readers.objects import from_columns
 from nnctl.errors import InputError
 from nnctl.events import ignore
 
@@ -101,3 +103,26 @@ def test_a_nested_parquet_column_is_left_out_with_a_notice(kind):
     assert same_weights(result, fit_table())
     assert "extra (nested" in init(["table.parquet"])
     assert info(["table.parquet"])["rows"] == len(load(result["run"], ignore).predict("table.parquet")) == 120
+
+
+@pytest.mark.parametrize("values", [[True, 403.6], [403.6, True], [None, 403.6, True]], ids=str)
+def test_booleans_among_decimals_are_categories_in_any_order(values):
+    written = {True: "true", 403.6: "403.6", None: None}
+    assert read_column(values * 20, "table.jsonl") == ("category", [written[value] for value in values] * 20)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        (403.6, True, ["403.6", "true"]),
+        ([403.6, 1.5], [2.5, True], ["[403.6, 1.5]", "[2.5, true]"]),
+        (date(2020, 1, 2), 3, ["2020-01-02", "3"]),
+        (date(2020, 1, 2), datetime(2020, 1, 2, 5), ["2020-01-02", "2020-01-02 05:00:00"]),
+        (403.6, 3, [403.6, 3.0]),
+    ],
+)
+def test_no_value_is_converted_to_the_type_of_the_row_above(one, other, expected):
+    for step in (1, -1):
+        values = [one, other][::step]
+        for columns in ({"a": values}, pd.DataFrame({"a": pd.Series(values, dtype=object)})):
+            assert from_columns(columns, str).table["a"].to_pylist() == expected[::step]

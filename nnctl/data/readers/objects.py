@@ -3,16 +3,19 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from datetime import date, datetime
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nnctl.data.readers.records import Cells, Records, counted_from, numbered_names
+from nnctl.data.tables.numbers import as_marks
 from nnctl.errors import InputError
 
 NAME = "the input"
+KINDS = (bool, date, datetime)  # of values that no other can stand for
 
 
 def _as_text(value: Any) -> bytes | None:
@@ -22,13 +25,28 @@ def _as_text(value: Any) -> bytes | None:
     return text.encode(errors="replace")
 
 
+def _is_coerced(values: Any, array: pa.Array) -> bool:
+    """Arrow takes a boolean for a number, or a number for a date, but only if it comes after one."""
+    if getattr(values, "dtype", np.dtype(object)) != np.dtype(object) or isinstance(values, pa.Array | pa.ChunkedArray):
+        return False
+    present = compress(values, as_marks(array.is_valid())) if array.null_count else values
+    if pa.types.is_list(array.type):
+        lists = list(present)
+        are_typed = all(isinstance(each, np.ndarray) for each in lists)
+        return not are_typed and _is_coerced(list(chain.from_iterable(lists)), array.flatten())
+    if not (pa.types.is_floating(array.type) or pa.types.is_temporal(array.type)):
+        return False
+    return len({tuple(issubclass(kind, each) for each in KINDS) for kind in set(map(type, present))}) > 1
+
+
 def _column(values: Any) -> pa.Array:
     """Values of mixed types, such as numbers and "NA", become text."""
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
         array = None
-    if array is None or pa.types.is_struct(array.type) or isinstance(array.type, pa.BaseExtensionType):
+    is_plain = array is not None and not isinstance(array.type, pa.StructType | pa.BaseExtensionType)
+    if not is_plain or _is_coerced(values, array):
         return pa.array(list(map(_as_text, values)), pa.string())
     return array
 
