@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, TABLE, blobs, fit, fit_table, write_h5
+from helpers import SMALL, TABLE, blobs, fit, fit_table, table_text, write_h5
 
 import nnctl
 from nnctl.events import ignore
@@ -59,3 +59,13 @@ def test_other_data_in_place_of_a_path_is_an_error_of_nnctl(path):
     with pytest.raises(nnctl.NnctlError, match="path"):
         nnctl.train({"data": {"path": path, "y": "kind"}, "layers": SMALL}, listener=ignore)
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("form", ["{}", "{}/*.csv"], ids=["path", "glob"])
+@pytest.mark.parametrize("before", [[], ["table.csv"]], ids=["alone", "in a list"])
+def test_text_in_place_of_a_path_is_refused_with_a_cure(form, before):
+    Path("table.csv").write_text(table_text())
+    path = form.format(table_text())
+    with pytest.raises(nnctl.NnctlError, match="too long to name a file; if it is the data itself") as refusal:
+        nnctl.train({"data": {"path": [*before, path] if before else path, "y": "kind"}, "layers": SMALL})
+    assert len(str(refusal.value)) < 300

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nnctl.data.keys import SPLIT_WORDS
 from nnctl.data.readers.compression import COMPRESSION_SUFFIX
-from nnctl.data.readers.paths import BOOKKEEPING, DATA_NAMES, DOUBTFUL_NAMES, IMAGE_SUFFIXES, expand, in_order
+from nnctl.data.readers.paths import BOOKKEEPING, DATA_NAMES, DOUBTFUL_NAMES, IMAGE_SUFFIXES, exists, expand, in_order
 from nnctl.data.settings import SplitName
 
 # These are keyed by their names, so that several of them are one file with splits of its own.
@@ -31,7 +31,8 @@ def _split_named(name: str) -> SplitName | None:
 
 def _entries(pattern: str, version: int) -> list[Path]:
     """The data files and the folders in a folder, or among a glob's matches."""
-    if Path(pattern).is_dir():
+    is_path = exists(pattern)
+    if is_path and Path(pattern).is_dir():
         found = [path for path in Path(pattern).iterdir() if not path.name.startswith((".", "_"))]
         is_data = DATA_NAMES if any(DATA_NAMES.fullmatch(path.name) for path in found) else DOUBTFUL_NAMES
         found = [path for path in found if path.is_dir() or is_data.fullmatch(path.name)]
@@ -40,7 +41,7 @@ def _entries(pattern: str, version: int) -> list[Path]:
             path for path in found if not (COMPRESSION_SUFFIX.search(path.name) and path.with_suffix("") in unpacked)
         ]
     else:
-        found = [] if Path(pattern).exists() else [Path(each) for each in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+        found = [] if is_path else [Path(each) for each in glob.glob(pattern, recursive=True)]  # noqa: PTH207
         if "**" in pattern:  # which matches folders, and also what is in them
             found = [path for path in found if path.is_file()]
     return in_order((path for path in found if not BOOKKEEPING.fullmatch(path.name)), version)

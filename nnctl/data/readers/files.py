@@ -14,7 +14,7 @@ from nnctl.data.readers.base import READER_VERSION, ArrayFile, DataFile, ReadOpt
 from nnctl.data.readers.compression import is_compressed, unpacked
 from nnctl.data.readers.formats import COLUMNAR, FAMILIES, SNIFFED_BYTES, kind_by_start
 from nnctl.data.readers.opening import recognise, start_of_pipe, temporary_copy
-from nnctl.data.readers.paths import expand
+from nnctl.data.readers.paths import exists, expand
 from nnctl.errors import InputError
 from nnctl.file_settings import STANDARD_INPUT
 
@@ -48,7 +48,7 @@ class Files:
         self._start = b""  # what has been taken from the pipe
         if STANDARD_INPUT in patterns and len(patterns) > 1:
             raise InputError("standard input cannot be joined with files")
-        if patterns[0] == STANDARD_INPUT or Path(patterns[0]).is_fifo():
+        if patterns[0] == STANDARD_INPUT or (exists(patterns[0]) and Path(patterns[0]).is_fifo()):
             pipe = sys.stdin.buffer if patterns[0] == STANDARD_INPUT else Path(patterns[0]).open("rb")  # noqa: SIM115
             self._files = [self._take_pipe(pipe, once=once)]
             self.paths = [] if self._pipe else [self._files[0].path]

@@ -1,5 +1,6 @@
 """The files that a path or a glob stands for."""
 
+import errno
 import glob
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -89,8 +90,21 @@ def _data_files(folder: Path, version: int) -> list[Path]:
     return in_order(found, version)
 
 
+def exists(pattern: str) -> bool:
+    """Whether it is a path as it stands. One that cannot be looked up is refused."""
+    try:
+        return Path(pattern).exists()
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise InputError(f"cannot read {pattern}: {error.strerror}") from None
+        raise InputError(
+            f"the path that begins {pattern[:40]!r} is too long to name a file; "
+            "if it is the data itself, write that to a file and give the file's path"
+        ) from None
+
+
 def _matches(pattern: str, version: int) -> list[Path]:
-    if Path(pattern).exists():
+    if exists(pattern):
         return [Path(pattern)]
     if glob.escape(pattern) == pattern:
         raise InputError(f"{pattern} does not exist")
