@@ -1,6 +1,5 @@
 """How names, lists and numbers are put in messages and tables."""
 
-import difflib
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -37,6 +36,8 @@ FOREIGN_NAMES = {
 
 def suggest(name: object, valid: Collection[str]) -> str:
     """The cure for a misspelt name: the nearest valid one, or else all of them."""
+    import difflib  # which --help should not wait for
+
     known = {foreign: ours for foreign, ours in FOREIGN_NAMES.items() if ours in valid}
     known |= {ours.lower(): ours for ours in valid}
     if nearest := difflib.get_close_matches(str(name).lower(), known, n=1):

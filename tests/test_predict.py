@@ -175,3 +175,11 @@ def test_a_table_without_rows_gives_a_header_alone():
     run, header = fit_table()["run"], table_text().splitlines(keepends=True)[0]
     assert nnctl("predict", run, "--keep", "id", input=header).stdout == "id,prediction,p_ant,p_bee,p_cow\n"
     assert nnctl("predict", run, "--format", "jsonl", input=header).stdout == ""
+
+
+def test_a_few_rows_wait_for_neither_the_compiler_nor_random_numbers():
+    command = [sys.executable, "-X", "importtime", "-m", "nnctl", "predict", fit_table()["run"], "table.csv"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "nnctl.prediction.predictor" in imported
+    assert not imported & {"llvmlite", "numpy.random"}

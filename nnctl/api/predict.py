@@ -5,8 +5,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nnctl.api.evaluate import own_rows
-from nnctl.api.explain import explain
 from nnctl.config.experiment import DEVICES
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Threshold
@@ -63,6 +61,8 @@ class TrainedModel:
         return Predictor(replace(self._model, head=head), layer)
 
     def _split(self, split: SplitName, keep: Sequence[str]) -> Iterator[Inputs]:
+        from nnctl.api.evaluate import own_rows
+
         if split not in (names := get_args(SplitName)):
             raise InputError(f"there is no split {split!r}; {suggest(split, names)}")
         return from_rows(own_rows(self._model, self._checkpoint, split, self._listener).rows, keep)
@@ -92,6 +92,8 @@ class TrainedModel:
 
     def explain(self, data: str | Path | None = None, **options: Any) -> dict[str, Any]:
         """The result of `nnctl explain`, for a file or for the run's own data. `options` are the command's."""
+        from nnctl.api.explain import explain
+
         paths = [str(data)] if data else []
         model = self._model
         return explain(self.path, paths, listener=self._listener, csv=model.csv, device=model.device, **options)

@@ -57,7 +57,7 @@ class ShuffleBuffer:
             for _ in range(2)
         ]
 
-    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Block, Array]]:
+    def epoch(self, random: "np.random.Generator") -> Iterator[tuple[Block, Array]]:
         """Every row once, with its number. A buffer is overwritten when the one after the next is asked for."""
         stretches = -(-self._blocks // self._fills)
         grid = random.permuted(np.arange(stretches * self._fills).reshape(stretches, -1), axis=1)

@@ -23,7 +23,7 @@ class Parameter:
 
     key: str  # within its layer
     shape: Shape
-    initial: Initializer | float | Callable[[np.random.Generator, Shape], Array] = 0.0
+    initial: Initializer | float | Callable[["np.random.Generator", Shape], Array] = 0.0
     # Only weights are penalised. Statistics are measured, not learned. An embedding's rows move only when used.
     role: Literal["weight", "coefficient", "embedding", "statistic"] = "coefficient"
     lr_factor: float = 1.0
@@ -44,7 +44,7 @@ class Parameter:
         """`flat` may have a first axis for the members of an ensemble."""
         return flat[..., self.span].reshape(*flat.shape[:-1], *self.shape)
 
-    def draw(self, random: np.random.Generator) -> Array | float:
+    def draw(self, random: "np.random.Generator") -> Array | float:
         if not isinstance(self.initial, str):
             return self.initial(random, self.shape) if callable(self.initial) else self.initial
         if self.initial == "zeros":

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from nnctl.data.readers.dialect import Row
@@ -20,7 +21,8 @@ from nnctl.errors import InputError
 
 MOST_TITLES = 20  # rows
 COMPARED_CELLS = 20_000  # below the header
-VALUE = re.compile(f"{NUMBER}|(?i:{ANY_FORM.removeprefix('(?i)')})")
+PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+DIGIT = re.compile(r"\d")
 TOTALS = re.compile(r"(?i)(grand |sub)?(totals?|totale|sum|summe|gesamt):?$")
 NOTE = re.compile(r"#|//|\*|```|[^\d:]+: |(\S+ ){3}|\(\d+ rows?\)")
 
@@ -36,8 +38,10 @@ class Header:
 
 
 def _is_value(cell: str) -> bool:
-    """A number or a date."""
-    return bool(VALUE.match(cell))
+    """A number or a date. Their patterns are slow to compile and to match, and most cells need neither."""
+    if PLAIN_NUMBER.fullmatch(cell):
+        return True
+    return bool(DIGIT.search(cell) and (re.match(NUMBER, cell) or re.match(ANY_FORM, cell)))
 
 
 class _Body:
@@ -47,7 +51,10 @@ class _Body:
         whole = [row.cells for row in rows if len(row.cells) == width][: max(10, COMPARED_CELLS // width)]
         self.rows = len(whole)
         self.columns = [[cell for cell in column if cell not in _GAPS] for column in zip(*whole, strict=True)]
-        self._hold_values = [sum(map(_is_value, column)) > 0.8 * len(column) for column in self.columns]
+
+    @cached_property
+    def _hold_values(self) -> list[bool]:
+        return [sum(map(_is_value, column)) > 0.8 * len(column) for column in self.columns]
 
     def above(self, cells: list[str], *, values: bool) -> list[tuple[str, list[str]]]:
         """Those of a row's cells that stand above values, or else above text, each with its column."""

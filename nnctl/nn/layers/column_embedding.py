@@ -17,7 +17,7 @@ from nnctl.settings import Count, Fraction, Natural, Positive
 SCALE_LR_FACTOR, TABLE_LR_FACTOR = 60, 3  # these must move further than a dense layer's weights
 
 
-def _normal(deviation: float) -> Callable[[np.random.Generator, Shape], Array]:
+def _normal(deviation: float) -> Callable[["np.random.Generator", Shape], Array]:
     return lambda random, shape: random.normal(0, deviation, shape)
 
 
