@@ -167,3 +167,24 @@ def test_ranks_are_a_quantity():
 def test_two_notations_in_one_column_are_refused_with_both_places():
     with pytest.raises(InputError, match=r"line 4 .* holds '2.500'.*line 2 .* holds '1.5', but line 3 .* holds '1,5'"):
         read_column(["1.5", "1,5", "2.500"], delimiter=";")
+
+
+@pytest.mark.parametrize("odd", ["{} ", "\t{}", "{}\u00a0", "#VALUE!", "-infinity"], ids=repr)
+@pytest.mark.parametrize("row", [300, 2999])
+def test_one_padded_cell_or_gap_among_many_distinct_dates(odd, row):
+    written = [str(np.datetime64(day, "D")) for day in range(3000)]
+    expected = [86_400 * day for day in range(3000)]
+    written[row] = odd.format(written[row])
+    expected[row] = expected[row] if "{}" in odd else None
+    assert read_column(written) == ("date", expected)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_gaps_in_many_rows_of_numbers_on_both_sides_of_a_category(name):
+    first = [row + 0.5 for row in range(1500)]
+    last = [-value for value in first]
+    first[700], last[1499] = float("inf"), None
+    table = read_files(write(labelled(first=first, kind=["a", "b", "c"] * 500, last=last), name), y="y")
+    assert cells(table, "first") == [*first[:700], None, *first[701:]]
+    assert cells(table, "kind") == ["a", "b", "c"] * 500
+    assert cells(table, "last") == last

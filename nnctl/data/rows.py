@@ -56,10 +56,14 @@ class Rows:
         return isinstance(self.x, np.ndarray)
 
     def read(self, rows: slice) -> Block:
-        x, y = self.x[rows], None if self.y is None else self.y[rows]
+        return self._kept(self.x, rows), None if self.y is None else self._kept(self.y, rows)
+
+    def _kept(self, array: LazyArray, rows: slice) -> Array:
         if self.keep is None:
-            return x, y
-        return x[self.keep[rows]], None if y is None else y[self.keep[rows]]
+            return array[rows]
+        if marked := getattr(array, "marked", None):  # an array that computes its rows can skip the others
+            return np.asarray(marked(rows, self.keep[rows]))
+        return np.asarray(array[rows][self.keep[rows]])
 
     def numbers(self, rows: slice = slice(None)) -> Array:
         """Where in `x` the rows are that `read` gives."""

@@ -33,7 +33,7 @@ class Rescaling:
         if self._offset is not None:
             x = x - self._offset
         if self._factor is not None:
-            x = x * self._factor
+            x = np.multiply(x, self._factor, out=None if self._offset is None else x)  # never into the caller's rows
         return x.astype(self._dtype, copy=False)
 
 
@@ -97,8 +97,8 @@ class Statistics:
         high = np.full(self._size, -np.inf)
         for block in self._blocks():
             rows = block.reshape(len(block), -1)
-            low = np.minimum(low, _over_rows(np.minimum, rows))
-            high = np.maximum(high, _over_rows(np.maximum, rows))
+            low = np.minimum(low, over_rows(np.minimum, rows))
+            high = np.maximum(high, over_rows(np.maximum, rows))
             yield block
         self._extremes = self._grouped(low).min(axis=0), self._grouped(high).max(axis=0)
 
@@ -153,7 +153,8 @@ class Statistics:
         return float(low.min()), float(high.max())
 
 
-def _over_rows(extreme: np.ufunc, rows: Array) -> Array:
+def over_rows(extreme: np.ufunc, rows: Array) -> Array:
+    """`extreme.reduce(rows)`, which by itself is slow for narrow rows."""
     width = rows.shape[1]
     together = LANES // width
     if 1 < together < len(rows):

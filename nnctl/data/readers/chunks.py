@@ -16,6 +16,7 @@ from nnctl.errors import InputError
 from nnctl.events import Progressed
 
 PIECE = 1 << 23
+CACHED_BYTES = 1 << 17
 LONGEST_ROW = 1 << 26
 PATIENCE = 0.005  # seconds that a pipe may fall silent before what it has sent is dealt with
 
@@ -90,6 +91,13 @@ def _end_of_rows(text: bytes, *, quoted: bool) -> int:
     return end + 1
 
 
+def _count_lines(text: bytes) -> int:
+    codes = np.frombuffer(text, np.uint8)
+    newline = ord("\n" if b"\n" in text else "\r")
+    starts = range(0, len(codes), CACHED_BYTES)
+    return sum(int(np.count_nonzero(codes[start : start + CACHED_BYTES] == newline)) for start in starts)
+
+
 def whole_rows(text: Iterator[bytes], name: str, *, quoted: bool) -> Iterator[tuple[int, bytes]]:
     """Each chunk with the number of its first line."""
     line, rest = 1, b""
@@ -100,6 +108,6 @@ def whole_rows(text: Iterator[bytes], name: str, *, quoted: bool) -> Iterator[tu
         if end := _end_of_rows(rest, quoted=quoted):
             chunk, rest = rest[:end], rest[end:]
             yield line, chunk
-            line += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n" if b"\n" in chunk else "\r")))
+            line += _count_lines(chunk)
     if rest:
         yield line, rest

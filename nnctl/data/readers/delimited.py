@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from nnctl.data.readers.base import ReadOptions
-from nnctl.data.readers.chunks import whole_rows
+from nnctl.data.readers.chunks import CACHED_BYTES, whole_rows
 from nnctl.data.readers.dialect import ONE_COLUMN, SAMPLE_LINES, SPACES, Dialect, Row, sniff
 from nnctl.data.readers.header import MOST_TITLES, find_header, footer_kind
 from nnctl.data.readers.records import Cells, Shortcut, TableFile, numbered_names
@@ -21,7 +21,6 @@ from nnctl.errors import InputError
 SAMPLE_BYTES = 1 << 22
 SAMPLE_CELLS = 20_000
 MOST_FOOTER_LINES = 10
-CACHED_BYTES = 1 << 17
 LINE = rb"[^\r\n]*(?:\r\n|\r|\n|$)"
 NO_SHORTCUT = Shortcut()
 
@@ -219,7 +218,8 @@ class DelimitedFile(TableFile):
                 pa.py_buffer(text),
                 # Blocks are parsed side by side, but no row may be longer than one.
                 csv.ReadOptions(
-                    column_names=self.names, block_size=max(1 << 20, 64 * len(self.names)) if numbers else len(text) + 1
+                    column_names=self.names,
+                    block_size=max(1 << 20, 512 * len(self.names)) if numbers else len(text) + 1,
                 ),
                 csv.ParseOptions(
                     delimiter=dialect.delimiter,

@@ -21,6 +21,7 @@ from nnctl.data.tables.numbers import (
     read_numbers,
 )
 from nnctl.data.tables.schema import GAPS, TRUTH
+from nnctl.data.tables.sketch import byte_offsets
 from nnctl.ops.arrays import Array
 
 LONGEST_QUOTE = 80
@@ -42,6 +43,19 @@ def folded(text: str) -> str:
 
 def truth_of(text: str) -> bool | None:
     return TRUTH.get(folded(text).lower())
+
+
+def _may_have_outer_space(text: pa.Array) -> bool:
+    """Looking at each cell's first and last bytes is far quicker than trimming, unless the cells are few."""
+    if len(text) < SAMPLED_ROWS or not (content := text.buffers()[2]):
+        return True
+    ends = byte_offsets(text)
+    codes = np.frombuffer(content, np.int8)  # in which what is not ASCII is negative
+    return any(codes.take(places, mode="clip").min() <= ord(" ") for places in (ends[:-1], ends[1:] - 1))
+
+
+def _longest_gap(*missing: str) -> int:
+    return max(len(gap.encode()) for gap in (*GAPS, *NOT_FINITE, *missing))
 
 
 @lru_cache
@@ -110,10 +124,15 @@ class ColumnCells:
 
     @cached_property
     def trimmed(self) -> pa.Array:
-        return pc.utf8_trim_whitespace(self.distinct[0] if self._repeats else self._written)
+        text = self.distinct[0] if self._repeats else self._written
+        return pc.utf8_trim_whitespace(text) if _may_have_outer_space(text) else text
 
     @cached_property
     def _says_gap(self) -> Array:
+        if len(self.trimmed) >= SAMPLED_ROWS and np.diff(byte_offsets(self.trimmed)).min() > _longest_gap(
+            *self.missing
+        ):
+            return np.zeros(len(self.trimmed), bool)
         return as_marks(pc.is_in(self.trimmed, options=_gaps_as_text(*self.missing)))
 
     @cached_property

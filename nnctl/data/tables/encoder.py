@@ -9,12 +9,18 @@ from nnctl.data.tables.calendar import DAY, cycle_inputs, step_in_cycle, written
 from nnctl.data.tables.encoding import Encoding, count_by_column
 from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
 from nnctl.errors import InputError
-from nnctl.ops.arrays import Array
+from nnctl.ops.arrays import Array, flat_rows
 from nnctl.wording import counted, rounded, some_of
 
 PIECE = 1 << 17  # values that are encoded at a time
 GAP = UNLISTED - 1  # below every index, and so what `fmax` makes of NaN
 MOST_NAMED = 20  # columns in a notice
+
+
+def as_index(places: Array) -> Array | slice:
+    """Ascending places as a slice if they follow one another, since NumPy copies that much faster."""
+    is_run = len(places) and places[-1] - places[0] == len(places) - 1
+    return slice(places[0], places[-1] + 1) if is_run else places
 
 
 def _as_categories(field: Field) -> dict[str, int]:
@@ -63,6 +69,10 @@ class Encoder:
         self._has_flag = np.array([code.missing > 0 and not code.is_indexed for code in encoding.codes])
         self._fills = np.array([code.fill for code in encoding.codes])
         self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T.copy()
+        self.piece_rows = max(64, PIECE // encoding.width)
+        self._keeps_columns = not (self._not_numbers or self._has_flag.any() or encoding.lookups)
+        self._value_sources = as_index(np.flatnonzero(self._has_value))
+        self._value_places = as_index(self._starts[:-1][self._has_value])
 
     def in_order(self, block: Array) -> Array:
         """(rows, fields), with the categories numbered as the encoding has them."""
@@ -74,23 +84,33 @@ class Encoder:
         return block
 
     def __call__(self, block: Array) -> Array:
+        inputs = np.empty((len(block), self.encoding.width))
+        for start in range(0, len(block), self.piece_rows):
+            rows = slice(start, start + self.piece_rows)
+            self.encode(block[rows], inputs[rows])
+        return inputs
+
+    def encode(self, block: Array, inputs: Array) -> None:
+        """Into `inputs`. It is quickest for about `piece_rows` rows."""
         block = self.in_order(block)
+        if not self._keeps_columns:  # then most of the work goes column by column
+            block = np.asfortranarray(block)
         is_missing = np.isnan(block)
         is_missing[:, self._is_boolean] |= block[:, self._is_boolean] == UNLISTED
         values = np.where(is_missing, self._fills, block) if is_missing.any() else block
         if self.encoding.clips:
-            values = np.clip(values, self.low, self.high)
-        if not (self._not_numbers or self._has_flag.any() or self.encoding.lookups):
-            return values
-        inputs = np.zeros((len(block), self.encoding.width))
+            values = np.clip(values, self.low, self.high, out=inputs if self._keeps_columns else None)
+        if self._keeps_columns:
+            inputs[:] = values
+            return
+        inputs.fill(0)
         for place, lookup in enumerate(self.encoding.lookups, self._starts[-1]):
             inputs[:, place] = lookup.indices(block)
-        inputs[:, self._starts[:-1][self._has_value]] = values[:, self._has_value]
+        inputs[:, self._value_places] = values[:, self._value_sources]
         inputs[:, self._starts[:-1][self._is_date]] /= DAY
         inputs[:, self._starts[1:][self._has_flag] - 1] = is_missing[:, self._has_flag]
         for index in self._not_numbers:
             self._encode_column(index, block[:, index], inputs[:, self._starts[index] : self._starts[index + 1]])
-        return inputs
 
     def _encode_column(self, index: int, cells: Array, inputs: Array) -> None:
         """Fills in a category's one-hot inputs, or a date's calendar inputs."""
@@ -165,9 +185,18 @@ class Encoded:
         return str(self.source)
 
     def __getitem__(self, rows: slice) -> Array:
+        return self.marked(rows, None)
+
+    def marked(self, rows: slice, marks: Array | None) -> Array:
+        """Those of a range of rows that are marked. No others are encoded."""
         first, stop, _ = rows.indices(self.shape[0])
-        encoded, step = np.empty((stop - first, self.shape[1])), max(64, PIECE // self.shape[1])
+        encoded = np.empty((stop - first if marks is None else np.count_nonzero(marks), self.shape[1]))
+        step = self._encoder.piece_rows * max(1, (stop - first) // max(1, len(encoded)))
+        done = 0
         for start in range(first, stop, step):
-            block = self.source[start : min(stop, start + step)]
-            encoded[start - first : start - first + step] = self._encoder(block.reshape(len(block), -1))
+            block = flat_rows(self.source[start : min(stop, start + step)])
+            if marks is not None:
+                block = block.compress(marks[start - first : start - first + step], axis=0)
+            self._encoder.encode(block, encoded[done : done + len(block)])
+            done += len(block)
         return encoded

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from nnctl.data.scaling import over_rows
 from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
 from nnctl.data.tables.lookups import FEWEST_ROWS, Lookup
 from nnctl.data.tables.schema import Field, Schema
@@ -73,8 +74,8 @@ class _Statistics:
         self.rows += len(block)
         self.sums += (np.where(is_missing, 0, block) if is_missing.any() else block).sum(axis=0)
         self.missing += count_by_column(is_missing)
-        self.low = np.fmin(self.low, np.fmin.reduce(block))
-        self.high = np.fmax(self.high, np.fmax.reduce(block))
+        self.low = np.fmin(self.low, over_rows(np.fmin, block))
+        self.high = np.fmax(self.high, over_rows(np.fmax, block))
         for index, counts in self.counts.items():
             indices = block[:, index]
             counts += np.bincount(indices[indices >= 0].astype(int), minlength=len(counts))

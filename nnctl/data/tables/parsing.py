@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from nnctl.data.readers.records import Cells, Shortcut, TableFile
 from nnctl.data.streaming import prefetched
 from nnctl.data.tables.categories import Vocabulary
 from nnctl.data.tables.cells import ColumnCells
+from nnctl.data.tables.encoder import as_index
 from nnctl.data.tables.notations import NOTATIONS, Alternatives, Notations, UnsettledError
 from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
 from nnctl.data.tables.schema import IN_LIST, UNLISTED, Field, Notation, Schema
@@ -21,6 +24,8 @@ from nnctl.file_settings import listed
 from nnctl.ops.arrays import Array
 from nnctl.wording import suggest
 
+CACHED_VALUES = 1 << 17
+FEWEST_ROWS = 512  # that repay what Arrow spends on each column of a batch
 UNLIKELY_MARKS: dict[str | None, Notation] = {",": ",", ";": "."}  # the decimal mark that each delimiter speaks against
 
 
@@ -60,9 +65,31 @@ class Block:
     def __init__(self, cells: Cells, missing: Callable[[str], Sequence[str]]) -> None:
         self.cells, self.rows = cells, len(cells.table)
         self.names: list[str] = cells.table.column_names
-        self._stored = dict(zip(self.names, cells.table.columns, strict=True))
         self._missing = missing
         self._columns: dict[str, ColumnCells] = {}
+
+    @cached_property
+    def _stored(self) -> dict[str, pa.ChunkedArray]:
+        return dict(zip(self.names, self.cells.table.columns, strict=True))
+
+    @cached_property
+    def float_columns(self) -> dict[str, int]:
+        """The places of the columns that are numbers as they stand: float64, with no number that means a gap."""
+        columns = enumerate(zip(self.names, self.cells.table.schema.types, strict=True))
+        return {name: place for place, (name, kind) in columns if pa.types.is_float64(kind) and not self._missing(name)}
+
+    def floats(self, names: Sequence[str]) -> Iterator[tuple[slice, Array]]:
+        """Some of the `float_columns` side by side, a range of rows at a time. NaN is a gap."""
+        table = self.cells.table.select([self.float_columns[name] for name in names])
+        start = 0
+        for batch in filter(len, table.to_batches(max(FEWEST_ROWS, CACHED_VALUES // len(names)))):
+            values = batch.to_tensor(null_to_nan=True).to_numpy()
+            is_infinite = np.isinf(values)
+            yield (
+                slice(start, start + len(batch)),
+                np.where(is_infinite, np.nan, values) if is_infinite.any() else values,
+            )
+            start += len(batch)
 
     def __getitem__(self, name: str) -> ColumnCells:
         if name not in self._columns:
@@ -133,6 +160,20 @@ class Parser:
 
     def parse(self, block: Block, fields: Sequence[Field], vocabularies: Mapping[str, Vocabulary]) -> Array:
         """(rows, fields) numbers."""
+        are_floats = np.array([field.kind == "number" and field.name in block.float_columns for field in fields], bool)
+        others = list(compress(fields, ~are_floats))
+        columns = self._columns(block, others, vocabularies)
+        if not are_floats.any():
+            return columns.T
+        values = np.empty((block.rows, len(fields)))
+        float_places, other_places = as_index(np.flatnonzero(are_floats)), as_index(np.flatnonzero(~are_floats))
+        for rows, floats in block.floats([field.name for field in compress(fields, are_floats)]):
+            values[rows, float_places] = floats
+            values[rows, other_places] = columns.T[rows]
+        return values
+
+    def _columns(self, block: Block, fields: Sequence[Field], vocabularies: Mapping[str, Vocabulary]) -> Array:
+        """(fields, rows) numbers."""
         self._observe(block, fields)
         columns = np.empty((len(fields), block.rows))
         for field, column in zip(fields, columns, strict=True):
@@ -143,7 +184,7 @@ class Parser:
                 column[:] = cells.by_row(np.where(np.isnan(cells.booleans) & ~cells.gaps, UNLISTED, cells.booleans))
             else:
                 column[:] = cells.by_row(self._values(field, cells))
-        return columns.T
+        return columns
 
     def _settled(self, field: Field, cells: ColumnCells) -> Array:
         try:

@@ -20,10 +20,15 @@ def hash_numbers(values: Array) -> Array:
     return _mixed(_mixed((values + 0.0).view(np.uint64)))  # -0 + 0 is 0
 
 
+def byte_offsets(texts: pa.Array) -> Array:
+    """Where each string begins, and then where the last one ends."""
+    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+
+
 def hash_texts(texts: pa.Array) -> Array:
     """Of strings that are not empty. Arrow has no hash function, and Python's differs from run to run."""
-    _, offsets, content = texts.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    content = texts.buffers()[2]
+    ends = byte_offsets(texts)
     starts, lengths = ends[:-1], np.diff(ends)
     padded = (content.to_pybytes() if content else b"") + bytes(WORD)
     words: Array = np.ndarray(len(padded) - WORD + 1, "<u8", padded, strides=(1,))  # one from each byte on
