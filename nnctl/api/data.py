@@ -87,6 +87,8 @@ def import_data(
                 stored.attrs[SCHEMA_ATTRIBUTE] = json.dumps(asdict(replace(samples.schema, left_out={})))
             if samples.y is not None:
                 write_column(file, f"{split}/y", samples.y, keep, options.emit)
+            if samples.weights is not None:
+                write_column(file, f"{split}/weight", samples.weights, keep, options.emit)
         if "train" not in counts:
             raise InputError("the selection leaves no rows")
     return {"output": str(output), "rows": sum(counts.values()), "splits": counts}

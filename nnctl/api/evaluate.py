@@ -11,6 +11,7 @@ from nnctl.data.scanning import same_data
 from nnctl.data.settings import Csv, SplitName
 from nnctl.data.sources import TEST_FIRST, like_the_runs, open_files, open_splits, read_source
 from nnctl.data.split_files import find_split_files
+from nnctl.data.weights import unweighted_notice
 from nnctl.encoders.range_check import range_notices
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
@@ -110,8 +111,8 @@ def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, list
         for source, samples in by_split.items():
             if not same_data(dataset.fingerprints[source], checkpoint.fingerprints.get(source)):
                 raise InputError(
-                    f"{samples.x}, or its targets or groups, changed after this run was trained, so its splits are "
-                    "no longer the run's; to evaluate on it as it is now, give the file as DATA"
+                    f"{samples.x}, or its targets, weights or groups, changed after this run was trained, so its "
+                    "splits are no longer the run's; to evaluate on it as it is now, give the file as DATA"
                 )
         if name in dataset.splits:
             if name != "train":
@@ -150,6 +151,8 @@ def _given_rows(
         in_folders = "their folders' names are their classes, so give the folder that holds those folders"
         cure = in_folders if files.are_images else "name them with --y"
         raise InputError(f"found no targets for {samples.x}; {cure}")
+    if trained_on.weight and samples.weights is None:
+        listener(Notice(unweighted_notice(samples, trained_on.weight)))
     raw = samples.only(None if model.reconstructs else trained_on.classes, with_targets=not model.reconstructs)
     samples = model.prepared(raw, listener)
     rows, scan = load_rows(samples, model.head, options.memory)

@@ -74,9 +74,9 @@ def _memory_for(sources: Iterable[Samples], memory: int) -> int:
 
 def _rows(samples: Samples, x: LazyArray, head: TargetTransform, memory: int) -> Rows:
     if samples.y is None:
-        return Rows(x, None, samples.keep, memory)
+        return Rows(x, None, samples.keep, memory, samples.weights)
     y = head.encode(samples.y, samples.keep)
-    return Rows(x, y[:] if isinstance(x, np.ndarray) else y, samples.keep, memory)
+    return Rows(x, y[:] if isinstance(x, np.ndarray) else y, samples.keep, memory, samples.weights)
 
 
 def _labels(samples: Samples, rows: Rows | None, classes: list[Label] | None) -> Array | None:

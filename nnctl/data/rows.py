@@ -1,7 +1,7 @@
 """The rows of one split."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,19 @@ class Rows:
     def in_memory(self) -> bool:
         return isinstance(self.x, np.ndarray)
 
+    @property
+    def kept_weights(self) -> Array | None:
+        """Of the rows that `blocks` gives."""
+        return self.weights if self.weights is None or self.keep is None else self.weights[self.keep]
+
+    @cached_property
+    def total_weight(self) -> float:
+        return self.count if (weights := self.kept_weights) is None else float(weights.sum())
+
+    def with_mean_weight_one(self) -> "Rows":
+        """So that neither the learning rate nor float32 feels the weights' unit."""
+        return self if self.weights is None else replace(self, weights=self.weights * (self.count / self.total_weight))
+
     def read(self, rows: slice) -> Block:
         return self._kept(self.x, rows), None if self.y is None else self._kept(self.y, rows)
 
@@ -91,7 +104,8 @@ class Rows:
             spaced((block[part] for block in self.blocks()), self.count, count)
             for part in range(1 + (self.y is not None))
         )
-        return Rows(x, y[0] if y else None, None, self.memory)
+        weights = None if self.weights is None else spaced([self.kept_weights], self.count, count)
+        return Rows(x, y[0] if y else None, None, self.memory, weights)
 
     def blocks(self) -> Iterator[Block]:
         """All the rows, in the order of the file."""

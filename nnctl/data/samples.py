@@ -38,6 +38,7 @@ class Samples:
     groups: Array | None = None  # for each row, a number that those which must stay together share
     content: LazyArray | None = None  # what a table's rows are known by, once x is encoded
     times: Array | None = None  # for each row, where the split goes by time
+    weights: Array | None = None  # for each row, and positive for those that are kept
 
     @property
     def nbytes(self) -> int:

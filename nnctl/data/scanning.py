@@ -99,7 +99,7 @@ class Scan:
         checksums = [scan.checksum for scan in (self._inputs, self._targets) if scan]
         if samples.keep is not None:
             checksums.append(zlib.crc32(samples.keep.data))
-        further = [self.hashes.inputs, samples.groups, samples.times]  # new ones go last
+        further = [self.hashes.inputs, samples.groups, samples.times, samples.weights]  # new ones go last
         parts = [f"{0 if each is None else zlib.crc32(np.ascontiguousarray(each).data):08x}" for each in further]
         return "-".join(["".join(f"{checksum:08x}" for checksum in checksums), *parts])
 

@@ -138,6 +138,7 @@ class Data(Selection):
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
     time: Text | None = Field(default=None, description="The column that orders rows. The latest are held out.")
+    weight: Text | None = Field(default=None, description="The column or array of row weights.")
     fold: Fold | None = None
     split_seed: Natural = 0
     normalize: Normalize = "auto"

@@ -16,8 +16,9 @@ from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.data.split_files import SplitFiles, find_split_files
+from nnctl.data.weights import unweighted_notice, weight_keys, with_array_weights
 from nnctl.errors import InputError, KeyPath
-from nnctl.events import Status, ignore
+from nnctl.events import Notice, Status, ignore
 from nnctl.file_settings import Selection, Source, listed
 from nnctl.ops.arrays import Array
 from nnctl.wording import some_of, suggest
@@ -47,7 +48,8 @@ def open_files(source: Source, options: ReadOptions, splits: Sequence[SplitName 
         from nnctl.data.downloads import fetch
 
         paths = [str(fetch(source.name, options.emit))]
-    return Files(paths, options, beside=listed(source.x) + listed(source.y))
+    weight = source.weight if isinstance(source, Data) else None
+    return Files(paths, options, beside=listed(source.x) + listed(source.y) + listed(weight))
 
 
 def existing(file: ArrayFile, key: str | list[str]) -> str:
@@ -61,12 +63,16 @@ def existing(file: ArrayFile, key: str | list[str]) -> str:
     return key
 
 
-def find_keys(file: ArrayFile, source: Source, splits: Sequence[SplitName | None], *, with_targets: bool) -> Keys:
+def find_keys(
+    file: ArrayFile, source: Source, splits: Sequence[SplitName | None], weight: str | None, *, with_targets: bool
+) -> Keys:
     """The source's keys. Those it leaves out are sought in the first of `splits` that the file has."""
     x, y = (existing(file, key) if key else None for key in (source.x, source.y if with_targets else None))
     if stated := x or y:
         splits = [split_of(stated)]
-    shapes = next(filter(None, (of_split(file.shapes, split) for split in splits)), {})
+    weights = weight_keys(file, weight)
+    others = {key: shape for key, shape in file.shapes.items() if key not in weights}
+    shapes = next(filter(None, (of_split(others, split) for split in splits)), {})
     keys = guess_keys(shapes, x, y, with_targets=with_targets)
     if keys is None or (file.broken_links and not x):
         wanted = "inputs and the targets; name them with x and y" if with_targets else "inputs; name them with x"
@@ -110,10 +116,10 @@ def read_source(
 
         # Even where it is not wanted, a target is no input.
         return read_tables(files, listed(source.x) or None, listed(source.y), options)
-    keys = find_keys(files.arrays[0], source, splits, with_targets=with_targets)
+    keys = find_keys(files.arrays[0], source, splits, options.data.weight, with_targets=with_targets)
     if splits is not TRAINING_FIRST:
-        return read_arrays(files.arrays, keys)
-    samples = read_arrays(files.arrays, keys, options.data.group)
+        return with_array_weights(read_arrays(files.arrays, keys), files.arrays, options.data.weight)
+    samples = with_array_weights(read_arrays(files.arrays, keys, options.data.group), files.arrays, options.data.weight)
     return (
         replace(samples, times=_times(files.arrays, samples, name)) if (name := options.data.time_of_split) else samples
     )
@@ -130,7 +136,7 @@ def _times(files: Sequence[ArrayFile], samples: Samples, name: str) -> Array:
     return times[:].ravel().astype(np.float64)
 
 
-def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Samples | None:
+def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName, weight: str | None) -> Samples | None:
     """The split that the training files carry themselves, under keys like the training keys."""
     having = [file for file in files if sibling(train.x, split, file.shapes)]
     if not having or split_of(train.x) not in ("train", None):
@@ -141,7 +147,7 @@ def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName) -> Sam
             return None
         raise InputError(f"{x} has no targets; add them, or set validation to a share. {having[0].contents()}")
     assert x
-    return read_arrays(having, Keys(x, y))
+    return with_array_weights(read_arrays(having, Keys(x, y)), having, weight)
 
 
 def _stated_split(main: Files, source: Source, split: SplitName, train: Samples, options: ReadOptions) -> Samples:
@@ -153,6 +159,8 @@ def _stated_split(main: Files, source: Source, split: SplitName, train: Samples,
     if not (source.x or source.y):
         source = options.data if options.data.x or files.are_tables else Source()
     ungrouped = options.data.replace(split="stratified")
+    if files is main and isinstance(source.x, str) and split_of(source.x) in ("train", None):
+        ungrouped = ungrouped.replace(weight=None)  # which would be that of the training rows
     options = replace(options, data=ungrouped, schema=train.schema, as_array=train.schema is None)
     samples = read_source(files, source, splits, options, with_targets=with_targets)
     if with_targets and samples.y is None:
@@ -207,6 +215,9 @@ def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[Split
     try:
         files, at = open_files(data, options), ("data",)
         train = read_source(files, data, TRAINING_FIRST, options, with_targets=with_targets or bool(data.classes))
+        if data.weight and train.weights is None:
+            at = ("data", "weight")
+            raise _no_weights(files, train, data.weight)
         by_split: dict[SplitName, Samples] = {
             "train": train.only(data.classes, with_targets=with_targets, all_present=True)
         }
@@ -224,9 +235,11 @@ def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[Split
             elif stated is None and found and split in found.paths:
                 samples = _named_split(found, files, split, train, options)
             else:
-                samples = _own_split(files.arrays, train.keys, split) if stated is None else None
+                samples = _own_split(files.arrays, train.keys, split, data.weight) if stated is None else None
             if samples:
                 _check_against(samples, by_split)
+                if data.weight and samples.weights is None:
+                    options.emit(Notice(unweighted_notice(samples, data.weight)))
                 by_split[split] = samples.only(data.classes, with_targets=with_targets)
                 if settled.x == train.keys.x and (stated or not found):
                     stated = _with_keys(stated, samples, files)
@@ -234,6 +247,15 @@ def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[Split
     except InputError as error:
         raise InputError(str(error), at) from None
     return by_split, settled
+
+
+def _no_weights(files: Files, train: Samples, name: str) -> InputError:
+    if files.are_tables:
+        return InputError(f"{train.x} has no column {name!r}; {suggest(name, next(files.tables()).names[:200])}")
+    if train.schema and name in train.schema.columns:
+        cure = f"import it with `--set data.weight={name}`, and set data.weight to `weight`"
+        return InputError(f"{train.x} is an imported table that has no array {name!r}; {cure}")
+    return InputError(f"there is no array {name!r} of weights for {train.x}. {files.arrays[0].contents()}")
 
 
 def _with_keys(stated: Source | None, samples: Samples, main: Files) -> Source | None:

@@ -137,7 +137,7 @@ class Head(ABC):
     def needs_calibration(self) -> bool:
         return False
 
-    def calibrated(self, outputs: Array, targets: Array) -> Self:
+    def calibrated(self, outputs: Array, targets: Array, weights: Array | None) -> Self:
         """With what it fits on held-out rows, once for each checkpoint."""
         return self
 

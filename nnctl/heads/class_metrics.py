@@ -24,13 +24,17 @@ class ClassificationMetrics:
         self._index_type = np.min_scalar_type(len(classes))
         self._largest: list[Array] = []
         self._actual: list[Array] = []
+        self._weight_parts: list[Array] = []
         # For two classes:
         self._margins: list[Array] = []
         self._outputs: list[Array] = []
 
-    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
+    def add(
+        self, predictions: Array, targets: Array, logits: Array | None = None, weights: Array | None = None
+    ) -> None:
         self._largest.append(class_of(predictions).astype(self._index_type))
         self._actual.append(class_of(targets).astype(self._index_type))
+        self._weight_parts += [] if weights is None else [weights]
         if len(self._classes) == 2:
             scores = predictions if logits is None else logits
             self._margins.append(scores.astype(np.float64) @ [-1, 1][-scores.shape[1] :])
@@ -39,8 +43,13 @@ class ClassificationMetrics:
     def merge(self, other: Self) -> None:
         self._largest += other._largest
         self._actual += other._actual
+        self._weight_parts += other._weight_parts
         self._margins += other._margins
         self._outputs += other._outputs
+
+    @property
+    def _weights(self) -> Array | None:
+        return np.concatenate(self._weight_parts) if self._weight_parts else None
 
     def _positive(self) -> tuple[Array, Array]:
         """Each row's probability of the positive class, and whether it is of that class."""
@@ -50,14 +59,16 @@ class ClassificationMetrics:
         if (threshold := self._rule.threshold) is None:
             return np.concatenate(self._largest)
         probabilities, is_positive = self._positive()
-        lowest = best_f1_threshold(probabilities, is_positive) if threshold == "f1" else threshold
+        lowest = best_f1_threshold(probabilities, is_positive, self._weights) if threshold == "f1" else threshold
         return (probabilities >= lowest).astype(self._index_type)
 
     def _counts(self) -> ClassCounts:
         predicted = self._predicted()
         actual = np.concatenate(self._actual)
-        hits = actual[predicted == actual]
-        return ClassCounts(*(np.bincount(each, minlength=len(self._classes)) for each in (hits, predicted, actual)))
+        weights, size = self._weights, len(self._classes)
+        is_hit = predicted == actual
+        hits = np.bincount(actual[is_hit], None if weights is None else weights[is_hit], size)
+        return ClassCounts(hits, np.bincount(predicted, weights, size), np.bincount(actual, weights, size))
 
     def scores(self) -> dict[str, float | None]:
         counts = self._counts()
@@ -66,7 +77,9 @@ class ClassificationMetrics:
             "f1": counts.macro_f1,
         }
         if self._margins:
-            scores["auc"] = area_under_roc(np.concatenate(self._margins), np.concatenate(self._actual) == 1)
+            scores["auc"] = area_under_roc(
+                np.concatenate(self._margins), np.concatenate(self._actual) == 1, self._weights
+            )
         return scores
 
     def further_scores(self) -> dict[str, float | None]:
@@ -75,15 +88,15 @@ class ClassificationMetrics:
         probabilities, is_positive = self._positive()
         return {
             "f1_positive": float(self._counts().f1[1]),
-            "average_precision": average_precision(np.concatenate(self._margins), is_positive),
-            "brier": float(np.mean((probabilities.astype(np.float64) - is_positive) ** 2)),
+            "average_precision": average_precision(np.concatenate(self._margins), is_positive, self._weights),
+            "brier": float(np.average((probabilities.astype(np.float64) - is_positive) ** 2, weights=self._weights)),
         }
 
-    def _confusion(self) -> list[list[int]] | None:
+    def _confusion(self) -> list[Any] | None:
         if (size := len(self._classes)) > MOST_CONFUSED_CLASSES:
             return None
         cells = np.concatenate(self._actual).astype(int) * size + self._predicted()
-        return list(np.bincount(cells, minlength=size * size).reshape(size, size).tolist())
+        return list(np.bincount(cells, self._weights, size * size).reshape(size, size).tolist())
 
     def details(self) -> dict[str, Any]:
         details: dict[str, Any] = self.further_scores()

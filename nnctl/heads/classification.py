@@ -86,7 +86,8 @@ class Classification(Head):
 
     def _class_counts(self, rows: Rows) -> Array:
         assert rows.y is not None
-        return np.bincount(rows.y[:] if rows.keep is None else rows.y[:][rows.keep], minlength=len(self.classes))
+        labels = rows.y[:] if rows.keep is None else rows.y[:][rows.keep]
+        return np.bincount(labels, rows.kept_weights, len(self.classes))
 
     def check_training_rows(self, rows: Rows) -> None:
         if rows.keep is not None and not (counts := self._class_counts(rows)).all():
@@ -102,7 +103,8 @@ class Classification(Head):
         names = [str(label) for label in self.classes]
         at = ("loss", "class_weights")
         if loss.class_weights == "balanced":
-            weights = rows.count / (len(names) * np.maximum(self._class_counts(rows), 1))
+            counts = self._class_counts(rows.with_mean_weight_one())
+            weights = rows.count / (len(names) * np.where(counts > 0, counts, 1))
             return loss.replace(class_weights=dict(zip(names, weights.tolist(), strict=True)))
         for name in loss.class_weights:
             if name not in names:
@@ -129,8 +131,8 @@ class Classification(Head):
     def needs_calibration(self) -> bool:
         return self.is_binary
 
-    def calibrated(self, outputs: Array, targets: Array) -> Self:
-        return replace(self, f1_threshold=self.rule.f1_threshold(outputs, targets))
+    def calibrated(self, outputs: Array, targets: Array, weights: Array | None) -> Self:
+        return replace(self, f1_threshold=self.rule.f1_threshold(outputs, targets, weights))
 
     def new_metrics(self) -> ClassificationMetrics:
         return ClassificationMetrics(self.classes, self.rule)

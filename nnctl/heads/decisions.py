@@ -47,8 +47,8 @@ class DecisionRule:
         assert self.threshold != "f1"
         return np.asarray(self.probabilities(outputs)[:, 1] >= self.threshold)
 
-    def f1_threshold(self, outputs: Array, targets: Array) -> float:
-        return best_f1_threshold(self.probabilities(outputs)[:, 1], class_of(targets) == 1)
+    def f1_threshold(self, outputs: Array, targets: Array, weights: Array | None) -> float:
+        return best_f1_threshold(self.probabilities(outputs)[:, 1], class_of(targets) == 1, weights)
 
     def export(self, graph: OutputGraph, outputs: str, size: int) -> tuple[str, str]:
         """`predicted` and `probabilities`, for a network with `size` outputs."""

@@ -1,4 +1,4 @@
-"""Metrics, gathered batch by batch so that each row counts once."""
+"""Metrics, gathered batch by batch so that each row counts once, or as often as its weight says."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
@@ -14,7 +14,9 @@ Goals = Mapping[str, Literal["min", "max"]]
 class Metrics(Protocol):
     goals: ClassVar[Goals]  # every score that it may give
 
-    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None: ...
+    def add(
+        self, predictions: Array, targets: Array, logits: Array | None = None, weights: Array | None = None
+    ) -> None: ...
 
     def merge(self, other: Self) -> None:
         """Take in what another rank has gathered."""
@@ -29,7 +31,12 @@ class Metrics(Protocol):
 
 
 def _ratio(above: Array, below: Array) -> Array:
-    return np.asarray(above / np.maximum(below, 1))
+    return np.asarray(above / np.where(below > 0, below, 1))
+
+
+def or_ones(weights: Array | None, rows: int) -> Array:
+    """Whole numbers, so that counts of rows without weights stay whole."""
+    return np.ones(rows, int) if weights is None else weights
 
 
 class ClassCounts(NamedTuple):
@@ -61,14 +68,12 @@ class ClassCounts(NamedTuple):
         }
 
 
-def area_under_roc(scores: Array, positive: Array) -> float | None:
+def area_under_roc(scores: Array, positive: Array, weights: Array | None = None) -> float | None:
     """The chance that a positive row outscores a negative one, with ties counting half."""
-    positives = scores[positive]
-    negatives = np.sort(scores[~positive])
-    if not (len(positives) and len(negatives)):
+    if positive.all() or not positive.any():
         return None
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return float(beaten.sum() / (2 * len(positives) * len(negatives)))
+    counts = ThresholdCounts.of(scores, positive, weights)
+    return float(np.trapezoid(np.append(0, counts.recall), np.append(0, counts.false_positive_rate)))
 
 
 class ThresholdCounts(NamedTuple):
@@ -79,11 +84,12 @@ class ThresholdCounts(NamedTuple):
     predicted: Array
 
     @classmethod
-    def of(cls, scores: Array, positive: Array) -> Self:
+    def of(cls, scores: Array, positive: Array, weights: Array | None = None) -> Self:
         order = np.argsort(scores)[::-1]
         descending = scores[order]
         ends = np.flatnonzero(np.append(descending[1:] != descending[:-1], True))
-        return cls(descending[ends], np.cumsum(positive[order])[ends], ends + 1)
+        weights = or_ones(weights, len(scores))[order]
+        return cls(descending[ends], np.cumsum(weights * positive[order])[ends], np.cumsum(weights)[ends])
 
     @property
     def precision(self) -> Array:
@@ -99,16 +105,16 @@ class ThresholdCounts(NamedTuple):
         return _ratio(false_positives, false_positives[-1])
 
 
-def average_precision(scores: Array, positive: Array) -> float | None:
+def average_precision(scores: Array, positive: Array, weights: Array | None = None) -> float | None:
     """Σ of the precision at each threshold times the recall that it gains."""
-    counts = ThresholdCounts.of(scores, positive)
+    counts = ThresholdCounts.of(scores, positive, weights)
     return float(np.diff(counts.recall, prepend=0) @ counts.precision) if positive.any() else None
 
 
-def best_f1_threshold(probabilities: Array, positive: Array) -> float:
+def best_f1_threshold(probabilities: Array, positive: Array, weights: Array | None = None) -> float:
     """For the positive class's F1. It lies halfway to the next lower row, so that rounding moves none across it."""
     if not positive.any():
         return 0.5
-    counts = ThresholdCounts.of(probabilities, positive)
+    counts = ThresholdCounts.of(probabilities, positive, weights)
     best = np.argmax(counts.true_positives / (counts.predicted + counts.true_positives[-1]))
     return float(np.append(counts.thresholds, 0)[best : best + 2].mean())

@@ -7,7 +7,7 @@ import numpy as np
 from nnctl.data.labels import refuse_rows, target_blocks
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.heads.base import Columns, Head, OutputGraph
-from nnctl.heads.metrics import ClassCounts, Goals
+from nnctl.heads.metrics import ClassCounts, Goals, or_ones
 from nnctl.nn.activations import Activation
 from nnctl.nn.losses import BinaryCrossEntropy, Loss
 from nnctl.ops.arrays import Array, flat_rows
@@ -21,19 +21,22 @@ class MultilabelMetrics:
     goals: ClassVar[Goals] = {"accuracy": "max", "f1": "max"}
 
     def __init__(self, labels: int) -> None:
-        self._counts = np.zeros((3, labels), int)  # as in ClassCounts
+        self._counts: Array = np.zeros((3, labels), int)  # as in ClassCounts
         self._rows = 0
         self._exact = 0
 
-    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
+    def add(
+        self, predictions: Array, targets: Array, logits: Array | None = None, weights: Array | None = None
+    ) -> None:
         predicted = predictions > THRESHOLD
         actual = targets > THRESHOLD
-        self._counts += [marks.sum(axis=0) for marks in (predicted & actual, predicted, actual)]
-        self._rows += len(targets)
-        self._exact += int((predicted == actual).all(axis=1).sum())
+        weights = or_ones(weights, len(targets))
+        self._counts = self._counts + [weights @ marks for marks in (predicted & actual, predicted, actual)]
+        self._rows += weights.sum().item()
+        self._exact += weights[(predicted == actual).all(axis=1)].sum().item()
 
     def merge(self, other: Self) -> None:
-        self._counts += other._counts
+        self._counts = self._counts + other._counts
         self._rows += other._rows
         self._exact += other._exact
 

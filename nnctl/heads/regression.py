@@ -30,9 +30,11 @@ class RegressionMetrics:
         self._unit = np.resize(1 / np.array(scaling.factor), outputs)
         self._sums = np.zeros((4, outputs))  # of error², |error|, and the targets and their squares
         self._origin: Array | None = None  # about which the targets are summed, so that no large mean cancels
-        self._rows = 0
+        self._rows = 0.0
 
-    def add(self, predictions: Array, targets: Array, logits: Array | None = None) -> None:
+    def add(
+        self, predictions: Array, targets: Array, logits: Array | None = None, weights: Array | None = None
+    ) -> None:
         if self._origin is None:
             self._origin = targets[0].astype(np.float64)
         for rows in even_shares(len(targets), 1 + targets.size // PIECE):
@@ -40,10 +42,13 @@ class RegressionMetrics:
             errors = predictions[rows].astype(np.float64)
             errors -= centred
             centred -= self._origin
-            ones = np.ones(len(centred))
-            squares = [np.einsum("ij,ij->j", part, part) for part in (errors, centred)]
-            self._sums += [squares[0], ones @ np.abs(errors, out=errors), ones @ centred, squares[1]]
-        self._rows += len(targets)
+            own = np.ones(len(centred)) if weights is None else weights[rows]
+            squares = [
+                np.einsum("ij,ij->j", part if weights is None else own[:, None] * part, part)
+                for part in (errors, centred)
+            ]
+            self._sums += [squares[0], own @ np.abs(errors, out=errors), own @ centred, squares[1]]
+            self._rows += own.sum()
 
     def merge(self, other: Self) -> None:
         if self._origin is not None and other._origin is not None:
@@ -110,10 +115,11 @@ class Regression(Head):
     def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
         return replace(super().for_training(class_weights, threshold), conformal_scores=None)
 
-    def calibrated(self, outputs: Array, targets: Array) -> Self:
+    def calibrated(self, outputs: Array, targets: Array, weights: Array | None) -> Self:
         if len(outputs) < 2:
             return self
-        return replace(self, conformal_scores=list(map(ConformalScores.fit, outputs.T, targets.T)))
+        by_output = zip(outputs.T, targets.T, strict=True)
+        return replace(self, conformal_scores=[ConformalScores.fit(*pair, weights) for pair in by_output])
 
     def with_interval(self, coverage: float) -> Self:
         if not self.predicts_quantities:

@@ -17,8 +17,8 @@ from nnctl.wording import rounded
 PIECE = 1 << 18  # values of targets at a time, since one-hot rows are far wider than their labels
 
 
-def _targets(model: Model, rows: Rows) -> Iterator[Array]:
-    """As the loss takes them. The inputs are read only if they are the targets."""
+def _targets(model: Model, rows: Rows) -> Iterator[tuple[Array, Array | None]]:
+    """As the loss takes them, with their weights. The inputs are read only if they are the targets."""
     dtype = model.network.dtype
     transform: Transform
     if rows.y is None:
@@ -26,17 +26,20 @@ def _targets(model: Model, rows: Rows) -> Iterator[Array]:
     else:
         source, transform = rows.y, model.head.transform(rows.y.dtype, dtype)
     step = max(1, PIECE // model.head.size)
+    weights, done = rows.kept_weights, 0
     for block, _ in Rows(source, None, rows.keep, rows.memory).blocks():
         for start in range(0, len(block), step):
-            yield transform(block[start : start + step])
+            targets = transform(block[start : start + step])
+            yield targets, None if weights is None else weights[done : done + len(targets)]
+            done += len(targets)
 
 
 def with_baseline(model: Model, training_rows: Rows) -> Head:
     """Feature maps get one mean for each channel."""
     sums = np.zeros(model.head.size)
-    for targets in _targets(model, training_rows):
-        sums += targets.sum(axis=0, dtype=np.float64)
-    means = sums.reshape(-1, model.head.shape[-1]).mean(axis=0) / training_rows.count
+    for targets, weights in _targets(model, training_rows):
+        sums += targets.sum(axis=0, dtype=np.float64) if weights is None else weights @ targets
+    means = sums.reshape(-1, model.head.shape[-1]).mean(axis=0) / training_rows.total_weight
     return replace(model.head, baseline=means.tolist())
 
 
@@ -44,8 +47,8 @@ def baseline_metrics(model: Model, rows: Rows) -> Metrics:
     assert model.head.baseline is not None
     metrics = model.head.baseline_metrics()
     output = np.resize(model.head.baseline, model.head.size)
-    for targets in _targets(model, rows):
-        metrics.add(np.broadcast_to(output, targets.shape), targets)
+    for targets, weights in _targets(model, rows):
+        metrics.add(np.broadcast_to(output, targets.shape), targets, weights=weights)
     return metrics
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnctl.data.batches import Batches
+from nnctl.data.conformal import weighted_quantile
 from nnctl.data.rows import Rows
 from nnctl.execution.executor import Executor
 from nnctl.execution.inference import Inference, Outputs
@@ -54,8 +55,9 @@ class Evaluator:
         self._count = rows.count
         self._world = world
         self._watched = watched
-        own = rows.part(world.share(rows.count))
-        self._own_weight = own.count if own.weights is None else float(own.weights[own.numbers()].sum())
+        self._weights = rows.kept_weights
+        self._mean_weight = rows.total_weight / rows.count
+        own = rows.with_mean_weight_one().part(world.share(rows.count))
         size = like._inference.batch_size if like else even_size(own.count, micro_batch_size(model.network))
         self._batches = Batches(own, model.encoder, model.head, size, model.network.dtype)
         self._inference: Inference = Inference(
@@ -86,15 +88,19 @@ class Evaluator:
                 self.errors.append(self._model.head.row_errors(outputs.predictions, x))
             for name, mean in self.means.items():
                 mean += outputs.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(x) / self._count)
-            yield x, outputs, x if y is None else y
+            yield x, outputs._replace(loss=outputs.loss * self._mean_weight), x if y is None else y
 
     def totals(self, passes: int = 1) -> Totals:
         """Over all ranks."""
         own, loss = self._model.head.new_metrics(), 0.0
+        done, weight = self._world.share(self._count).start, 0.0
         for _, outputs, targets in self.outputs(passes):
-            own.add(outputs.predictions, targets, outputs.logits)
+            weights = None if self._weights is None else self._weights[done : done + len(targets)]
+            own.add(outputs.predictions, targets, outputs.logits, weights)
             loss += outputs.loss
-        parts, errors = zip(*self._world.allgather((Totals(own, loss, self._own_weight), self.errors)), strict=True)
+            weight += len(targets) if weights is None else float(weights.sum())
+            done += len(targets)
+        parts, errors = zip(*self._world.allgather((Totals(own, loss, weight), self.errors)), strict=True)
         self.errors = list(chain.from_iterable(errors))
         return Totals.of(parts)
 
@@ -102,7 +108,8 @@ class Evaluator:
         return self.totals(passes).scores(details=details)
 
     def anomaly_threshold(self) -> float:
-        return float(np.quantile(np.concatenate(self.errors), self._model.experiment.train.anomaly_quantile))
+        share = self._model.experiment.train.anomaly_quantile
+        return weighted_quantile(np.concatenate(self.errors), share, self._weights)
 
 
 @contextmanager

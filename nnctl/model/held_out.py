@@ -24,4 +24,5 @@ def calibrated_head(model: Model, dataset: Dataset) -> Head:
     if not batches:
         return model.head
     predictions, targets = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
-    return model.head.calibrated(predictions, targets) if np.isfinite(predictions).all() else model.head
+    weights = dataset.splits["validation"].kept_weights
+    return model.head.calibrated(predictions, targets, weights) if np.isfinite(predictions).all() else model.head

@@ -70,7 +70,7 @@ def from_files(
             yield from _from_table(model, table, key, keep, options, reopener(files, table, known))
     for file in files.arrays:
         source = like_the_runs(file, Source(x=key), model.experiment.data, TEST_FIRST)
-        keys = find_keys(file, source, TEST_FIRST, with_targets=False)
+        keys = find_keys(file, source, TEST_FIRST, model.experiment.data.weight, with_targets=False)
         if not key and len(set(map(split_of, file.shapes))) > 1:
             emit(Notice(f"predicting for {keys.x} in {file.name}; choose another with --x"))
         kept: dict[str, Any] = {name: np.array(labels, object) for name, labels in file.labels_of_rows(keys.x).items()}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnctl.data.rows import Rows
+from nnctl.heads.metrics import or_ones
 from nnctl.model.evaluation import evaluator
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
@@ -23,6 +24,7 @@ class Review:
     targets: Array
     probabilities: Array  # of labels, for far more rows; and whether each came true
     outcomes: Array
+    weights: Array
 
 
 def review(model: Model, rows: Rows) -> Review:
@@ -33,7 +35,8 @@ def review(model: Model, rows: Rows) -> Review:
     worst: list[tuple[float, dict[str, Any]]] = []
     samples = []
     label_step = -(-rows.count * head.size // MOST_PROBABILITIES)
-    labels = [(np.empty(0), np.empty(0, bool))]
+    labels = [(np.empty(0), np.empty(0, bool), np.empty(0))]
+    weights = or_ones(rows.kept_weights, rows.count)
     with evaluator(model, rows) as scorer:
         for x, inferred, targets in scorer.outputs():
             outputs = inferred.predictions
@@ -51,7 +54,8 @@ def review(model: Model, rows: Rows) -> Review:
             if head.predicts_labels:
                 some = slice(-done % label_step, None, label_step)
                 probabilities, outcomes = head.probabilities_and_outcomes(outputs[some], targets[some])
-                labels.append((probabilities.flatten(), outcomes.flatten()))
+                own_weights = weights[done : done + len(x)][some].repeat(outcomes.shape[1])
+                labels.append((probabilities.flatten(), outcomes.flatten(), own_weights))
             done += len(x)
     pooled = (np.concatenate(parts) for parts in zip(*labels, strict=True))
     return Review([mistake for _, mistake in worst], *np.concatenate(samples, axis=1), *pooled)

@@ -100,7 +100,7 @@ def _probability_curves(reviewed: Review, scores: dict[str, Any]) -> list[dict[s
         return []
     whose = f" for class {scores['positive_class']}" if "positive_class" in scores else ", all classes pooled"
     draws = (trust.draw_roc, trust.draw_precision_recall, trust.draw_calibration)
-    figures = (_svg(partial(draw, reviewed.probabilities, reviewed.outcomes)) for draw in draws)
+    figures = (_svg(partial(draw, reviewed.probabilities, reviewed.outcomes, reviewed.weights)) for draw in draws)
     return [figure | {"caption": figure["caption"] + whose} for figure in figures]
 
 

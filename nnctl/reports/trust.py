@@ -26,31 +26,32 @@ def _draw_curve(axes: Axes, x: Array, y: Array, baseline: tuple[float, float], d
     axes.legend(frameon=False, fontsize=8)
 
 
-def draw_roc(probabilities: Array, outcomes: Array, axes: Axes) -> str:
-    counts = ThresholdCounts.of(probabilities, outcomes)
+def draw_roc(probabilities: Array, outcomes: Array, weights: Array, axes: Axes) -> str:
+    counts = ThresholdCounts.of(probabilities, outcomes, weights)
     _draw_curve(axes, np.append(0, counts.false_positive_rate), np.append(0, counts.recall), (0, 1))
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
     return "ROC curve"
 
 
-def draw_precision_recall(probabilities: Array, outcomes: Array, axes: Axes) -> str:
-    counts = ThresholdCounts.of(probabilities, outcomes)
-    share = float(outcomes.mean())
+def draw_precision_recall(probabilities: Array, outcomes: Array, weights: Array, axes: Axes) -> str:
+    counts = ThresholdCounts.of(probabilities, outcomes, weights)
+    share = float(np.average(outcomes, weights=weights))
     precision = np.append(counts.precision[0], counts.precision)
     _draw_curve(axes, np.append(0, counts.recall), precision, (share, share), "steps-pre")
     axes.set(xlabel="recall", ylabel="precision")
     return "precision against recall"
 
 
-def draw_calibration(probabilities: Array, outcomes: Array, axes: Axes) -> str:
+def draw_calibration(probabilities: Array, outcomes: Array, weights: Array, axes: Axes) -> str:
     order = np.argsort(probabilities, kind="stable")
-    probabilities, outcomes = probabilities[order].astype(np.float64), outcomes[order]
+    probabilities, outcomes, weights = probabilities[order].astype(np.float64), outcomes[order], weights[order]
     # Bins of equally many rows would crowd near 0 for a rare class, so likely rows count for more.
-    weights = np.cumsum(probabilities + probabilities.mean())
+    mass = np.cumsum(probabilities + probabilities.mean())
     bins = min(max(len(order) // ROWS_IN_A_BIN, 1), CALIBRATION_BINS)
-    edges = np.searchsorted(weights, np.linspace(0, weights[-1], bins + 1)[1:-1])
+    edges = np.searchsorted(mass, np.linspace(0, mass[-1], bins + 1)[1:-1])
+    parts = [part for part in np.split(np.arange(len(order)), edges) if len(part)]
     predicted, observed = (
-        [part.mean() for part in np.split(values, edges) if len(part)] for values in (probabilities, outcomes)
+        [np.average(values[part], weights=weights[part]) for part in parts] for values in (probabilities, outcomes)
     )
     axes.plot(predicted, observed, "o-", color=COLOURS[0], markersize=4, label="model")
     top = max(*predicted, *observed)

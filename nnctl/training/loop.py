@@ -42,7 +42,7 @@ class Trainer(ABC):
         self.world = world
         experiment = model.experiment
         network = model.network
-        rows = replace(dataset.splits["train"], folds=dataset.folds)
+        rows = replace(dataset.splits["train"], folds=dataset.folds).with_mean_weight_one()
         self.settings = settings = experiment.train
         self.batch_rows = settings.rows_in_a_batch(rows.count)
         self.executor = model.executor()
@@ -69,7 +69,8 @@ class Trainer(ABC):
             self.steps_per_epoch = self.batches.per_epoch
         objective: Any = Objective
         if rows.folds is not None:
-            shares = [1 - np.count_nonzero(rows.folds == index) / rows.count for index in range(network.members)]
+            held_out = np.bincount(rows.folds, rows.weights, network.members)[: network.members]
+            shares = (1 - held_out / rows.count).tolist()
             objective = partial(EnsembleObjective, shares=shares)
         self.objective: Objective = objective(
             network,

@@ -177,6 +177,8 @@ def _inputs(
     left_out |= {name: "set to ignore" for name, kind in stated.items() if kind == "ignore"}
     if group and not x:
         left_out[group] = "the group of the split"
+    if options.data.weight and not x:
+        left_out[options.data.weight] = ""  # as the user expects, so it needs no notice
     inputs = [_field(name, profile, options, is_target=False) for name in candidates if name not in left_out]
     if not (x or options.as_array):
         useless = {
@@ -206,6 +208,15 @@ def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], options: 
     if stored:
         return replace(stored, targets=targets if y else stored.targets)
     return Schema([fields[each.name] for each in inputs], targets, profile.names, left_out, profile.delimiter)
+
+
+def weight_field(profile: Profile, options: ReadOptions) -> Field | None:
+    if not (name := options.data.weight):
+        return None
+    field = Field(name, "number")
+    if name in profile.columns:
+        [field] = _with_notations([field], profile, options.data.table)
+    return field
 
 
 def time_field(profile: Profile, options: ReadOptions) -> Field | None:

@@ -17,6 +17,7 @@ from nnctl.data.tables.cells import folded, truth_of
 from nnctl.data.tables.passes import Passes
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.weights import weighted
 from nnctl.errors import InputError
 from nnctl.events import Notice
 from nnctl.ops.arrays import Array
@@ -99,7 +100,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
         targets[~labelled] = targets[labelled.argmax()]
     for notice in read.notices + notices:
         options.emit(Notice(notice))
-    return Samples(
+    samples = Samples(
         Named(read.inputs, name),
         Named(_stored_targets(targets, schema.targets, name), f"column {', '.join(y)} in {name}") if y else None,
         Keys(name, ", ".join(y) or None),
@@ -109,3 +110,6 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
         np.concatenate(read.groups) if read.groups else None,
         times=np.concatenate(read.times) if read.times else None,
     )
+    if (weight := options.data.weight) not in passes.profile.names:
+        return samples
+    return weighted(samples, Named(np.concatenate(read.weights), f"column {weight!r} in {name}"))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Shortcut, TableFile
 from nnctl.data.tables.categories import MOST_CATEGORIES, Vocabulary, by_group
-from nnctl.data.tables.inference import infer_schema, table_notation, time_field
+from nnctl.data.tables.inference import infer_schema, table_notation, time_field, weight_field
 from nnctl.data.tables.parsing import Block, Parser, match_columns, missing_by_column, reopener, require
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import IN_LIST, Field, Schema
 from nnctl.errors import InputError
+from nnctl.file_settings import listed
 from nnctl.ops.arrays import Array
 
 T = TypeVar("T")
@@ -36,8 +37,15 @@ class Pass(Generic[T]):
     targets: list[Array] = field(default_factory=list)
     groups: list[Array] = field(default_factory=list)
     times: list[Array] = field(default_factory=list)
+    weights: list[Array] = field(default_factory=list)
     parts: dict[Hashable, int] = field(default_factory=dict)  # each file's identity and rows
     notices: list[str] = field(default_factory=list)
+
+
+class _Decision(NamedTuple):
+    schema: Schema
+    time: Field | None
+    weight: Field | None
 
 
 class _ParsingError(Exception):
@@ -54,15 +62,16 @@ class Passes:
         self.profile = Profile()
         data, stored = options.data, options.schema
         self._orderings = [name for name in (data.group, data.time_of_split) if name]
+        weight = listed(data.weight)
         inputs = [each.name for each in stored.inputs] if stored else x
         others = [each.name for each in stored.targets] if stored else data.columns or ()
-        self._known = [*inputs, *y, *self._orderings, *others]  # names that the header is expected to hold
+        self._known = [*inputs, *y, *self._orderings, *weight, *others]  # names that the header is expected to hold
         if both := set(inputs) & set(y):
             raise InputError(f"column {both.pop()!r} is both an input and a target")
         self._ignored = {name for name, kind in (data.columns or {}).items() if kind == "ignore"}
         if stored and (needed := self._ignored.intersection(inputs)):
             raise InputError(f"column {needed.pop()!r} cannot be ignored: the source run took it as an input")
-        self._always_profiled = {*y, *filter(None, [data.time_of_split])}
+        self._always_profiled = {*y, *weight, *filter(None, [data.time_of_split])}
         self._marks_assumed: set[str | None] = set()  # by readers that parsed numbers themselves
 
     def _is_profiled(self, name: str) -> bool:
@@ -71,8 +80,10 @@ class Passes:
         is_input = not self._x or name in self._x_names or IN_LIST.sub("", name) in self._x_names
         return is_input and not self._options.schema and name not in self._ignored
 
-    def _decide(self) -> tuple[Schema, Field | None]:
-        return infer_schema(self.profile, self._x, self._y, self._options), time_field(self.profile, self._options)
+    def _decide(self) -> _Decision:
+        profile, options = self.profile, self._options
+        schema = infer_schema(profile, self._x, self._y, options)
+        return _Decision(schema, time_field(profile, options), weight_field(profile, options))
 
     def _profiled(self, block: Block) -> Block:
         self.profile.add(block.cells, (block[name] for name in block.names if self._is_profiled(name)))
@@ -113,7 +124,8 @@ class Passes:
             self._marks_assumed.add(shortcut.decimal)
         return shortcut
 
-    def _parsed(self, blocks: Iterator[tuple[Parser, Block]], read: Pass[T], time: Field | None) -> Iterator[Array]:
+    def _parsed(self, blocks: Iterator[tuple[Parser, Block]], read: Pass[T], decided: _Decision) -> Iterator[Array]:
+        _, time, weight = decided
         schema, options = read.schema, self._options
         targets = schema.targets if self._y else []
         # Targets stay in memory, and the indices of labels need half as much.
@@ -130,6 +142,7 @@ class Passes:
                 read.targets.append(parser.parse(block, targets, labels).astype(target_type))
                 read.groups += [parser.parse(block, groups, grouping)[:, 0]] if groups else []
                 read.times += [parser.parse(block, [time], {})[:, 0]] if time else []
+                read.weights += [parser.parse(block, [weight], {})[:, 0]] if weight else []
             except InputError as error:
                 raise _ParsingError(error) from None
             if not schema.inputs and self._needs_inputs:
@@ -150,25 +163,26 @@ class Passes:
         return [name for name, each in columns.items() if each.has_skipped and (each.needs_text or has_other_mark)]
 
     def run(self, store: Callable[[Iterable[Array], Schema], T]) -> Pass[T]:
-        decided: tuple[Schema, Field | None] | None = None
+        decided: _Decision | None = None
         more = len(self._files.paths) - 1
         while True:
             files = self._files.tables(self._known)
             first = next(files)
-            head = self._head(first, decided[0] if decided else self._options.schema)
-            schema, time = provisional = decided or self._decide()
+            head = self._head(first, decided.schema if decided else self._options.schema)
+            provisional = decided or self._decide()
+            schema = provisional.schema
             read = Pass[T](schema.emptied(), first.name + (f" with {more} more" if more > 0 else ""))
             others = ((file, self._head(file, schema)) for file in files)
             blocks = self._blocks(chain([(first, head)], others), read)
             error = None
             try:
-                read.inputs = store(self._parsed(blocks, read, time), read.schema)
+                read.inputs = store(self._parsed(blocks, read, provisional), read.schema)
             except _ParsingError as failure:
                 [error] = failure.args
                 for _ in blocks:  # the profile needs them all
                     pass
             decided = self._decide()
-            incomplete = self._incomplete(decided[0])
+            incomplete = self._incomplete(decided.schema)
             if decided == provisional and not incomplete:
                 break
             self.profile.begin_again(incomplete)

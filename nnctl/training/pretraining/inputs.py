@@ -32,6 +32,7 @@ def unlabelled_rows(model: Model, dataset: Dataset, selection: Selection, emit: 
     if not (selection.path or selection.name):
         selection = selection.replace(path=main.path, name=main.name, x=selection.x or main.x, y=selection.y or main.y)
     options = replace(model, csv=main.csv).read_options(emit)
+    options = replace(options, data=options.data.replace(weight=None))
     files = open_files(selection, options)
     selection = selection if selection.classes else selection.replace(y=None)
     samples = read_source(files, selection, TRAINING_FIRST, options, with_targets=bool(selection.classes))

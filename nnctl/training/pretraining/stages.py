@@ -135,6 +135,7 @@ class PretrainingStage:
         if samples:
             random = np.random.default_rng([model.experiment.seed, model.network.nodes.index(node), 3])
             blocks = random_patches(blocks, rows.count, self._shape, self._window, self._count, random)
+            rows = replace(rows, weights=None)  # patches are not rows
         if isinstance(self._layer, Convolution) and (eps := self._layer.contrast):
             blocks = (contrast_normalised(block, eps) for block in blocks)
         return self._holding(blocks, rows), IDENTITY
@@ -143,7 +144,7 @@ class PretrainingStage:
         """New inputs for the rows of `like`, beside the same targets."""
         x = collected((block.astype(self._model.network.dtype, copy=False) for block in blocks), like.memory)
         y = None if like.y is None else collected((y for _, y in like.blocks() if y is not None), like.memory)
-        return Rows(x, y, None, like.memory)
+        return Rows(x, y, None, like.memory, like.kept_weights)
 
     def _cluster(self, rows: Rows, emit: Listener) -> list[Array]:
         from nnctl.training.pretraining.clusters import cluster_filters
