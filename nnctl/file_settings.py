@@ -55,7 +55,7 @@ class Selection(Source):
 
 
 class PretrainedWeights(Settings):
-    """A layer of another run, to take weights from."""
+    """Another run, or a layer of it, to take weights from."""
 
     checkpoint: Text = Field(description="A checkpoint or a run folder, relative to the config.")
     layer: Text | None = Field(default=None, description="Its name there, if that differs.")

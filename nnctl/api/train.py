@@ -8,6 +8,7 @@ from typing import Any
 from nnctl.config.loading import Config, config_name, load_config
 from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Notice, Status, fan_out, ignore, warn
+from nnctl.file_settings import PretrainedWeights
 from nnctl.model.baseline import baseline_metrics, shortfall
 from nnctl.runs.checkpoint import load_progress
 from nnctl.runs.folder import BEST, CONFIG, LAST, check_unused, create_run, find_run, noting_the_end, sole_writer
@@ -30,18 +31,27 @@ def train(
     listener: Listener = warn,
     *,
     resume: bool = False,
+    from_run: str | Path | None = None,
 ) -> dict[str, Any]:
     """Train the network of a config: a YAML file, or the same keys as a mapping.
+
+    With `from_run`, a run or a checkpoint, the new run starts from that model.
 
     Returns the run's folder, its best checkpoint with that one's scores, under `baseline` those of a constant
     prediction, and under `last` the log's last line.
     """
     with join().failing_together():
-        return train_this_rank(config, overrides, out, listener, resume=resume)
+        return train_this_rank(config, overrides, out, listener, resume=resume, from_run=from_run)
 
 
 def train_this_rank(
-    config: Config, overrides: Sequence[str], out: str | Path | None, listener: Listener, *, resume: bool
+    config: Config,
+    overrides: Sequence[str],
+    out: str | Path | None,
+    listener: Listener,
+    *,
+    resume: bool,
+    from_run: str | Path | None = None,
 ) -> dict[str, Any]:
     """If this raises, the caller must end the other ranks."""
     world = join()
@@ -49,6 +59,8 @@ def train_this_rank(
     out = Path(out) if out else None
     listener = ignore if world.rank else listener  # rank 0 alone speaks and writes
     experiment, document = world.on_rank_zero(partial(load_config, config, overrides))
+    if from_run:
+        experiment = experiment.replace(init=PretrainedWeights(checkpoint=str(from_run)))
     if experiment.train.tensorboard:
         require_extra("tensorboardX", "tensorboard")
     with ExitStack() as stack, document.locating():

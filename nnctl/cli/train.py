@@ -20,8 +20,13 @@ if TYPE_CHECKING:
 @set_option
 @click.option("--out", type=click.Path(path_type=Path), help="The run's folder. Default: runs/<config>/<n>.")
 @click.option("--resume", is_flag=True, help="Go on with the run in --out, or with this config's latest.")
+@click.option(
+    "--from", "from_run", metavar="RUN", type=click.Path(path_type=Path), help="Start a new run from this run's model."
+)
 @format_option
-def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: bool, form: str | None) -> None:
+def command(
+    config: str, overrides: tuple[str, ...], out: Path | None, resume: bool, from_run: Path | None, form: str | None
+) -> None:
     """Train the network of CONFIG, and write a run folder.
 
     CONFIG is a YAML file, or - for standard input. The result has the scores of the best
@@ -32,6 +37,7 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: b
       nnctl train configs/digits_mlp.yaml
       nnctl train configs/digits_mlp.yaml --set optimizer.lr=1e-2 --set layers.0.units=64
       nnctl train configs/digits_mlp.yaml --resume --set train.epochs=60
+      nnctl train config.yaml --from runs/config/1 --set data.path=march.csv
       mpiexec -n 4 nnctl train config.yaml
       nnctl train config.yaml --out runs/first | jq .val_loss
     """
@@ -39,7 +45,7 @@ def command(config: str, overrides: tuple[str, ...], out: Path | None, resume: b
 
     is_first = join().rank == 0
     with progress_display() if is_first else nullcontext(ignore) as display:
-        result = train_this_rank(config, overrides, out, display, resume=resume)
+        result = train_this_rank(config, overrides, out, display, resume=resume, from_run=from_run)
     if is_first:
         print_result(result, form, _tables)
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validat
 from nnctl.config.scores import MONITORS
 from nnctl.config.sweep import Sweep
 from nnctl.data.settings import Data
+from nnctl.file_settings import PretrainedWeights
 from nnctl.heads import HEADS
 from nnctl.nn.layers import AnyLayer, WeightedLayer, flattened
 from nnctl.nn.losses import AnyLoss
@@ -103,6 +104,9 @@ class Experiment(Settings):
     seed: Natural = 0
     data: Data
     layers: Annotated[list[AnyLayer], Field(min_length=1)]
+    init: PretrainedWeights | None = Field(
+        default=None, description="A whole model to start from, as `train --from` sets it."
+    )
     loss: AnyLoss | None = None
     regularization: Regularization = Regularization.model_construct()
     optimizer: AnyOptimizer = Adam.model_construct()
@@ -114,6 +118,8 @@ class Experiment(Settings):
     def _can_train(self) -> Self:
         if (count := len(list(flattened(self.layers)))) > MOST_LAYERS:
             raise ValueError(f"there are {count:,} layers, past the limit of {MOST_LAYERS:,}")
+        if self.init and self.init.layer:
+            raise ValueError("the config's own `init` takes a whole model; move it into a layer, or remove `layer`")
         check_optimizer(self)
         _check_ensemble(self)
         return self

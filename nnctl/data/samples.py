@@ -39,6 +39,7 @@ class Samples:
     content: LazyArray | None = None  # what a table's rows are known by, once x is encoded
     times: Array | None = None  # for each row, where the split goes by time
     weights: Array | None = None  # for each row, and positive for those that are kept
+    new_columns: Sequence[str] = ()  # that are passed over, since the table was read by an earlier schema
 
     @property
     def nbytes(self) -> int:

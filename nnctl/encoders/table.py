@@ -23,13 +23,18 @@ MOST_SIGNALS = 4
 FILL_ROUNDING = 1e-11  # by which the mean that fills a table's gaps may differ from a constant column's value
 
 
+def training_rows(train: Samples, data: Data, head: TargetTransform) -> Rows:
+    """Raw, and without their targets."""
+    return Rows(train.x, None, draw_shares(train, data, head.classes)["train"], 1 << 26)
+
+
 def fit_encoding(
     train: Samples, data: Data, head: TargetTransform, *, reconstructs: bool, indices: bool
 ) -> Encoding | None:
     """None for samples that are no table. It comes before the encoder, since it decides the number of inputs."""
     if not train.schema:
         return None
-    rows = Rows(train.x, None, draw_shares(train, data, head.classes)["train"], 1 << 26)
+    rows = training_rows(train, data, head)
     clips = data.clip and not reconstructs  # to an autoencoder, a far value is an anomaly
     encoding = Encoding.fit(
         train.schema, (x for x, _ in rows.blocks()), None if indices else data.max_categories, clips=clips

@@ -20,6 +20,7 @@ from nnctl.system.ranks import World
 from nnctl.training.loop import Trainer
 from nnctl.training.progress import Progress
 from nnctl.training.setup.assembly import set_up
+from nnctl.training.setup.continuing import with_defaults_of, without_other_starts
 from nnctl.training.trainers import trainer_for
 
 MAY_CHANGE = {
@@ -45,6 +46,9 @@ def _with_earlier_choices(
         train = train.replace(**{key: getattr(earlier.train, key) for key in left_open})
     if isinstance(schedule, Spanning) and isinstance(earlier.schedule, Spanning):
         schedule = schedule.replace(length=schedule.length or earlier.schedule.length)
+    if earlier.init:
+        init = earlier.init if last else experiment.init or earlier.init
+        experiment = with_defaults_of(earlier, without_other_starts(experiment.replace(init=init)))
     if last:  # the weights that were loaded then
         pinned = (layer.pretrained_weights for layer in flattened(earlier.layers) if layer.pretrained_weights)
         experiment = with_pretrained_weights(experiment, lambda now, at: next(pinned, now).replace(layer=now.layer))

@@ -79,6 +79,23 @@ def _with_head_joined(blocks: Iterable[Array]) -> Iterator[Array]:
     yield from blocks
 
 
+def _new_columns(names: Sequence[str], x: Sequence[str], y: Sequence[str], options: ReadOptions) -> list[str]:
+    """Those that the config would take as inputs, but that the stored schema has not."""
+    if not (stored := options.schema):
+        return []
+    data = options.data
+    ignored = [name for name, kind in (data.columns or {}).items() if kind == "ignore"]
+    known = {
+        *(each.name for each in stored.inputs),
+        *(() if x else stored.columns),
+        *y,
+        *ignored,
+        data.weight,
+        data.group,
+    }
+    return [name for name in names if name not in known and (not x or name in x)]
+
+
 def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options: ReadOptions) -> Samples:
     """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
     store = options.store or partial(collected, memory=min(options.memory // 2, HELD_BYTES))
@@ -109,6 +126,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
         schema,
         np.concatenate(read.groups) if read.groups else None,
         times=np.concatenate(read.times) if read.times else None,
+        new_columns=_new_columns(passes.profile.names, x or (), y, options),
     )
     if (weight := options.data.weight) not in passes.profile.names:
         return samples

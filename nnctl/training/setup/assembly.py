@@ -23,6 +23,7 @@ from nnctl.training.setup.decisions import head_for_training
 from nnctl.training.setup.design import Design
 from nnctl.training.setup.pretrained import open_source_runs, pretrained_layers
 from nnctl.training.setup.resolving import resolve
+from nnctl.training.setup.warm_start import warm_start
 
 
 def set_up(
@@ -38,7 +39,7 @@ def set_up(
     written, source_runs = (written, {}) if fitted else world.on_rank_zero(partial(open_source_runs, written, emit))
     earlier = fitted or next((run.preprocessing for run in source_runs.values()), None)
     reader_version = fitted.reader_version if fitted else READER_VERSION
-    design = resolve(written, emit, earlier.encoding if earlier else None, opener, reader_version, world)
+    design = resolve(written, emit, earlier, opener, reader_version, world)
     experiment = design.experiment
     dataset = load_dataset(
         design.by_split,
@@ -60,6 +61,9 @@ def set_up(
     if fitted:
         encoder = restore_encoder(fitted)
         head = HEADS[fitted.task].restore(fitted)
+    elif written.init:
+        source = source_runs[written.init.checkpoint]
+        encoder, head = world.on_rank_zero(partial(_start_from, source, design, dataset, emit)), design.head
     else:
         encoder, head = world.on_rank_zero(partial(_start_afresh, design, dataset, source_runs, emit))
     world.broadcast(design.network.values)
@@ -79,7 +83,22 @@ def _check_splits(design: Design, dataset: Dataset, emit: Listener) -> None:
         raise InputError("no rows are left to train on", ("data",))
     if data.validation and "validation" not in dataset.splits:
         emit(Notice(f"there are too few {'groups' if data.group else 'rows'} to hold any out for validation"))
-    design.head.check_training_rows(dataset.splits["train"])
+    if not design.experiment.init:  # or else it has learned every class before
+        design.head.check_training_rows(dataset.splits["train"])
+
+
+def _start_from(source: Checkpoint, design: Design, dataset: Dataset, emit: Listener) -> InputEncoder:
+    encoder = warm_start(design, dataset, source, emit)
+    _check_shapes(design, encoder, design.head)
+    _check_ranges(design, dataset, encoder, emit)
+    return encoder
+
+
+def _check_shapes(design: Design, encoder: InputEncoder, head: Head) -> None:
+    for samples in design.by_split.values():
+        encoder.check_inputs(samples.x)
+        if samples.y is not None:
+            head.check_targets(samples.y)
 
 
 def _start_afresh(
@@ -99,10 +118,7 @@ def _start_afresh(
     encoder = design.encoder.fit(inputs, scaling)
     with design.locating_output_errors():
         head = design.head.fit(rows, data.normalize, design.bounds, inputs, scaling)
-    for samples in design.by_split.values():
-        encoder.check_inputs(samples.x)
-        if samples.y is not None:
-            head.check_targets(samples.y)
+    _check_shapes(design, encoder, head)
 
     design.network.initialize(design.experiment.seed)
     for layer in pretrained:

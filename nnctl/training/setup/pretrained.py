@@ -20,8 +20,62 @@ from nnctl.nn.network import Network
 from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.runs.checkpoint import Checkpoint, load_checkpoint
 from nnctl.runs.folder import find_checkpoint, unfinished_run
+from nnctl.training.setup.continuing import with_defaults_of, without_other_starts
 
 STRAY_SHARE = 0.02  # of held-out rows, up to which a source run's copies of them are only counted
+
+
+@dataclass(frozen=True)
+class SourceRun:
+    model: Model
+    checkpoint: Checkpoint
+    subject: str  # what messages call it
+    at: KeyPath
+
+    def _splits_it_has_seen(self, data: Data, dataset: Dataset) -> list[SplitName]:
+        """The held-out splits on which the source run trained, going by whole sources: format 1 tells no more."""
+        theirs = self.model.experiment.data
+        trained_on = self.checkpoint.fingerprints["train"]
+        if data.classes and theirs.classes and not set(data.classes) & set(theirs.classes):
+            return []
+        same = [name for name, ours in dataset.fingerprints.items() if same_inputs(ours, trained_on)]
+        # Shares fall on the same rows only if they are drawn alike, from the same rows and labels.
+        alike = same_data(dataset.fingerprints["train"], trained_on) or data.split != "stratified"
+        alike &= all(getattr(data, key) == getattr(theirs, key) for key in ("split", "split_seed", "fold", "test"))
+        seen = []
+        for name in HELD_OUT:
+            share = getattr(data, name)
+            moved_rows = isinstance(share, float) and share > 0 and not (alike and share == getattr(theirs, name))
+            if name in same or ("train" in same and moved_rows):
+                seen.append(name)
+        return seen
+
+    def check_held_out(self, data: Data, dataset: Dataset, emit: Listener, advice: str) -> None:
+        """A source run that has learned the test rows' targets would make the test score meaningless."""
+        by_source = self._splits_it_has_seen(data, dataset)
+        knows_test_targets = "test" in by_source and not self.model.reconstructs
+        learned = self.checkpoint.seen
+        seen = []
+        counts = []
+        for name in (name for name in HELD_OUT if name in dataset.marks):
+            hashes = dataset.hashes(name).without_targets()
+            if (overlap := learned.overlap(hashes)).shared:
+                counts.append(f"{overlap.describe(dataset.count(name))} for {name}")
+            # Inputs that this run trains on as well, as with repeated measurements, are no fault of the source run's.
+            unique = hashes.unlike(dataset.hashes("train"))
+            if name in by_source or learned.overlap(unique).excess > STRAY_SHARE:
+                seen.append(name)
+            if name == "test" and learned.supervised.overlap(unique).excess > STRAY_SHARE:
+                knows_test_targets = True
+        counted = f" ({' and '.join(counts)})" if counts else ""
+        problem = f"{self.subject} trained on rows that are now held out for {' and '.join(seen)}{counted}"
+        if knows_test_targets:
+            cure = "give both runs the same data, data.test, data.split and data.split_seed, or test on other rows"
+            raise InputError(f"{problem}, which flatters the scores; {cure}", self.at)
+        if seen:
+            emit(Notice(f"{problem}, which flatters the scores; {advice}"))
+        elif counts:
+            emit(Status(f"{self.subject} trained on duplicates{counted}, as can come by chance"))
 
 
 @dataclass(frozen=True)
@@ -54,52 +108,11 @@ class PretrainedLayer:
             )
         return ours if head.reconstructs else replace(ours, scaling=theirs.scaling)
 
-    def _splits_it_has_seen(self, data: Data, dataset: Dataset) -> list[SplitName]:
-        """The held-out splits on which the source run trained, going by whole sources: format 1 tells no more."""
-        theirs = self.source_model.experiment.data
-        trained_on = self.checkpoint.fingerprints["train"]
-        if data.classes and theirs.classes and not set(data.classes) & set(theirs.classes):
-            return []
-        same = [name for name, ours in dataset.fingerprints.items() if same_inputs(ours, trained_on)]
-        # Shares fall on the same rows only if they are drawn alike, from the same rows and labels.
-        alike = same_data(dataset.fingerprints["train"], trained_on) or data.split != "stratified"
-        alike &= all(getattr(data, key) == getattr(theirs, key) for key in ("split", "split_seed", "fold", "test"))
-        seen = []
-        for name in HELD_OUT:
-            share = getattr(data, name)
-            moved_rows = isinstance(share, float) and share > 0 and not (alike and share == getattr(theirs, name))
-            if name in same or ("train" in same and moved_rows):
-                seen.append(name)
-        return seen
-
     def check_held_out(self, data: Data, dataset: Dataset, emit: Listener) -> None:
-        """A source run that has learned the test rows' targets would make the test score meaningless."""
-        by_source = self._splits_it_has_seen(data, dataset)
-        knows_test_targets = "test" in by_source and not self.source_model.reconstructs
-        learned = self.checkpoint.seen
-        seen = []
-        counts = []
-        for name in (name for name in HELD_OUT if name in dataset.marks):
-            hashes = dataset.hashes(name).without_targets()
-            if (overlap := learned.overlap(hashes)).shared:
-                counts.append(f"{overlap.describe(dataset.count(name))} for {name}")
-            # Inputs that this run trains on as well, as with repeated measurements, are no fault of the source run's.
-            unique = hashes.unlike(dataset.hashes("train"))
-            if name in by_source or learned.overlap(unique).excess > STRAY_SHARE:
-                seen.append(name)
-            if name == "test" and learned.supervised.overlap(unique).excess > STRAY_SHARE:
-                knows_test_targets = True
-        counted = f" ({' and '.join(counts)})" if counts else ""
-        problem = f"its run trained on rows that are now held out for {' and '.join(seen)}{counted}"
-        if knows_test_targets:
-            cure = "give both runs the same data, data.test, data.split and data.split_seed, or test on other rows"
-            raise self._refusal(f"{problem}, which flatters the scores; {cure}")
-        if seen:
-            emit(
-                Notice(f"layer {self.node.name}: {problem}, which flatters the scores; `pretrain` would keep them out")
-            )
-        elif counts:
-            emit(Status(f"layer {self.node.name}: its run trained on duplicates{counted}, as can come by chance"))
+        source = SourceRun(
+            self.source_model, self.checkpoint, f"layer {self.node.name}: its run", (*self.node.at, "init")
+        )
+        source.check_held_out(data, dataset, emit, "`pretrain` would keep them out")
 
     def matched_head(self, ours: Head) -> Head:
         """An output layer that is loaded as one keeps the meaning of its outputs."""
@@ -146,7 +159,10 @@ def open_source_runs(experiment: Experiment, emit: Listener) -> tuple[Experiment
             raise InputError(f"{problem}; remove this key to take them as they are now", (*at, "checksum"))
         return weights.replace(checkpoint=path, checksum=checksum)
 
-    return with_pretrained_weights(experiment, pin), source_runs
+    experiment = with_pretrained_weights(without_other_starts(experiment) if experiment.init else experiment, pin)
+    if experiment.init:
+        experiment = with_defaults_of(source_runs[experiment.init.checkpoint].experiment, experiment)
+    return experiment, source_runs
 
 
 def pretrained_layers(network: Network, source_runs: dict[str, Checkpoint]) -> list[PretrainedLayer]:

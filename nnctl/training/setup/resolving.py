@@ -5,11 +5,11 @@ from dataclasses import replace
 from nnctl.config.experiment import Experiment
 from nnctl.config.resolved import ResolvedExperiment, resolve_train
 from nnctl.data.arrangement import looks_channels_first
+from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.sources import Opener, open_splits
-from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders import encoder_for
 from nnctl.encoders.table import fit_encoding
 from nnctl.errors import InputError
@@ -24,6 +24,7 @@ from nnctl.nn.optimizers import Lbfgs
 from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.system.ranks import ALONE, World
 from nnctl.training.setup.checks import check_design
+from nnctl.training.setup.continuing import check_targets_are_no_inputs, continued_encoding, continued_head
 from nnctl.training.setup.design import Design
 from nnctl.wording import some_of
 
@@ -31,12 +32,16 @@ from nnctl.wording import some_of
 def resolve(
     written: Experiment,
     emit: Listener,
-    encoding: Encoding | None = None,
+    earlier: Preprocessing | None = None,
     opener: Opener = open_splits,
     reader_version: int = READER_VERSION,
     world: World = ALONE,
 ) -> Design:
-    """`encoding` is that of an earlier run, for a table to be read as it was there."""
+    """A table is read as it was in the `earlier` run. Under the config's `init`, that run's head is kept too."""
+    encoding = earlier.encoding if earlier else None
+    continued = earlier if written.init else None
+    if continued:
+        check_targets_are_no_inputs(continued, written.data)
     settings = resolve_train(written.train, world)
     schema = encoding.schema if encoding else None
     options = ReadOptions(written.data, settings.memory_bytes, emit, schema, version=reader_version)
@@ -48,11 +53,14 @@ def resolve(
     if not (written.data.x or source.schema or source.keys.x in ("x", "train/x")):
         emit(Status(f"inputs: {source.keys.x}" + (f", targets: {source.keys.y}" if source.keys.y else "")))
 
-    head = _head_type(written, source, emit).for_samples(source, data)
+    head_type = _head_type(written, source, emit)
+    head = continued_head(continued, source) if continued else head_type.for_samples(source, data)
     data = _with_layout(data, source, written)
     takes_indices = written.layers[0].takes_indices
     if takes_indices and head.reconstructs:
         raise InputError("an autoencoder must see its inputs as they are, so remove this layer", ("layers", 0))
+    if continued:
+        encoding = continued_encoding(continued, source, written.replace(data=data), head, emit)
     encoding = encoding or fit_encoding(source, data, head, reconstructs=head.reconstructs, indices=takes_indices)
     by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
     train = by_split["train"]
