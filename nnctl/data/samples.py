@@ -48,6 +48,22 @@ class Samples:
     def keeping(self, rows: Array) -> Self:
         return replace(self, keep=rows if self.keep is None else rows & self.keep)
 
+    def weighted(self, column: LazyArray) -> Self:
+        """Rows of weight 0 are no longer kept, so that no split or fold can consist of them alone."""
+        if column.dtype.kind not in "biuf" or math.prod(column.shape[1:]) > 1 or column.shape[:1] != self.x.shape[:1]:
+            raise InputError(f"{column} must hold one number for each of the {self.x.shape[0]:,} rows")
+        weights = column[:].ravel().astype(np.float64)
+        if self.keep is not None:
+            weights[~self.keep] = 0
+        if (is_wrong := ~np.isfinite(weights) | (weights < 0)).any():
+            row = int(is_wrong.argmax())
+            found = "missing" if np.isnan(weights[row]) else f"{weights[row]:g}"
+            raise InputError(f"the weight in {locate(column, row)} is {found}; weights must be finite, and 0 or more")
+        if not weights.any():
+            raise InputError(f"every weight in {column} is 0; give some rows a positive one, or remove data.weight")
+        samples = replace(self, weights=weights)
+        return samples if weights.all() else samples.keeping(weights > 0)
+
     def only(self, classes: Sequence[str] | None, *, with_targets: bool, all_present: bool = False) -> Self:
         """With just the rows of these classes, if any are listed."""
         if classes and self.y is None:

@@ -17,7 +17,6 @@ from nnctl.data.tables.cells import folded, truth_of
 from nnctl.data.tables.passes import Passes
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
-from nnctl.data.weights import weighted
 from nnctl.errors import InputError
 from nnctl.events import Notice
 from nnctl.ops.arrays import Array
@@ -130,4 +129,4 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
     )
     if (weight := options.data.weight) not in passes.profile.names:
         return samples
-    return weighted(samples, Named(np.concatenate(read.weights), f"column {weight!r} in {name}"))
+    return samples.weighted(Named(np.concatenate(read.weights), f"column {weight!r} in {name}"))

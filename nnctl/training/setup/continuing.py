@@ -12,7 +12,10 @@ from nnctl.errors import InputError, KeyPath
 from nnctl.events import Listener, Notice, Status
 from nnctl.file_settings import changed, listed
 from nnctl.heads import HEADS, Head
-from nnctl.nn.layers import Dense, Dropout, GaussianNoise, Layer, WeightedLayer
+from nnctl.nn.layers import Layer, WeightedLayer
+from nnctl.nn.layers.dense import Dense
+from nnctl.nn.layers.dropout import Dropout
+from nnctl.nn.layers.noise import GaussianNoise
 from nnctl.wording import some_of
 
 REGULARIZERS = Dropout | GaussianNoise  # which do nothing to a prediction
