@@ -1,7 +1,5 @@
 """Any exception as an exit code and a message."""
 
-import traceback
-
 from nnctl.errors import NnctlError, StoppedError, WorkError
 
 
@@ -14,4 +12,6 @@ def explain(error: BaseException) -> tuple[int, str]:
         case MemoryError():
             cure = "lower train.batch_size or train.memory, or use a smaller network"
             return WorkError.exit_code, f"error: out of memory ({error}); {cure}"
+    import traceback  # which --help should not wait for
+
     return WorkError.exit_code, "".join(traceback.format_exception(error))
