@@ -33,7 +33,7 @@ class Rescaling:
         if self._offset is not None:
             x = x - self._offset
         if self._factor is not None:
-            x = np.multiply(x, self._factor, out=None if self._offset is None else x)  # never into the caller's rows
+            x = x * self._factor
         return x.astype(self._dtype, copy=False)
 
 
