@@ -24,6 +24,7 @@ from nnctl.ops.arrays import Batch
 
 ROOT = Path(__file__).parent.parent
 SMALL = [{"type": "dense", "units": 8, "activation": "tanh"}, {"type": "dense"}]
+PLAIN_LOSSES = [name for name in LOSSES if name != "per_target"]
 
 
 def dense(units=None, activation="linear", **keys):

@@ -54,7 +54,7 @@ X, Y = blobs()
 TARGETS = {"classification": Y > 0, "multilabel": X[:, :2] > 0, "regression": 100 * X[:, :2], "autoencoder": Y}
 
 
-@pytest.mark.parametrize("task", HEADS)
+@pytest.mark.parametrize("task", TARGETS)
 def test_an_encoder_and_a_head_are_restored_whole(task):
     write_h5(x=X, y=TARGETS[task])
     checkpoint = load_checkpoint(Path(fit(task=task)["checkpoint"]))

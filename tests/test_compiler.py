@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import dense, descend, network_of, outputs_of
+from helpers import PLAIN_LOSSES, dense, descend, network_of, outputs_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -290,7 +290,7 @@ def random_layers(random, shape):
 def assert_agree_on_a_random_network(seed, target, threads):
     random = np.random.default_rng(seed)
     shape = [(int(random.integers(1, 70)),), (11, 2), (7, 6, 3), (5, 9, 1)][seed % 4]
-    layers, loss = random_layers(random, shape), str(random.choice(list(LOSSES)))
+    layers, loss = random_layers(random, shape), str(random.choice(PLAIN_LOSSES))
     optimizer = {"type": str(random.choice(["sgd", "adagrad", "rmsprop", "adam", "adamw"])), "lr": 0.01}
     optimizer |= {"momentum": 0.9} if optimizer["type"] == "sgd" else {"eps": 1e-3}  # or rounding would steer
     optimizer |= [{}, {"clip_norm": 0.5}, {"clip_value": 0.01}][seed % 3]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import dense, descend, network_of, outputs_of
+from helpers import PLAIN_LOSSES, dense, descend, network_of, outputs_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_compiler import random_layers
@@ -16,7 +16,6 @@ from nnctl.compiler.tracing import ELEMENTWISE
 from nnctl.execution.executor import Executor
 from nnctl.execution.function import Function
 from nnctl.inspection.test_cases import all_cases
-from nnctl.nn.losses import LOSSES
 from nnctl.nn.optimizers import OPTIMIZERS
 from nnctl.ops.dispatch import call_in_place
 from nnctl.ops.rows import take_rows
@@ -208,7 +207,7 @@ def test_random_networks_train_and_predict_as_in_numpy(seed, monkeypatch):
     monkeypatch.setattr(lowering, "LONG_SUM", [4096, 40][seed // 4 % 2])
     monkeypatch.setattr(kernels, "NARROW_INDEX", [1 << 30, 100][seed % 3 == 1])
     shape = [(int(random.integers(1, 70)),), (11, 2), (7, 6, 3), (5, 9, 1)][seed % 4]
-    layers, loss = random_layers(random, shape), str(random.choice(list(LOSSES)))
+    layers, loss = random_layers(random, shape), str(random.choice(PLAIN_LOSSES))
     optimizer = {"type": "adamw", "lr": 0.01, "eps": 1e-3} | [{}, {"clip_norm": 0.5}, {"clip_value": 0.01}][seed % 3]
     ours, numpys = network_of(layers, shape), network_of(layers, shape)
     rows = int(random.choice([2, 8, 13, 33]))

@@ -16,6 +16,7 @@ from nnctl.data.readers.base import ReadOptions
 from nnctl.data.settings import Csv, Data
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.tables.schema import SCHEMA_ATTRIBUTE
+from nnctl.data.target_columns import TargetColumns
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.file_settings import Source, listed, one_or_list
@@ -74,6 +75,8 @@ def import_data(
         store = None if data.classes or rows != slice(None) else partial(grow_dataset, file)
         by_split, _ = open_splits(replace(options, store=store), with_targets=True)
         for split, samples in by_split.items():
+            if isinstance(samples.y, TargetColumns):
+                raise InputError(f"an import holds targets of one kind, unlike {samples.y}; train on the table itself")
             kept = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep.copy()
             if rows != slice(None):
                 chosen, kept[:] = np.flatnonzero(kept)[rows], False

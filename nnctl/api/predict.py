@@ -101,7 +101,9 @@ class TrainedModel:
     def probabilities(self, x: Any) -> Array:
         """(rows, classes), in the order of `classes`."""
         if not self._head.predicts_labels:
-            raise InputError(f"a model for {self.task} gives no probabilities")
+            raise InputError(
+                f"a model for {self.task} gives no probabilities as one array; `columns` has all that it gives"
+            )
         return np.stack(list(self._gathered(x, "p_").values()), axis=1)
 
     def features(self, x: Any, layer: str) -> Array:

@@ -9,4 +9,4 @@ MONITORS = ("loss", "objective", *SCORES)
 
 def is_minimised(score: str) -> bool:
     name = score.removeprefix("val_")
-    return name in ("loss", "objective") or _GOALS.get(name) == "min"
+    return name in ("loss", "objective") or _GOALS.get(name.partition("_")[0]) == "min"  # a target's name may follow

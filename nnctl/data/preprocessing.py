@@ -1,6 +1,6 @@
 """A fitted encoder and head, in the form that a checkpoint stores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from nnctl.data.conformal import ConformalScores
@@ -32,3 +32,4 @@ class Preprocessing:
     threshold: Threshold | None = None
     f1_threshold: float | None = None
     conformal_scores: list[ConformalScores] | None = None
+    heads: dict[str, "Preprocessing"] = field(default_factory=dict)  # of each of several targets, without inputs

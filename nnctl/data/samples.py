@@ -18,6 +18,7 @@ from nnctl.data.settings import Data
 from nnctl.data.tables.encoder import Encoded, Encoder, Findings
 from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.schema import Schema
+from nnctl.data.target_columns import TargetColumns
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.ops.arrays import Array
@@ -66,6 +67,8 @@ class Samples:
 
     def only(self, classes: Sequence[str] | None, *, with_targets: bool, all_present: bool = False) -> Self:
         """With just the rows of these classes, if any are listed."""
+        if classes and isinstance(self.y, TargetColumns):
+            raise InputError(f"`classes` picks rows by one target, but there are {self.y}; remove it")
         if classes and self.y is None:
             raise InputError(f"`classes` picks rows by their labels, but {self.x} has none; name them with y")
         samples = (

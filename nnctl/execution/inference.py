@@ -10,7 +10,6 @@ import numpy as np
 from nnctl.execution.executor import Executor
 from nnctl.execution.function import Function
 from nnctl.execution.sizes import micro_batch_size, repays_compiling
-from nnctl.nn.context import Params
 from nnctl.nn.forward import ForwardPass
 from nnctl.nn.losses import Loss
 from nnctl.nn.network import Network
@@ -44,9 +43,7 @@ def _infer(network: Network, loss: Loss | None, state: dict[str, Any], *arrays: 
         )
     if "logits" in results:
         results["logits"][:rows] = output
-    if loss and loss.link:
-        output, _ = loss.link.model_construct().forward(Params(), output)
-    results["predictions"][:rows] = output
+    results["predictions"][:rows] = loss.predictions(output) if loss else output
 
 
 class Inference:

@@ -27,7 +27,5 @@ def as_onnx(model: Model) -> onnx.ModelProto:
         outputs.append(export_through(graph, inputs, network.stack))
     y = graph("Mean", *outputs) if network.members > 1 else outputs[0]
     y = reshaped(graph, y, model.head.shape, (model.head.size,))
-    if model.loss.link:
-        y = model.loss.link.model_construct().export(graph, y, [], 1)
-    model.head.export(graph, y, x)
+    model.head.export(graph, model.loss.export(graph, y), x)
     return graph.finish(model.head.onnx_metadata)

@@ -4,11 +4,14 @@ from nnctl.heads.autoencoder import Autoencoder
 from nnctl.heads.base import Head
 from nnctl.heads.classification import Classification
 from nnctl.heads.multilabel import Multilabel
+from nnctl.heads.multitarget import Multitarget
 from nnctl.heads.regression import Regression
 
 __all__ = ["HEADS", "Head", "needs_targets"]
 
-HEADS: dict[str, type[Head]] = {head.task: head for head in (Classification, Multilabel, Regression, Autoencoder)}
+HEADS: dict[str, type[Head]] = {
+    head.task: head for head in (Classification, Multilabel, Regression, Multitarget, Autoencoder)
+}
 
 
 def needs_targets(task: str | None) -> bool:

@@ -3,8 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,11 +16,12 @@ from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.scaling import IDENTITY, Scaling, Statistics
 from nnctl.data.settings import Data, Normalize
+from nnctl.data.target_columns import TargetColumns
 from nnctl.data.transforms import Transform
 from nnctl.errors import InputError
 from nnctl.heads.metrics import Metrics
 from nnctl.nn.activations import Activation, Bounds, Linear
-from nnctl.nn.losses import CrossEntropy, Loss
+from nnctl.nn.losses import CrossEntropy, Loss, PerTarget
 from nnctl.nn.onnx_graph import Graph
 from nnctl.ops.arrays import Array, Shape, describe_shape, same_values
 
@@ -34,6 +35,14 @@ class OutputLayerError(InputError):
     def wrong_size(cls, found: Shape, need: str, other_cure: str | None = None) -> Self:
         cure = "leave `units` out of a last dense layer" + (f", or set {other_cure}" if other_cure else "")
         return cls(f"it has {describe_shape(found)} outputs, but {need}; {cure}")
+
+
+class BaselineScore(NamedTuple):
+    """One by which a model should beat the baseline."""
+
+    name: str
+    goal: Literal["min", "max"]
+    baseline: str  # completes "always predicting"
 
 
 class OutputGraph(Graph, Protocol):
@@ -73,11 +82,29 @@ class Head(ABC):
     @classmethod
     def for_samples(cls, train: Samples, data: Data) -> Self:
         """Not yet sized or fitted."""
+        cls._refuse_mixed_targets(train.y)
         return cls(table_targets=[field.name for field in train.schema.targets] if train.schema else None)
+
+    @classmethod
+    def _refuse_mixed_targets(cls, y: LazyArray | None) -> None:
+        if isinstance(y, TargetColumns):
+            text = next(name for name, column in y.columns.items() if holds_text(column))
+            raise InputError(
+                f"several targets must all be numbers for {cls.task}, but column {text!r} holds categories; "
+                "set `task: multitarget`, which gives each a head of its own",
+                ("task",),
+            )
 
     @abstractmethod
     def default_loss(self, activation: Activation) -> Loss:
         """`activation` is the network's last."""
+
+    def completed_loss(self, loss: Loss, activation: Activation) -> Loss:
+        """With what it leaves to the targets filled in."""
+        if isinstance(loss, PerTarget):
+            cure = self.default_loss(activation).type
+            raise InputError(f"per_target is for `task: multitarget`, but this is {self.task}; use {cure}", ("loss",))
+        return loss
 
     def check_loss(self, loss: Loss) -> None:
         mismatch = f"but the task is {self.task}"
@@ -92,6 +119,9 @@ class Head(ABC):
     def needed_shape(self, target_shape: Shape, loss: Loss) -> Shape:
         """For a last layer that leaves its size open."""
         return target_shape
+
+    def sized(self, shape: Shape, loss: Loss) -> Self:
+        return replace(self, shape=shape)
 
     def check_output_shape(self, needed: Shape, loss: Loss) -> None:
         if not same_values(self.shape, needed):
@@ -108,6 +138,7 @@ class Head(ABC):
 
     def encode(self, y: LazyArray, keep: Array | None) -> LazyArray:
         """A source's targets as `Rows` hold them. Only the rows that `keep` marks will be used."""
+        self._refuse_mixed_targets(y)
         if holds_text(y):
             raise InputError(f"{y} holds text, but {self.task} needs numbers; for classes, set `task: classification`")
         return y
@@ -127,7 +158,7 @@ class Head(ABC):
         """`bounds` is the range that the network's output can reach."""
         return self
 
-    def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
+    def for_training(self, loss: Loss, threshold: Threshold | None) -> Self:
         """With the config's way to decide, and without what was calibrated for earlier weights."""
         if threshold is not None:
             raise InputError(f"a decision threshold needs two classes, but the task is {self.task}")
@@ -149,8 +180,11 @@ class Head(ABC):
 
     @property
     def baseline_score(self) -> str:
-        """The one by which the model should beat the baseline."""
         return self.metric_names[0]
+
+    @property
+    def baseline_scores(self) -> list[BaselineScore]:
+        return [BaselineScore(self.baseline_score, self.metrics.goals[self.baseline_score], self.baseline_description)]
 
     @property
     def metric_names(self) -> tuple[str, ...]:

@@ -7,13 +7,15 @@ import numpy as np
 from nnctl.data.labels import FEW_CLASSES, count_labels, holds_text, is_one_hot, target_blocks
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.settings import Data
+from nnctl.data.target_columns import TargetColumns
 from nnctl.errors import InputError
 from nnctl.heads.autoencoder import Autoencoder
 from nnctl.heads.base import Head
 from nnctl.heads.classification import Classification
 from nnctl.heads.multilabel import Multilabel
+from nnctl.heads.multitarget import Multitarget
 from nnctl.heads.regression import Regression
-from nnctl.nn.losses import CrossEntropy, Loss
+from nnctl.nn.losses import CrossEntropy, Loss, PerTarget
 
 FEWEST_ROWS = 5  # of each of many classes; fewer may as well be ties among ranks
 
@@ -23,6 +25,8 @@ class AmbiguousTaskError(InputError):
 
 
 def head_for_config(y: LazyArray, data: Data, loss: Loss | None) -> type[Head]:
+    if isinstance(y, TargetColumns) or isinstance(loss, PerTarget):
+        return Multitarget
     return Classification if isinstance(loss, CrossEntropy) or data.classes else _head_for_targets(y)
 
 
@@ -38,6 +42,8 @@ def suggest_head(y: LazyArray | None) -> tuple[type[Head], str]:
 
 
 def _head_for_targets(y: LazyArray) -> type[Head]:
+    if isinstance(y, TargetColumns):
+        return Multitarget
     if holds_text(y):
         return Classification
     if math.prod(y.shape[1:]) > 1:

@@ -51,6 +51,7 @@ class Classification(Head):
     @classmethod
     def for_samples(cls, train: Samples, data: Data) -> Self:
         assert train.y is not None
+        cls._refuse_mixed_targets(train.y)
         is_boolean = train.y.dtype == bool and math.prod(train.y.shape[1:]) == 1
         return cls(classes=find_classes(train.y, data.classes), boolean_targets=is_boolean)
 
@@ -117,10 +118,11 @@ class Classification(Head):
         if not self.is_binary:
             raise InputError(f"a threshold is for two classes, but there are {len(self.classes)}; leave it out")
 
-    def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
+    def for_training(self, loss: Loss, threshold: Threshold | None) -> Self:
         if threshold is not None:
             self._require_two_classes()
-        return replace(self, class_weights=class_weights, threshold=threshold, f1_threshold=None)
+        weights = list(loss.class_weights.values()) if isinstance(loss.class_weights, dict) else None
+        return replace(self, class_weights=weights, threshold=threshold, f1_threshold=None)
 
     @property
     def rule(self) -> DecisionRule:

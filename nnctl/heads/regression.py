@@ -112,8 +112,8 @@ class Regression(Head):
     def needs_calibration(self) -> bool:
         return self.predicts_quantities and self.size <= MOST_INTERVALS
 
-    def for_training(self, class_weights: list[float] | None, threshold: Threshold | None) -> Self:
-        return replace(super().for_training(class_weights, threshold), conformal_scores=None)
+    def for_training(self, loss: Loss, threshold: Threshold | None) -> Self:
+        return replace(super().for_training(loss, threshold), conformal_scores=None)
 
     def calibrated(self, outputs: Array, targets: Array, weights: Array | None) -> Self:
         if len(outputs) < 2:

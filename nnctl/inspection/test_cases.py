@@ -45,8 +45,8 @@ def all_cases() -> Iterator[tuple[str, Case]]:
         yield name, small_case([*before, {"type": name, **own}])
     for name in ACTIVATIONS:
         yield name, small_case([hidden | {"activation": name}])
-    for name in LOSSES:
-        yield name, small_case([hidden], name)
+    for name, loss in LOSSES.components.items():
+        yield name, small_case([hidden], {"type": name, **loss.test_case})
     for name in Regularization.model_fields:
         yield name, small_case([hidden | {"regularization": {name: 0.1}}])
     yield "sparsity", small_case([hidden | {"sparsity": sparsity}])

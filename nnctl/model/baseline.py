@@ -54,12 +54,12 @@ def baseline_metrics(model: Model, rows: Rows) -> Metrics:
 
 def shortfall(head: Head, scores: Mapping[str, Any], baseline: Mapping[str, Any], prefix: str = "") -> str | None:
     """What to say of a model that does not beat the baseline. `prefix` begins the name of each score."""
-    name = prefix + head.baseline_score
-    ours, theirs = scores[name], baseline[name]
-    sign = 1 if head.metrics.goals[head.baseline_score] == "max" else -1
-    if ours is None or sign * (ours - theirs) > 0:
-        return None
-    return (
-        f"the model does not beat the baseline: its {name} is {rounded(ours)}, "
-        f"and always predicting {head.baseline_description} gives {rounded(theirs)}"
-    )
+    failures = []
+    for score in head.baseline_scores:
+        name = prefix + score.name
+        ours, theirs = scores[name], baseline[name]
+        if ours is not None and (ours <= theirs if score.goal == "max" else ours >= theirs):
+            failures.append(
+                f"its {name} is {rounded(ours)}, and always predicting {score.baseline} gives {rounded(theirs)}"
+            )
+    return f"the model does not beat the baseline: {'; '.join(failures)}" if failures else None

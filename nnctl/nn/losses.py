@@ -1,19 +1,36 @@
 """Losses: summed over a row's outputs and averaged over rows. Arrays are (batch, outputs)."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Tag
+from pydantic import Field, Tag
 
 from nnctl.nn.activations import Activation, Exp, Sigmoid, Softmax, log_softmax, sigmoid, softplus
+from nnctl.nn.context import Params
+from nnctl.nn.onnx_graph import Graph
 from nnctl.ops.arrays import Array
-from nnctl.settings import BY_FORM, MAPPING, PLAIN, Component, Fraction, NonNegative, Positive, Registry, Text, named
+from nnctl.settings import (
+    BY_FORM,
+    MAPPING,
+    PLAIN,
+    Component,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Registry,
+    Text,
+    named,
+)
 
 ClassWeights = Annotated[
     Annotated[Literal["balanced"], named("balanced"), Tag(PLAIN)] | Annotated[dict[Text, NonNegative], Tag(MAPPING)],
     BY_FORM,
 ]
+Link = type[Activation] | None
 
 
 class Loss(Component):
@@ -21,7 +38,20 @@ class Loss(Component):
     label_smoothing: Fraction = 0.0
 
     # The activation that turns logits into predictions, for a loss that works on logits.
-    link: ClassVar[type[Activation] | None] = None
+    link: ClassVar[Link] = None
+    test_case: ClassVar[dict[str, object]] = {}  # settings for the gradient check, which has three outputs
+
+    @property
+    def links(self) -> list[Link]:
+        """That of each target that has a loss of its own."""
+        return [self.link]
+
+    def predictions(self, output: Array) -> Array:
+        return self.link.model_construct().forward(Params(), output)[0] if self.link else output
+
+    def export(self, graph: Graph, output: str) -> str:
+        """As `predictions`."""
+        return self.link.model_construct().export(graph, output, [], 1) if self.link else output
 
     def forward(self, output: Array, target: Array, row_weights: Array | None = None) -> tuple[Array, Array]:
         """Each output's share of its row's loss, and the gradient of their sum with respect to `output`."""
@@ -120,3 +150,44 @@ class Poisson(Loss):
 
 LOSSES: Registry[Loss] = Registry("loss", SquaredError, AbsoluteError, Huber, Poisson, CrossEntropy, BinaryCrossEntropy)
 AnyLoss = Annotated[Loss, LOSSES]
+
+
+def consecutive_slices(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+class PerTarget(Loss):
+    """For the task multitarget: the sum of each target's loss, on that target's outputs."""
+
+    type: Literal["per_target"] = "per_target"
+    losses: dict[Text, AnyLoss] = Field(
+        default={}, description="By target. Default: squared_error for a number, and cross_entropy for a category."
+    )
+    outputs: list[Count] = Field(default=[], description="How many each target has. From the data.")
+
+    test_case: ClassVar[dict[str, object]] = {"losses": {"a": "huber", "b": "binary_cross_entropy"}, "outputs": [1, 2]}
+
+    def _parts(self) -> Iterator[tuple[Loss, slice]]:
+        return zip(self.losses.values(), consecutive_slices(self.outputs), strict=True)
+
+    @property
+    def links(self) -> list[Link]:
+        return [loss.link for loss in self.losses.values()]
+
+    def predictions(self, output: Array) -> Array:
+        return np.concatenate([loss.predictions(output[:, own]) for loss, own in self._parts()], axis=1)
+
+    def export(self, graph: Graph, output: str) -> str:
+        parts = [
+            loss.export(graph, graph("Slice", output, [own.start], [own.stop], [1])) for loss, own in self._parts()
+        ]
+        return graph("Concat", *parts, axis=1)
+
+    def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
+        losses, gradients = zip(
+            *(loss.forward(output[:, own], target[:, own]) for loss, own in self._parts()), strict=True
+        )
+        return np.concatenate(losses, axis=1), np.concatenate(gradients, axis=1)
+
+
+LOSSES.add(PerTarget)

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import dense, descend, network_of, objective_of
+from helpers import PLAIN_LOSSES, dense, descend, network_of, objective_of
 from torch.nn import functional
 
 from nnctl.nn.activations import ACTIVATIONS
-from nnctl.nn.losses import LOSSES
 from nnctl.nn.optimizers import OPTIMIZERS
 from nnctl.nn.schedules import SCHEDULES, Clock
 
@@ -50,7 +49,7 @@ def assert_agree(network, loss, tensors, objective):
         assert gradients[name] == pytest.approx(tensor.grad.numpy(), abs=1e-12)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", PLAIN_LOSSES)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_losses_and_activations(activation, loss):
     network = network_of([dense(4, activation), dense(3)], (5,))

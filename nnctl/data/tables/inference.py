@@ -29,6 +29,11 @@ def _is_boolean(column: ColumnProfile) -> bool:
     return None not in map(truth_of, words) and letters in (set(), {"t", "f"}, {"y", "n"})
 
 
+def _is_yes_or_no(column: ColumnProfile) -> bool:
+    is_binary = not column.words and column.all_whole and column.low >= 0 and column.high <= 1
+    return is_binary or _is_boolean(column)
+
+
 def _is_date(name: str, column: ColumnProfile) -> bool:
     compact = column.numbers if column.all_compact_dates else 0
     if column.dates:
@@ -200,7 +205,7 @@ def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], options: 
     inputs, left_out = ([], {}) if stored else _inputs(profile, x, y, options)
     fresh = [name for name in y if name in profile.columns and name not in stored_targets]
     targets = [_field(name, profile, options, is_target=True) for name in fresh]
-    if len(y) > 1:  # booleans are 0 and 1 there
+    if len(y) > 1 and all(_is_yes_or_no(profile.columns[each.name]) for each in targets):  # several labels a row
         targets = [Field(each.name, "number") if _is_boolean(profile.columns[each.name]) else each for each in targets]
     fields = {each.name: each for each in _with_notations(inputs + targets, profile, options.data.table)}
     fields |= {name: each.emptied() for name, each in stored_targets.items()}

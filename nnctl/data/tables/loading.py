@@ -17,6 +17,7 @@ from nnctl.data.tables.cells import folded, truth_of
 from nnctl.data.tables.passes import Passes
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.target_columns import TargetColumns
 from nnctl.errors import InputError
 from nnctl.events import Notice
 from nnctl.ops.arrays import Array
@@ -29,8 +30,6 @@ def _check_schema(schema: Schema, name: str) -> None:
     fields = schema.inputs + schema.targets
     if len(fields) > 1 and all({each.name, folded(each.name)} & each.categories.keys() for each in fields):
         raise InputError(f"{name} repeats its header among its rows; remove that line, or list the files apart")
-    if len(schema.targets) > 1 and (text := [each.name for each in schema.targets if each.kind == "category"]):
-        raise InputError(f"several targets must all be numbers, but column {text[0]!r} holds text")
     if full := [each.name for each in schema.inputs if len(each.categories) >= MOST_CATEGORIES]:
         raise InputError(
             f"column {full[0]!r} of {name} passes the limit of {MOST_CATEGORIES:,} categories; "
@@ -63,9 +62,16 @@ def _without_targets(count: int, targets: Sequence[Field], profile: Profile) -> 
 
 
 def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> LazyArray:
-    if targets[0].kind == "number":
+    if len(targets) > 1 and any(each.kind == "category" for each in targets):
+        columns = {each.name: _of_one_kind(values[:, [n]], each, name) for n, each in enumerate(targets)}
+        return TargetColumns(columns, name)
+    return Named(_of_one_kind(values, targets[0], name), f"column {', '.join(each.name for each in targets)} in {name}")
+
+
+def _of_one_kind(values: Array, target: Field, name: str) -> LazyArray:
+    if target.kind == "number":
         return np.ascontiguousarray(values)
-    spellings = _one_spelling_each(targets[0], name)
+    spellings = _one_spelling_each(target, name)
     indices = {label: index for index, label in enumerate(dict.fromkeys(spellings))}
     codes = np.array([indices[label] for label in spellings], np.int32)
     return Coded(codes[values[:, 0].astype(np.int32)], list(indices))
@@ -118,7 +124,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
         options.emit(Notice(notice))
     samples = Samples(
         Named(read.inputs, name),
-        Named(_stored_targets(targets, schema.targets, name), f"column {', '.join(y)} in {name}") if y else None,
+        _stored_targets(targets, schema.targets, name) if y else None,
         Keys(name, ", ".join(y) or None),
         read.parts,
         labelled if unlabelled else None,

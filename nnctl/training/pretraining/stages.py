@@ -23,7 +23,7 @@ from nnctl.nn.layers.convolution import Convolution
 from nnctl.nn.layers.dense import Dense
 from nnctl.nn.layers.dropout import Dropout
 from nnctl.nn.layers.noise import GaussianNoise
-from nnctl.nn.losses import CrossEntropy, SquaredError
+from nnctl.nn.losses import CrossEntropy, PerTarget, SquaredError
 from nnctl.nn.optimizers import Lbfgs
 from nnctl.nn.pretraining import Gaussian, Pretrain
 from nnctl.ops.arrays import Array, describe_shape
@@ -101,6 +101,7 @@ class PretrainingStage:
                 settings.loss and (isinstance(settings.loss, CrossEntropy) or settings.loss.class_weights),
                 "an autoencoder has no classes; use squared_error or binary_cross_entropy",
             ),
+            (isinstance(settings.loss, PerTarget), "an autoencoder has no targets; use squared_error"),
         ]
         for found, problem in problems:
             if found:

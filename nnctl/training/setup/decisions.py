@@ -16,9 +16,9 @@ AT = ("train", "threshold")
 def head_for_training(model: Model, dataset: Dataset) -> Head:
     threshold = model.experiment.train.threshold
     # A run that began in format 1 goes on giving the probabilities that it gave then.
-    weights = model.loss.class_weights if model.reader_version > 1 else None
+    loss = model.loss if model.reader_version > 1 else model.loss.replace(class_weights=None)
     try:
-        head = model.head.for_training(list(weights.values()) if isinstance(weights, dict) else None, threshold)
+        head = model.head.for_training(loss, threshold)
     except InputError as error:
         raise InputError(str(error), AT) from None
     if threshold == "f1":

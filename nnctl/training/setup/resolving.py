@@ -1,7 +1,5 @@
 """Settling what a config leaves to its data: the task, the loss, and the shapes of inputs and outputs."""
 
-from dataclasses import replace
-
 from nnctl.config.experiment import Experiment
 from nnctl.config.resolved import ResolvedExperiment, resolve_train
 from nnctl.data.arrangement import looks_channels_first
@@ -66,7 +64,8 @@ def resolve(
     train = by_split["train"]
     encoder = encoder_for(_input_shape(train.x.shape[1:], written), source.x.shape[1:], encoding)
 
-    loss = written.loss or head.default_loss(last_activation(written.layers))
+    activation = last_activation(written.layers)
+    loss = head.completed_loss(written.loss or head.default_loss(activation), activation)
     target_shape = (train.y.shape[1:] or (1,)) if train.y else encoder.shape
     needed_shape = head.needed_shape(target_shape, loss)
     layers = list(written.layers)
@@ -85,7 +84,7 @@ def resolve(
         train=settings.replace(batch_size="full") if isinstance(written.optimizer, Lbfgs) else settings,
     )
     network = build_network(experiment, encoder.shape)
-    design = Design(experiment, by_split, encoder, network, replace(head, shape=network.output_shape))
+    design = Design(experiment, by_split, encoder, network, head.sized(network.output_shape, loss))
     check_design(design, needed_shape)
     return design
 

@@ -121,7 +121,7 @@ def _on_members(design: Design, dataset: Dataset, source: SourceRun) -> Iterator
 
 def warm_start(design: Design, dataset: Dataset, checkpoint: Checkpoint, emit: Listener) -> InputEncoder:
     source = SourceRun(Model.restore(checkpoint), checkpoint, "the run to start from", ("init",))
-    if (ours := design.experiment.loss).link != (theirs := source.model.loss).link:
+    if (ours := design.experiment.loss).links != (theirs := source.model.loss).links:
         problem = f"the run to start from was trained with {theirs.type}, so its outputs do not suit {ours.type}"
         raise InputError(f"{problem}; {SAME_LAYERS}", ("loss",))
     encoder = _carry_over(design, source.model)
