@@ -1,6 +1,7 @@
 """A model's outputs on rows that it did not train on, from which thresholds and intervals are fitted."""
 
 from collections.abc import Generator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +14,14 @@ from nnctl.ops.arrays import Array
 
 def held_out_outputs(model: Model, dataset: Dataset) -> Generator[tuple[Array, Array], None, None]:
     """Predictions and targets as (rows, values) in the network's units. Nothing, if no rows were held out."""
-    if rows := dataset.splits.get("validation"):
-        with evaluator(model, rows) as scorer:
+    if not (rows := dataset.splits.get("validation")):
+        return
+    parts = [(model, rows)]
+    if (folds := rows.folds) is not None:  # each member sees only its own rows, which is quicker
+        members = range(model.network.members)
+        parts = [(model.member(index), replace(rows, keep=folds == index, folds=None)) for index in members]
+    for member, own in parts:
+        with evaluator(member, own) as scorer:
             for _, outputs, targets in scorer.outputs():
                 yield outputs.predictions.copy(), targets.copy()
 

@@ -56,6 +56,6 @@ def random_bits(counter: Array, layers: Sequence[str]) -> dict[str, RandomBits]:
     return {layer: RandomBits(counter[:1], counter[index : index + 1]) for index, layer in enumerate(layers, 1)}
 
 
-def dropout_mask(bits: Array, rate: float) -> Array:
+def dropout_mask(bits: Array, rate: float | Array) -> Array:
     """True for the values that stay."""
-    return bits >= int(rate * SPAN)
+    return bits >= np.asarray(rate * SPAN).astype(np.uint32)

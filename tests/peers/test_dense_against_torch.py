@@ -16,6 +16,7 @@ Y, WEIGHTS = np.eye(3)[LABELS], [1.0, 2.0, 0.5]
 
 TORCH_ACTIVATIONS = {
     "linear": lambda z: z,
+    "exp": torch.exp,
     "gelu": lambda z: functional.gelu(z, approximate="tanh"),
     "softmax": lambda z: z.softmax(1),
 }
@@ -23,6 +24,7 @@ TORCH_LOSSES = {
     "squared_error": lambda z, y: functional.mse_loss(z, y, reduction="sum") / 2,
     "absolute_error": lambda z, y: functional.l1_loss(z, y, reduction="sum"),
     "huber": lambda z, y: functional.huber_loss(z, y, reduction="sum"),
+    "poisson": lambda z, y: functional.poisson_nll_loss(z, y, reduction="sum") + (torch.xlogy(y, y) - y).sum(),
     "cross_entropy": lambda z, y: functional.cross_entropy(z, y, reduction="sum"),
     "binary_cross_entropy": lambda z, y: functional.binary_cross_entropy_with_logits(z, y, reduction="sum"),
 }
@@ -44,9 +46,9 @@ def forward(tensors, activation):
 def assert_agree(network, loss, tensors, objective):
     terms, gradients = objective_of(network, loss, X, Y)
     objective.backward()
-    assert sum(terms) == pytest.approx(objective.item(), abs=1e-12)
+    assert sum(terms) == pytest.approx(objective.item(), rel=1e-12, abs=1e-12)
     for name, tensor in tensors.items():
-        assert gradients[name] == pytest.approx(tensor.grad.numpy(), abs=1e-12)
+        assert gradients[name] == pytest.approx(tensor.grad.numpy(), rel=1e-12, abs=1e-12)
 
 
 @pytest.mark.parametrize("loss", PLAIN_LOSSES)

@@ -6,6 +6,7 @@ patches of a convolution are never copied. The vectors that a tile spans, over t
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -34,11 +35,11 @@ def _tile_cost(rows: int, vectors: int) -> float:
     return max(rows * vectors, rows + vectors, IN_FLIGHT) + 0.25 * rows + 0.5 * vectors + 1
 
 
-def _tilings(axes: Sequence[Loop], most_rows: int) -> Iterator[list[Loop]]:
+def _tilings(axes: tuple[Loop, ...], most_rows: int) -> Iterator[list[Loop]]:
     """A tile takes some steps of one axis, and perhaps the whole of those after it."""
     yield list(axes)
     for index, axis in reversed(list(enumerate(axes))):
-        for whole in (axes[index + 1 :], []):
+        for whole in dict.fromkeys((axes[index + 1 :], ())):
             outer = [each for each in axes if each != axis and each not in whole]
             inner = [each._replace(step=each.length) for each in whole]
             for step in range(1, min(axis.length, most_rows // math.prod(each.length for each in whole)) + 1):
@@ -50,6 +51,23 @@ def _tiles(loops: Sequence[Loop]) -> Iterator[tuple[int, int]]:
     steps = [[(loop.step, loop.length // loop.step), (loop.length % loop.step, 1)] for loop in loops]
     for kind in product(*([each for each in options if each[0]] for options in steps)):
         yield math.prod(rows for rows, _ in kind), math.prod(count for _, count in kind)
+
+
+class _Option(NamedTuple):
+    loops: list[Loop]
+    cost: float  # of one step of the sum, for all tiles
+    kinds: int  # of tile, each with code of its own
+    rows: int  # in one tile of each kind
+
+
+@cache
+def _options(outer: tuple[Loop, ...], axes: tuple[Loop, ...], vectors: int, registers: int) -> list[_Option]:
+    options = []
+    for loops in _tilings(axes, min(MOST_TILE_ROWS, (registers - vectors - 1) // vectors)):
+        tiles = list(_tiles([*outer, *loops]))
+        cost = sum(count * _tile_cost(rows, vectors) for rows, count in tiles)
+        options.append(_Option([*outer, *loops], cost, len(tiles), sum(rows for rows, _ in tiles)))
+    return options
 
 
 class _Product:
@@ -78,14 +96,12 @@ class _Product:
         steps = self.builder.calls * panels * math.prod(loop.length for loop in self.stack + self.summed)
         lines = vectors * (1 + len(self.epilogue) * (len(self.epilogue) <= UNROLLED_EPILOGUE) / 2)  # for each row
 
-        def cost(loops: list[Loop]) -> float:
-            tiles = list(_tiles(self.overlapping + loops))
-            running = steps * sum(count * _tile_cost(rows, vectors) for rows, count in tiles)
-            return running + COMPILING * sum(rows * lines + 10 for rows, _ in tiles)
-
-        most_rows = min(MOST_TILE_ROWS, (self.builder.target.registers - vectors - 1) // vectors)
-        best = min(_tilings(self.rows, most_rows), key=cost)
-        return _Tiling(cost(best), self.overlapping + best)
+        options = _options(tuple(self.overlapping), tuple(self.rows), vectors, self.builder.target.registers)
+        tilings = (
+            _Tiling(steps * each.cost + COMPILING * (each.rows * lines + 10 * each.kinds), each.loops)
+            for each in options
+        )
+        return min(tilings, key=lambda tiling: tiling.cost)
 
     def tilings(self) -> dict[int, _Tiling]:
         """By the width of a panel: the usual one, and perhaps that of a narrower last one."""

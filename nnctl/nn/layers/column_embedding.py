@@ -15,6 +15,7 @@ from nnctl.ops.rows import SparseGradient, take_rows
 from nnctl.settings import Count, Fraction, Natural, Positive
 
 SCALE_LR_FACTOR, TABLE_LR_FACTOR = 60, 3  # these must move further than a dense layer's weights
+HALF_DROPOUT_SIZE = 100  # the values of a column whose categories are dropped at half the rate
 
 
 def _normal(deviation: float) -> Callable[["np.random.Generator", Shape], Array]:
@@ -120,7 +121,9 @@ class ColumnEmbedding(ParametricLayer):
     def _embed_categories(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
         is_known = (x > 0) & (x < np.array(self.categories, x.dtype))
         if context.training and self.category_dropout:  # so that rare values are not learned by heart
-            is_known = is_known & dropout_mask(context.random.per_row(x.shape), self.category_dropout)
+            sizes = np.array(self.categories)
+            rates = self.category_dropout * sizes / (sizes + HALF_DROPOUT_SIZE)
+            is_known = is_known & dropout_mask(context.random.per_row(x.shape), rates)
         indices = np.where(is_known, x, 0).astype(np.int32) + self._first_rows()
         vectors = take_rows(indices, params.table)
 
