@@ -79,9 +79,9 @@ def _feature_maps(model: Model, rows: Rows) -> list[dict[str, Any]]:
     ]
     shown, figures = after[:MOST_MAP_LAYERS], []
     for name, outputs in layer_outputs(model, sample_of(model, rows, 1)[0], shown)[1].items():
-        maps = np.moveaxis(outputs[0], -1, 0)[:MOST_MAPS]
-        maps = maps - maps.min()
-        images = (maps / (maps.max() or 1)).reshape(len(maps), -1, maps.shape[-1], 1)
+        feature_maps = np.moveaxis(outputs[0], -1, 0)[:MOST_MAPS]
+        feature_maps = feature_maps - feature_maps.min()
+        images = (feature_maps / (feature_maps.max() or 1)).reshape(len(feature_maps), -1, feature_maps.shape[-1], 1)
         figures.append({"caption": f"feature maps of {name}, for one row", "png": _png(mosaic(images))})
     return figures
 

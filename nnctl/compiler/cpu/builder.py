@@ -35,7 +35,7 @@ def _binary(floating: str, signed: str, unsigned: str = "", *, compares: bool = 
 
 @dataclass(eq=False)
 class Value:
-    builder: "Builder"
+    builder: "IrBuilder"
     name: str
     dtype: DType
     lanes: int = 0
@@ -110,7 +110,7 @@ class Variable:
         value.builder.emit(f"store {value}, ptr {self._pointer}")
 
 
-class Builder:
+class IrBuilder:
     """The body of one function. A pointer is the name of its register."""
 
     def __init__(self, target: Target, calls: float = 1) -> None:

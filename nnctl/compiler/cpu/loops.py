@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nnctl.compiler.cpu.builder import Builder, Value, Variable
+from nnctl.compiler.cpu.builder import IrBuilder, Value, Variable
 from nnctl.compiler.cpu.elementwise import EMITTERS, minimum
 from nnctl.compiler.cpu.nests import Body, Loop, Pointers, chunks, divided, moved, nest, vector_lanes, vectors_of
 from nnctl.compiler.graph import REDUCTIONS, Kernel, Operation, identity
@@ -12,7 +12,7 @@ UNROLLED_OPERATIONS = 24  # copies of a small body, up to so many operations, hi
 LIGHT_VALUES = 1 << 14  # a kernel with fewer in a step is kept small, to be compiled quickly
 
 
-def _identity(builder: Builder, reduction: Operation, lanes: int) -> Value:
+def _identity(builder: IrBuilder, reduction: Operation, lanes: int) -> Value:
     return builder.constant(identity(reduction), reduction.out.dtype, lanes)
 
 
@@ -26,11 +26,11 @@ def _across_lanes(reduction: Operation, vectors: Sequence[Value]) -> Value:
     return total
 
 
-def _is_light(builder: Builder, kernel: Kernel) -> bool:
+def _is_light(builder: IrBuilder, kernel: Kernel) -> bool:
     return builder.calls * math.prod(kernel.shape) < LIGHT_VALUES
 
 
-def _loops(builder: Builder, kernel: Kernel, lanes: int) -> tuple[list[Loop], list[Loop]]:
+def _loops(builder: IrBuilder, kernel: Kernel, lanes: int) -> tuple[list[Loop], list[Loop]]:
     """Over the axes that are kept, and inside them over those that are reduced. The last axis goes by vectors."""
     *outer, length = kernel.shape
     copies = 1 if _is_light(builder, kernel) else max(1, UNROLLED_OPERATIONS // len(kernel.operations))
@@ -43,7 +43,7 @@ def _loops(builder: Builder, kernel: Kernel, lanes: int) -> tuple[list[Loop], li
     return kept, reduced
 
 
-def emit_loop(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
+def emit_loop(builder: IrBuilder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
     lanes, last = vector_lanes(builder, kernel), len(kernel.shape) - 1
     reductions = [operation for operation in kernel.operations if operation.name in REDUCTIONS]
     kept, reduced = _loops(builder, kernel, lanes)
@@ -86,7 +86,7 @@ def _transposed(rows: list[Value]) -> list[Value]:
     return rows
 
 
-def emit_transpose(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
+def emit_transpose(builder: IrBuilder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
     """In squares. The last square along an axis moves back to fit, and writes some values a second time."""
     (source,), out = kernel.operations[0].reads, kernel.operations[0].out
     if 1 not in source.strides[:-1]:  # a block of one row has lost that axis

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from nnctl.compiler.cpu.builder import INDEX, Builder, Index, Value
+from nnctl.compiler.cpu.builder import INDEX, Index, IrBuilder, Value
 from nnctl.compiler.cpu.loops import emit_loop, emit_transpose
 from nnctl.compiler.cpu.memory import ARENA, CALLBACK, TIMES, Memory
 from nnctl.compiler.cpu.nests import Loop, chunks
@@ -29,7 +29,7 @@ class _StageFunction:
         self.memory = memory
         self.functions = functions
         self.timed = timed
-        self.builder = builder = Builder(target)
+        self.builder = builder = IrBuilder(target)
         self.task = Value(builder, "%task", INDEX)
         self.step = Value(builder, "%step", INDEX)
         self.arena = self.entry(ARENA)
@@ -93,7 +93,7 @@ class _StageFunction:
 
     def call(self, kernel: Kernel, tasks: int, calls: int, addresses: Sequence[str]) -> None:
         pointers = {view: f"%p{number}" for number, view in enumerate(kernel.views)}
-        builder = Builder(self.builder.target, calls)
+        builder = IrBuilder(self.builder.target, calls)
         EMITTERS[kernel.kind](builder, kernel, pointers, tasks)
         parameters = ", ".join(f"ptr {name}" for name in ("%workspace", *pointers.values()))
         name = self.functions.setdefault(f"(i64 %task, {parameters}) {builder.body()}", f"@kernel{len(self.functions)}")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from nnctl.compiler.cpu.builder import INDEX, Builder, Index, Value
+from nnctl.compiler.cpu.builder import INDEX, Index, IrBuilder, Value
 from nnctl.compiler.cpu.elementwise import EMITTERS, cast, minimum
 from nnctl.compiler.graph import Kernel, Operand, Operation, View
 
@@ -37,7 +37,7 @@ def _best_parts(loops: Sequence[Loop], tasks: int) -> tuple[float, list[int]]:
     return min(options, key=lambda option: option[0])
 
 
-def divided(builder: Builder, loops: Sequence[Loop], tasks: int) -> list[Loop]:
+def divided(builder: IrBuilder, loops: Sequence[Loop], tasks: int) -> list[Loop]:
     """The loops as the task `%task` has them. The last takes any tasks that the others cannot use."""
     all_parts = _best_parts(loops, tasks)[1]
     all_parts[-1] *= tasks // math.prod(all_parts)
@@ -48,7 +48,7 @@ def divided(builder: Builder, loops: Sequence[Loop], tasks: int) -> list[Loop]:
     return result
 
 
-def chunks(builder: Builder, loop: Loop) -> Iterator[tuple[Index, int]]:
+def chunks(builder: IrBuilder, loop: Loop) -> Iterator[tuple[Index, int]]:
     """The start and the length of each step. A last step that is shorter gets code of its own."""
     whole, rest = divmod(loop.length, loop.step)
     start, stop = ((loop.part + end) * loop.trips // loop.parts for end in (0, 1))
@@ -61,11 +61,11 @@ def chunks(builder: Builder, loop: Loop) -> Iterator[tuple[Index, int]]:
             yield whole * loop.step, rest
 
 
-def moved(builder: Builder, pointers: Pointers, axis: int, index: Index) -> Pointers:
+def moved(builder: IrBuilder, pointers: Pointers, axis: int, index: Index) -> Pointers:
     return {view: builder.offset(at, index, view.strides[axis] * view.dtype.itemsize) for view, at in pointers.items()}
 
 
-def nest(builder: Builder, loops: Sequence[Loop], pointers: Pointers) -> Iterator[tuple[Pointers, dict[int, int]]]:
+def nest(builder: IrBuilder, loops: Sequence[Loop], pointers: Pointers) -> Iterator[tuple[Pointers, dict[int, int]]]:
     """The innermost body's pointers, and the length of its step along each axis."""
     if not loops:
         yield pointers, {}
@@ -75,7 +75,7 @@ def nest(builder: Builder, loops: Sequence[Loop], pointers: Pointers) -> Iterato
             yield inner, {loops[0].axis: length} | lengths
 
 
-def vector_lanes(builder: Builder, kernel: Kernel) -> int:
+def vector_lanes(builder: IrBuilder, kernel: Kernel) -> int:
     """As many as a register holds of the widest type, or fewer for a short axis."""
     dtypes = [view.dtype for operation in kernel.operations for view in (operation.out, *operation.reads)]
     return min(*map(builder.target.lanes, dtypes), 1 << (kernel.shape[-1] - 1).bit_length())
@@ -89,7 +89,7 @@ def vectors_of(length: int, lanes: int) -> list[tuple[int, int]]:
 class Body:
     """A kernel's operations on one vector, which begins `start` values along the last axis from the pointers."""
 
-    def __init__(self, builder: Builder, pointers: Pointers, lanes: int, start: int, count: int) -> None:
+    def __init__(self, builder: IrBuilder, pointers: Pointers, lanes: int, start: int, count: int) -> None:
         self._builder = builder
         self._pointers = moved(builder, pointers, -1, start)
         self._lanes = lanes

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from nnctl.compiler.cpu.builder import Builder, Index, Value, Variable
+from nnctl.compiler.cpu.builder import Index, IrBuilder, Value, Variable
 from nnctl.compiler.cpu.nests import Body, Loop, Pointers, divided, moved, nest, vector_lanes, vectors_of
 from nnctl.compiler.graph import Kernel, View
 from nnctl.ops.arrays import CACHE_LINE
@@ -71,7 +71,7 @@ def _options(outer: tuple[Loop, ...], axes: tuple[Loop, ...], vectors: int, regi
 
 
 class _Product:
-    def __init__(self, builder: Builder, kernel: Kernel) -> None:
+    def __init__(self, builder: IrBuilder, kernel: Kernel) -> None:
         self.builder = builder
         self.product, *self.epilogue = kernel.operations
         self.scalars, self.vectors = self.product.reads[:2]
@@ -210,5 +210,5 @@ class _Product:
             yield place, [builder.load(pointer, like.dtype, like.lanes, like.lanes) for pointer in pointers]
 
 
-def emit_product(builder: Builder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
+def emit_product(builder: IrBuilder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
     _Product(builder, kernel).emit(pointers, tasks)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnctl.compiler.cpu.builder import INDEX, Builder, Index, Value, Variable
+from nnctl.compiler.cpu.builder import INDEX, Index, IrBuilder, Value, Variable
 from nnctl.compiler.options import Target
 
 COUNTER_BYTES = 128  # processors fetch cache lines in pairs
@@ -23,16 +23,16 @@ ARGUMENT_TYPES = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int
 STAGE_ARGUMENTS = "ptr %table, i64 %task, i64 %step"
 
 
-def _counter(builder: Builder, index: Index) -> str:
+def _counter(builder: IrBuilder, index: Index) -> str:
     """The first counts finished tasks, and each of the others holds the latest claim to one task."""
     return builder.offset("%counters", index, COUNTER_BYTES)
 
 
-def _read(builder: Builder, counter: str) -> Value:
+def _read(builder: IrBuilder, counter: str) -> Value:
     return builder.value(f"load atomic i64, ptr {counter} acquire, align 8")
 
 
-def _try_task(builder: Builder, stage: str, task: Value, step: Value, goal: Value) -> None:
+def _try_task(builder: IrBuilder, stage: str, task: Value, step: Value, goal: Value) -> None:
     claim = _counter(builder, task + 1)
     for _ in builder.when(_read(builder, claim) < goal):
         for _ in builder.when(builder.value(f"atomicrmw max ptr {claim}, {goal} acq_rel") < goal):
@@ -40,7 +40,7 @@ def _try_task(builder: Builder, stage: str, task: Value, step: Value, goal: Valu
             builder.assign("atomicrmw add ptr %counters, i64 1 acq_rel")
 
 
-def _run_stage(builder: Builder, stage: str, tasks: Value, step: Value, goal: Value) -> None:
+def _run_stage(builder: IrBuilder, stage: str, tasks: Value, step: Value, goal: Value) -> None:
     """`goal` is the count of finished tasks at which the stage is over."""
     worker = Value(builder, "%worker", INDEX)
     for _ in builder.when(worker < tasks):
@@ -67,7 +67,7 @@ def _constants(name: str, kind: str, values: Sequence[object]) -> str:
 
 def runner(target: Target, stage_tasks: Sequence[int]) -> str:
     """The source of the function `run`, for functions named stage0, stage1 and so on."""
-    builder = Builder(target)
+    builder = IrBuilder(target)
     if target.is_x86:
         callers, ours = builder.allocate("i32"), builder.allocate("i32")
         builder.emit(f"call void @llvm.x86.sse.stmxcsr(ptr {callers})")

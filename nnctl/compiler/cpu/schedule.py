@@ -22,7 +22,7 @@ BLOCK_BYTES = 1 << 18  # of activations that one kernel of a block may use
 TASK_CYCLES = 40_000  # n tasks need n^(4/3) times so much work, since their exchanges grow with their number
 
 
-class Rows(NamedTuple):
+class BatchAxis(NamedTuple):
     """A kernel's batch axis, the buffers that have one row after another, and the bytes in these and in the others."""
 
     axis: int
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 @dataclass(eq=False)
 class Stage:
     kernels: dict[Kernel, int] = field(default_factory=dict)  # with the number of tasks that have a part in each
-    rows: dict[Kernel, Rows] = field(default_factory=dict)  # empty, unless it goes by blocks of rows
+    rows: dict[Kernel, BatchAxis] = field(default_factory=dict)  # empty, unless it goes by blocks of rows
     partial_sums: dict[Buffer, int] = field(default_factory=dict)  # with the bytes from one task's to the next
     block_size: int = 0
 
@@ -74,7 +74,7 @@ def _has_rows(view: View, axis: int) -> bool:
     return stride * length == view.buffer.size and view.span.stop - stride * (length - 1) <= stride
 
 
-def _rows_along(kernel: Kernel, axis: int) -> Rows | None:
+def _rows_along(kernel: Kernel, axis: int) -> BatchAxis | None:
     by_row = [view for view in kernel.views if view.strides[axis]]
     shared = [view for view in kernel.views if not view.strides[axis]]
     buffers = {view.buffer for view in by_row}
@@ -83,10 +83,12 @@ def _rows_along(kernel: Kernel, axis: int) -> Rows | None:
     if any(each.out in shared and each.name not in ("sum", "product") for each in kernel.operations):
         return None
     row_bytes, shared_bytes = (sum(view.nbytes for view in views) for views in (by_row, shared))
-    return Rows(axis, buffers, row_bytes, shared_bytes, kernel.shape[axis]) if row_bytes >= 2 * shared_bytes else None
+    return (
+        BatchAxis(axis, buffers, row_bytes, shared_bytes, kernel.shape[axis]) if row_bytes >= 2 * shared_bytes else None
+    )
 
 
-def _rows(kernel: Kernel, batch_size: int) -> Rows | None:
+def _rows(kernel: Kernel, batch_size: int) -> BatchAxis | None:
     """If the kernel can go by blocks of rows, and these outweigh what every block needs whole."""
     if batch_size == 1 or kernel.kind in ("blas", "call"):
         return None
@@ -155,7 +157,7 @@ class _Scheduler:
     def last_of(self, kernels: Sequence[Kernel]) -> int:
         return max((self.position[self.stage_of[each]] for each in kernels), default=-1)
 
-    def fits_latest(self, kernel: Kernel, rows: Rows, before: Sequence[Kernel]) -> bool:
+    def fits_latest(self, kernel: Kernel, rows: BatchAxis, before: Sequence[Kernel]) -> bool:
         others = self.latest.rows
         return (
             bool(others)
@@ -167,7 +169,7 @@ class _Scheduler:
             )
         )
 
-    def add_by_rows(self, kernel: Kernel, rows: Rows, before: Sequence[Kernel]) -> bool:
+    def add_by_rows(self, kernel: Kernel, rows: BatchAxis, before: Sequence[Kernel]) -> bool:
         """To the latest stage of blocks, or to a new one if its rows are large."""
         fits = self.fits_latest(kernel, rows, before)
         if rows.row_bytes < BLOCK_BYTES and not (fits and any(each in self.latest.rows for each in before)):

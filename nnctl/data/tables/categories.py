@@ -52,10 +52,10 @@ def missing_cells(field: Field) -> list[str]:
 
 
 class Vocabulary:
-    """Looks up a field's categories. Where it has `room`, it adds new ones to the field."""
+    """Looks up a field's categories. Where it has `capacity`, it adds new ones to the field."""
 
-    def __init__(self, field: Field, room: float = 0, spell: Callable[[str], str] | None = None) -> None:
-        self._field, self._room = field, room
+    def __init__(self, field: Field, capacity: float = 0, spell: Callable[[str], str] | None = None) -> None:
+        self._field, self._capacity = field, capacity
         self._spell = spell or (by_spelling if field.is_text else by_value)
         self._missing = set(missing_cells(field))
         self._seen: dict[str, float] = {}
@@ -67,9 +67,9 @@ class Vocabulary:
         categories, category = self._field.categories, self._spell(text)
         if cells.is_numeric or category.isdecimal():
             category = self._field.aliases.get(category, category)
-        if category not in categories and len(categories) >= self._room:
+        if category not in categories and len(categories) >= self._capacity:
             return UNLISTED
-        if self._room and cell != category and len(self._field.spellings) < MOST_SPELLINGS:
+        if self._capacity and cell != category and len(self._field.spellings) < MOST_SPELLINGS:
             self._field.spellings[cell] = category
         return categories.setdefault(category, len(categories))
 
