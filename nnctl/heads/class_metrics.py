@@ -16,7 +16,7 @@ MOST_CONFUSED_CLASSES = 2000
 class ClassificationMetrics:
     """`f1` is the macro average. A threshold that is still `f1` is chosen on the rows that are scored."""
 
-    goals: ClassVar[Goals] = {"accuracy": "max", "f1": "max", "auc": "max"}
+    goals: ClassVar[Goals] = {"accuracy": "max", "f1": "max", "auc": "max", "brier": "min"}
 
     def __init__(self, classes: Sequence[Label], rule: DecisionRule | None = None) -> None:
         self._classes = classes
@@ -77,19 +77,20 @@ class ClassificationMetrics:
             "f1": counts.macro_f1,
         }
         if self._margins:
-            scores["auc"] = area_under_roc(
-                np.concatenate(self._margins), np.concatenate(self._actual) == 1, self._weights
+            probabilities, is_positive = self._positive()
+            scores["auc"] = area_under_roc(np.concatenate(self._margins), is_positive, self._weights)
+            scores["brier"] = float(
+                np.average((probabilities.astype(np.float64) - is_positive) ** 2, weights=self._weights)
             )
         return scores
 
     def further_scores(self) -> dict[str, float | None]:
         if not self._margins:
             return {}
-        probabilities, is_positive = self._positive()
+        is_positive = np.concatenate(self._actual) == 1
         return {
             "f1_positive": float(self._counts().f1[1]),
             "average_precision": average_precision(np.concatenate(self._margins), is_positive, self._weights),
-            "brier": float(np.average((probabilities.astype(np.float64) - is_positive) ** 2, weights=self._weights)),
         }
 
     def _confusion(self) -> list[Any] | None:

@@ -149,7 +149,7 @@ class Classification(Head):
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        return tuple(name for name in super().metric_names if self.is_binary or name != "auc")
+        return tuple(name for name in super().metric_names if self.is_binary or name not in ("auc", "brier"))
 
     def row_errors(self, outputs: Array, targets: Array) -> Array:
         """The confidence in a wrong class."""

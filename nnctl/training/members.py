@@ -1,6 +1,8 @@
 """Validating each member of an ensemble on its own fold, and keeping the weights of its own best epoch."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from nnctl.config.scores import is_minimised
 from nnctl.data.rows import Rows
@@ -9,6 +11,11 @@ from nnctl.model.evaluation import Evaluator, Totals
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import World
+
+
+class _Result(NamedTuple):
+    totals: Totals
+    error: float  # the monitored score, such that lower is better
 
 
 class BestMembers:
@@ -29,20 +36,17 @@ class BestMembers:
             self._evaluators.append(
                 Evaluator(candidate, replace(rows, keep=keep, folds=None), executor, world, like=like)
             )
-        self._totals: dict[int, Totals] = {}
+        self._best: dict[int, _Result] = {}
 
-    def _evaluate(self, index: int, values: Array, epoch: int) -> Totals:
+    def _evaluate(self, index: int, values: Array, epoch: int) -> _Result:
         self._executor.on_host(self._candidate.values)[...] = values[index]
-        return self._evaluators[index].totals(passes=epoch * len(self._evaluators))
-
-    def _beats(self, new: Totals, old: Totals) -> bool:
-        name = self._monitor.removeprefix("val_")
-        if name == self._monitor:  # a score of training, under which the latest epoch counts
-            return True
-        ours, theirs = (each.loss if name == "loss" else each.scores()[name] for each in (new, old))
-        return theirs is None or (
-            ours is not None and (ours < theirs if is_minimised(self._monitor) else ours > theirs)
-        )
+        totals = self._evaluators[index].totals(passes=epoch * len(self._evaluators))
+        if not self._monitor.startswith("val_"):  # under a score of training, the latest epoch counts
+            return _Result(totals, -epoch)
+        score = totals.scores()[self._monitor.removeprefix("val_")]
+        if score is None or math.isnan(score):
+            return _Result(totals, math.inf)
+        return _Result(totals, score if is_minimised(self._monitor) else -score)
 
     def update(self, epoch: int, best_epochs: list[int]) -> tuple[list[int], Totals]:
         """Take in an epoch. Returns each member's best epoch, and the out-of-fold totals of the members at those."""
@@ -50,11 +54,11 @@ class BestMembers:
         self._executor.on_host(self._current, read_only=True)
         best_epochs = list(best_epochs) or [epoch] * len(kept)
         for index, best_epoch in enumerate(best_epochs):
-            if best_epoch < epoch and index not in self._totals:  # after a resume
-                self._totals[index] = self._evaluate(index, kept, best_epoch)
-            totals = self._evaluate(index, self._current, epoch)
-            if best_epoch == epoch or self._beats(totals, self._totals[index]):
+            if best_epoch < epoch and index not in self._best:  # after a resume
+                self._best[index] = self._evaluate(index, kept, best_epoch)
+            result = self._evaluate(index, self._current, epoch)
+            if best_epoch == epoch or result.error < self._best[index].error or self._best[index].error == math.inf:
                 kept[index] = self._current[index]
                 best_epochs[index] = epoch
-                self._totals[index] = totals
-        return best_epochs, Totals.of([self._totals[index] for index in range(len(kept))])
+                self._best[index] = result
+        return best_epochs, Totals.of([self._best[index].totals for index in range(len(kept))])

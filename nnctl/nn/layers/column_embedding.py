@@ -32,7 +32,9 @@ class ColumnEmbedding(ParametricLayer):
     sigma: Positive = Field(default=1.0, description="The deviation of the frequencies at the start.")
     number_size: Natural = Field(default=3, description="The features that are mixed from a number's cosines.")
     category_size: Count = Field(default=8, description="The length of a category's vector.")
-    category_dropout: Fraction = Field(default=0.1, description="The share of categories taken as unknown in training.")
+    category_dropout: Fraction = Field(
+        default=0.5, description="The share taken as unknown in training: nearly this for many values, less for few."
+    )
     categories: list[Count] | None = Field(
         default=None, description="How many values each of the last inputs has, which are indices. From the data."
     )
