@@ -7,8 +7,8 @@ from nnctl.nn.network import Network
 MICRO_BATCH_VALUES = 1 << 21  # of activations, where rows may be taken in any number
 WHOLE_BATCH_VALUES = 1 << 25  # beyond which a training batch is cut into micro-batches, to bound its memory
 FEWEST_ROWS, MOST_ROWS = 16, 2048
-FLOPS_A_CALL = 4e9  # a native call does about so much, and signals are seen between calls
-GPU_CALL = 100  # times as much for a GPU, for which the host waits after each call
+FLOPS_A_CALL = 2e10  # a native call does about so much, and signals are seen between calls
+GPU_CALL = 20  # times as much for a GPU, for which the host waits after each call
 
 # Rough seconds of a forward pass: in NumPy, and to compile it. Training takes about three times as long in both.
 NUMPY_LAYER, NUMPY_FLOP, NUMPY_VALUE = 2e-5, 5e-12, 3e-9
@@ -35,7 +35,7 @@ def largest_whole_batch(network: Network) -> int:
 
 def steps_in_a_call(network: Network, batch_size: int, *, on_gpu: bool = False) -> int:
     a_step = 3 * batch_size * (network.flops + 50 * row_values(network))
-    return max(1, int(FLOPS_A_CALL / (a_step / (GPU_CALL if on_gpu else 1) + 1e6)))
+    return max(1, int(FLOPS_A_CALL / (a_step / (GPU_CALL if on_gpu else 1) + 5e6)))
 
 
 def numpy_seconds_a_row(network: Network) -> float:

@@ -70,6 +70,12 @@ def _options(outer: tuple[Loop, ...], axes: tuple[Loop, ...], vectors: int, regi
     return options
 
 
+def _place(row: Index, tile: dict[int, int]) -> list[Index]:
+    """Of a tile's row, along each axis."""
+    lengths = list(tile.values())
+    return [row // math.prod(lengths[axis + 1 :]) % length if length > 1 else 0 for axis, length in enumerate(lengths)]
+
+
 class _Product:
     def __init__(self, builder: IrBuilder, kernel: Kernel) -> None:
         self.builder = builder
@@ -159,12 +165,10 @@ class _Product:
         builder, dtype, lanes = self.builder, self.product.out.dtype, self.lanes
         rows, vectors = list(product(*map(range, tile.values()))), vectors_of(columns, lanes)
         results = {view: corner[view] for view in self.results}
-        if len(self.epilogue) > UNROLLED_EPILOGUE:
-            self.prefetch(results, tile, columns)
         sums = [[Variable(builder.constant(0, dtype, lanes)) for _ in vectors] for _ in rows]
         source = panel or self.vectors
         operands = {self.scalars: corner[self.scalars], source: "%workspace" if panel else corner[source]}
-        for at, _ in nest(builder, self.summed, operands):
+        for at in self.terms(operands, results, tile, columns):
             loaded = [
                 builder.load(builder.offset(at[source], start, dtype.itemsize), dtype, lanes, lanes if panel else count)
                 for start, count in vectors
@@ -181,13 +185,22 @@ class _Product:
                 body.write(self.product, value)
                 body.run(self.epilogue)
 
-    def prefetch(self, results: Pointers, tile: dict[int, int], columns: int) -> None:
-        """What the epilogue needs, such as an optimizer's state, arrives while the sum runs."""
+    def terms(self, operands: Pointers, results: Pointers, tile: dict[int, int], columns: int) -> Iterator[Pointers]:
+        """The steps of the sum. What a long epilogue needs, such as an optimizer's state, is prefetched on the way.
+
+        That goes a row at a time, since a core stalls when it has too many lines to fetch at once.
+        """
+        builder, rows = self.builder, math.prod(tile.values())
+        if len(self.epilogue) <= UNROLLED_EPILOGUE or not self.summed:
+            yield from (at for at, _ in nest(builder, self.summed, operands))
+            return
         moving = {view: at for view, at in results.items() if view.strides[-1] and any(view.strides[:-1])}
-        for at, _ in nest(self.builder, [Loop(axis, length) for axis, length in tile.items()], moving):
-            for view, pointer in at.items():
+        for row in builder.loop(0, rows):
+            for view, pointer in self.row_pointers(moving, tile, _place(row, tile)).items():
                 for offset in range(0, columns * view.dtype.itemsize, CACHE_LINE):
-                    self.builder.prefetch(self.builder.offset(pointer, offset), to_write=view in self.written)
+                    builder.prefetch(builder.offset(pointer, offset), to_write=view in self.written)
+            share = self.summed[0]._replace(parts=rows, part=row)
+            yield from (at for at, _ in nest(builder, [share, *self.summed[1:]], operands))
 
     def finished_rows(
         self, tile: dict[int, int], sums: list[list[Value]]
@@ -201,13 +214,9 @@ class _Product:
         spilled = builder.allocate(f"[{len(sums) * vectors} x {like.type}]")
         for index, value in enumerate(value for row_sums in sums for value in row_sums):
             builder.store(builder.offset(spilled, index, size), value, like.lanes)
-        lengths = list(tile.values())
         for row in builder.loop(0, len(sums)):
-            place = [
-                row // math.prod(lengths[i + 1 :]) % length if length > 1 else 0 for i, length in enumerate(lengths)
-            ]
             pointers = [builder.offset(spilled, row * vectors + vector, size) for vector in range(vectors)]
-            yield place, [builder.load(pointer, like.dtype, like.lanes, like.lanes) for pointer in pointers]
+            yield _place(row, tile), [builder.load(pointer, like.dtype, like.lanes, like.lanes) for pointer in pointers]
 
 
 def emit_product(builder: IrBuilder, kernel: Kernel, pointers: Pointers, tasks: int) -> None:
