@@ -10,10 +10,13 @@ from helpers import dense, descend, fit, fit_table, network_of, outputs_of, tabl
 from test_export import assert_classifies_alike, exported
 
 from nnctl import load
+from nnctl.api.evaluate import evaluate
 from nnctl.api.gradcheck import gradcheck
 from nnctl.api.init import init
 from nnctl.api.train import train
+from nnctl.data.tables import target_encoding
 from nnctl.data.tables.lookups import is_code
+from nnctl.data.tables.target_encoding import TargetEncoding
 from nnctl.errors import InputError
 from nnctl.execution import sizes
 from nnctl.execution.executor import Executor
@@ -116,6 +119,49 @@ def test_a_table_trains_on_indices_and_exports_alike():
         result, {key: np.array(cells, object if key == "town" else float) for key, cells in new.items()}, new
     )
     assert gradcheck("config.yaml")["passed"]
+
+
+def pairs(rows=1500, seed=0):
+    """Three columns of 40 values, of which two decide the class."""
+    a, b, c = np.random.default_rng(seed).integers(40, size=(3, rows))
+    is_high = np.random.default_rng(9).random((40, 5))[a, b % 5] > 0.5
+    table = {name: [f"{name}{value}" for value in values] for name, values in zip("abc", (a, b, c), strict=True)}
+    return table | {"kind": np.where(is_high, "high", "low").tolist()}
+
+
+def test_target_encoding_is_that_of_the_other_folds_and_never_has_a_rows_own_target():
+    random = np.random.default_rng(0)
+    indices, targets = random.integers(32, size=(3, 400)), random.normal(size=(400, 1))
+    encoding = TargetEncoding.fit([32] * 3, indices, targets)
+    assert encoding.columns == [[0], [1], [2], [0, 1], [0, 2], [1, 2]]
+    inputs, folds = encoding.inputs(indices), target_encoding._folds(indices)
+    for row in range(20):
+        expected = []
+        for columns in encoding.columns:
+            others = (indices[columns] == indices[columns, row, None]).all(axis=0) & (folds != folds[row])
+            expected += [(targets[others] - targets.mean()).sum() / (others.sum() + 2), math.log(1 + others.sum())]
+        assert inputs[row] == pytest.approx(expected, abs=2e-3)
+    assert np.bincount(folds).min() > 30
+    assert np.array_equal(encoding.inputs(np.array([[40], [3], [5]])), encoding.inputs(np.array([[0], [3], [5]])))
+    assert TargetEncoding.fit([32, 32, 30], indices % 30, targets) is None
+
+
+def test_target_encoding_exports_alike_and_knows_nothing_of_held_out_targets():
+    def trained(table, **data):
+        Path("table.csv").write_text(table_text(table))
+        return fit_table({"test": 0.3, **data}, layers=[EMBEDDING, dense()], optimizer={"lr": 0.02})
+
+    table, new = pairs(), pairs(50, seed=1)
+    result = trained(table)
+    del new["kind"]
+    new["a"][0] = "unseen"
+    assert_classifies_alike(result, {key: np.array(cells, object) for key, cells in new.items()}, new)
+    assert stored(result).preprocessing.encoding.target_encoding.width == 12
+    assert stored(trained(table, split="tail")).preprocessing.encoding.target_encoding is None
+
+    noise = trained(table | {"kind": np.random.default_rng(2).choice(["high", "low"], 1500).tolist()})
+    assert evaluate(Path(noise["run"]))["auc"] == pytest.approx(0.5, abs=0.08)
+    assert evaluate(Path(noise["run"]), split="validation")["auc"] == pytest.approx(0.5, abs=0.15)
 
 
 def test_robust_scaling_takes_the_median_and_the_quartiles():

@@ -21,6 +21,7 @@ from nnctl.data.folds import NO_FOLD
 from nnctl.errors import InputError, StoppedError
 from nnctl.events import CheckpointDue, ignore
 from nnctl.execution import sizes
+from nnctl.nn.network import Network
 from nnctl.training.setup.assembly import set_up
 
 RANDOM = np.random.default_rng(0)
@@ -79,6 +80,16 @@ def test_a_member_learns_nothing_from_its_own_fold(batch_size):
     plain = trained(Y)
     changed = trained(np.where(folds_of() == 2, Y + 10, Y))
     assert [np.array_equal(one, other) for one, other in zip(plain, changed, strict=True)] == [k == 2 for k in range(5)]
+
+
+def test_filling_up_the_last_batch_changes_nothing(monkeypatch):
+    write_h5(x=X, y=Y)
+    keys = {"layers": [*LAYERS[:1], "dropout", dense()], "regularization": {"l2": 0.1}}
+    filled = fit(**keys, train={"ensemble": 5, "dtype": "float64"})
+    monkeypatch.setattr(Network, "has_only_row_losses", False)
+    short = train("config.yaml")
+    assert same_weights(filled, short, tolerance=1e-12)
+    assert filled["last"] | {"seconds": 0} == pytest.approx(short["last"] | {"seconds": 0})
 
 
 def test_folds_keep_classes_in_proportion_and_copies_groups_and_times_together():

@@ -12,13 +12,14 @@ from nnctl.data.settings import Data, ImageSettings, Normalize
 from nnctl.data.splits import draw_shares
 from nnctl.data.tables.encoder import Encoder
 from nnctl.data.tables.encoding import Encoding
-from nnctl.data.tables.lookups import MISSING_KEY, fit_lookups
+from nnctl.data.tables.lookups import MISSING_KEY, fit_lookups, indices_of
+from nnctl.data.tables.target_encoding import TargetEncoding
 from nnctl.data.transforms import TargetTransform
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
 from nnctl.ops.arrays import Array, Shape, flat_rows
 
-SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 4_000_000  # on which codes are told from quantities
+SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 4_000_000  # on which codes are found, and targets encoded
 MOST_SIGNALS = 4
 FILL_ROUNDING = 1e-11  # by which the mean that fills a table's gaps may differ from a constant column's value
 
@@ -47,7 +48,12 @@ def fit_encoding(
     assert sample.y is not None
     targets = _as_signal(sample.y[:], head.classes)
     blocks = (in_order(x) for x, _ in rows.blocks())
-    return replace(encoding, lookups=fit_lookups(encoding.schema.inputs, blocks, in_order(sample.x[:]), targets))
+    values = in_order(sample.x[:])
+    lookups = fit_lookups(encoding.schema.inputs, blocks, values, targets)
+    if data.split != "stratified":  # a row's statistics would come from its own group, or from its future
+        return replace(encoding, lookups=lookups)
+    target_encoding = TargetEncoding.fit([lookup.size for lookup in lookups], indices_of(lookups, values), targets)
+    return replace(encoding, lookups=lookups, target_encoding=target_encoding)
 
 
 def _as_signal(y: Array, classes: list[Label] | None) -> Array:

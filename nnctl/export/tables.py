@@ -10,6 +10,7 @@ from nnctl.data.tables.encoding import Code, Encoding
 from nnctl.data.tables.lookups import MISSING_KEY, NO_KEY, Lookup
 from nnctl.data.tables.numbers import gap_codes
 from nnctl.data.tables.schema import TRUTH, UNLISTED, Field
+from nnctl.data.tables.target_encoding import FOLDS, HASH_FACTOR, HASH_MODULUS, TargetEncoding
 from nnctl.export.builder import Builder, onnx_type
 from nnctl.ops.arrays import Array
 
@@ -40,7 +41,7 @@ def _category(graph: Builder, field: Field, code: Code, precision: type) -> str:
     return _looked_up(graph, field, places, other, np.eye(width + 1, width, dtype=precision))
 
 
-def _index(graph: Builder, field: Field, lookup: Lookup, precision: type) -> str:
+def _index(graph: Builder, field: Field, lookup: Lookup) -> str:
     """As `Lookup.indices`. A code's column is already an input of the graph."""
     if field.kind == "category":
         keys = _encoded_labels(graph, graph.input(field.name, object, ()), _spellings(field, MISSING_KEY), UNLISTED)
@@ -49,8 +50,24 @@ def _index(graph: Builder, field: Field, lookup: Lookup, precision: type) -> str
         is_whole = graph("Equal", cells, graph("Floor", cells))
         keys = graph("Where", is_whole, graph.cast(cells, np.int64), [NO_KEY])
         keys = graph("Where", _is_missing(graph, field, cells, np.float64), [MISSING_KEY], keys)
-    indices = _encoded_labels(graph, keys, {NO_KEY: 0} | {key: place for place, key in enumerate(lookup.keys, 1)}, 0)
-    return graph("Unsqueeze", graph.cast(indices, precision), [1])
+    return _encoded_labels(graph, keys, {NO_KEY: 0} | {key: place for place, key in enumerate(lookup.keys, 1)}, 0)
+
+
+def _target_encoded(graph: Builder, encoding: TargetEncoding, indices: list[str]) -> list[str]:
+    """As `TargetEncoding.inputs`."""
+    sizes = encoding.sizes
+    indices = [graph("Where", graph("Less", own, [size]), own, [0]) for own, size in zip(indices, sizes, strict=True)]
+    hashes = graph("Identity", [0])
+    for own in indices:
+        hashes = graph("Mod", graph("Mul", graph("Add", graph("Add", hashes, own), [1]), [HASH_FACTOR]), [HASH_MODULUS])
+    folds, blocks = graph("Mod", hashes, [FOLDS]), []
+    for (first, *others), (known, table) in zip(encoding.columns, encoding.tables, strict=True):
+        keys = indices[first]
+        for column in others:
+            keys = graph("Add", graph("Mul", keys, [sizes[column]]), indices[column])
+        places = _encoded_labels(graph, keys, {key: place for place, key in enumerate(known.tolist())}, len(known))
+        blocks.append(graph("Gather", table, graph("Add", graph("Mul", places, [FOLDS]), folds)))
+    return blocks
 
 
 def _boolean(graph: Builder, field: Field, code: Code, precision: type) -> str:
@@ -97,5 +114,7 @@ def table_inputs(graph: Builder, encoding: Encoding, precision: type) -> str:
             blocks += _quantity(graph, field, code, precision, clips=encoding.clips)
         elif not code.is_indexed:
             blocks.append((_category if field.kind == "category" else _boolean)(graph, field, code, precision))
-    blocks += [_index(graph, encoding.schema.inputs[lookup.field], lookup, precision) for lookup in encoding.lookups]
+    indices = [_index(graph, encoding.schema.inputs[lookup.field], lookup) for lookup in encoding.lookups]
+    encoded = _target_encoded(graph, encoding.target_encoding, indices) if encoding.target_encoding else []
+    blocks += [graph.cast(block, precision) for block in (*encoded, *(graph("Unsqueeze", own, [1]) for own in indices))]
     return graph("Concat", *blocks, axis=1)

@@ -120,6 +120,12 @@ class Network:
         return sum(node.layer.flops(node) for node in self.nodes)
 
     @cached_property
+    def has_only_row_losses(self) -> bool:
+        """Whether a row without weight has no effect: on no batch statistic, and on no penalty of activations."""
+        layers = [node.layer for node in self.nodes if isinstance(node.layer, ParametricLayer)]
+        return not (self.uses_batch_statistics or any(layer.sparsity or layer.activity for layer in layers))
+
+    @cached_property
     def random_layers(self) -> list[str]:
         return [node.name for node in self.nodes if node.layer.is_random]
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,15 @@ from nnctl.training.progress import PartEpoch
 
 REPORT_EVERY = 0.1  # seconds
 SAVE_EVERY = 180.0  # seconds, within a long epoch
+
+
+def _filled_up(stack: Batch, size: int, dtype: np.dtype[Any]) -> Batch:
+    """With copies of the last row, which have no weight. The mean loss stays as it was."""
+    rows = stack.x.shape[1]
+    padding = ((0, 0), (0, size - rows), (0, 0))
+    weights = np.ones((len(stack.x), rows, 1), dtype) if stack.weights is None else stack.weights
+    filled = stack.map(lambda values: np.pad(values, padding, "edge"))
+    return filled._replace(weights=np.pad(weights * (size / rows), padding))
 
 
 class DescentTrainer(Trainer):
@@ -81,9 +91,8 @@ class DescentTrainer(Trainer):
             terms = self.full_batch(steps[0], lrs[0])[None]
         else:
             batch_size = self.batch_rows if steps[0] % self.steps_per_epoch else self.batches.last_rows
-            compiled = self.repays_compiling(batch_size, self.steps_per_epoch if batch_size == self.batch_rows else 1)
             stack = stack._replace(x=self._augmented(stack.x, steps, batch_size))
-            terms = self.objective.mini_batches(stack, batch_size, steps[0], lrs, compiled=compiled)
+            terms = self._mini_batches(stack, batch_size, steps[0], lrs)
         totals = np.vstack([part.totals, terms]).cumsum(axis=0)  # step by step, wherever the stacks are cut
         if not np.isfinite(totals[-1]).all():
             self.progress.step += int(np.isfinite(totals).all(axis=1).argmin())
@@ -92,6 +101,15 @@ class DescentTrainer(Trainer):
         part.totals = totals[-1].tolist()
         part.rows += batch_size * len(steps)
         part.lr = lrs[-1]
+
+    def _mini_batches(self, stack: Batch, batch_size: int, first_step: int, lrs: list[float]) -> Array:
+        """An ensemble weighs its rows anyway, so its short last batch is filled up and needs no other program."""
+        network, size = self.model.network, batch_size
+        if size < self.batch_rows and network.members > 1 and self.world.size == 1 and network.has_only_row_losses:
+            size = self.batch_rows
+            stack = _filled_up(stack, size, network.dtype)
+        compiled = self.repays_compiling(size, self.steps_per_epoch if size == self.batch_rows else 1)
+        return self.objective.mini_batches(stack, size, first_step, lrs, compiled=compiled) * (batch_size / size)
 
     def _learning_rate(self, step: int) -> float:
         self._clock.t = step

@@ -7,6 +7,7 @@ import numpy as np
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.calendar import DAY, cycle_inputs, step_in_cycle, written_date
 from nnctl.data.tables.encoding import Encoding, count_by_column
+from nnctl.data.tables.lookups import indices_of
 from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
 from nnctl.errors import InputError
 from nnctl.ops.arrays import Array, flat_rows
@@ -69,7 +70,7 @@ class Encoder:
         self._has_flag = np.array([code.missing > 0 and not code.is_indexed for code in encoding.codes])
         self._fills = np.array([code.fill for code in encoding.codes])
         self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T.copy()
-        self.piece_rows = max(64, PIECE // encoding.width)
+        self.piece_rows = max(64, PIECE // max(encoding.width, 1))
         self._keeps_columns = not (self._not_numbers or self._has_flag.any() or encoding.lookups)
         self._value_sources = as_index(np.flatnonzero(self._has_value))
         self._value_places = as_index(self._starts[:-1][self._has_value])
@@ -104,8 +105,10 @@ class Encoder:
             inputs[:] = values
             return
         inputs.fill(0)
-        for place, lookup in enumerate(self.encoding.lookups, self._starts[-1]):
-            inputs[:, place] = lookup.indices(block)
+        indices, first_index = indices_of(self.encoding.lookups, block), self.encoding.first_index
+        inputs[:, first_index:] = indices.T
+        if self.encoding.target_encoding:
+            inputs[:, self._starts[-1] : first_index] = self.encoding.target_encoding.inputs(indices)
         inputs[:, self._value_places] = values[:, self._value_sources]
         inputs[:, self._starts[:-1][self._is_date]] /= DAY
         inputs[:, self._starts[1:][self._has_flag] - 1] = is_missing[:, self._has_flag]

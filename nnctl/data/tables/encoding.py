@@ -13,6 +13,7 @@ from nnctl.data.scaling import over_rows
 from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
 from nnctl.data.tables.lookups import FEWEST_ROWS, Lookup
 from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.tables.target_encoding import TargetEncoding
 from nnctl.ops.arrays import Array
 
 # How far past the training range a value still counts, in widths of that range. Dates are expected to run on.
@@ -98,6 +99,7 @@ class Encoding:
     codes: list[Code]
     clips: bool = False  # whether values are held within their bounds
     lookups: list[Lookup] = field(default_factory=list)  # an index each, after all other inputs
+    target_encoding: TargetEncoding | None = None  # of the lookups, whose inputs come just before them
 
     @classmethod
     def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int | None, *, clips: bool) -> Self:
@@ -135,14 +137,18 @@ class Encoding:
         return list(accumulate((code.width(field) for field, code in self.columns), initial=0))
 
     @property
+    def first_index(self) -> int:
+        return self.starts[-1] + (self.target_encoding.width if self.target_encoding else 0)
+
+    @property
     def width(self) -> int:
-        return self.starts[-1] + len(self.lookups)
+        return self.first_index + len(self.lookups)
 
     @property
     def is_number(self) -> Array:
         """Marks the inputs that need scaling: numbers and trends, but no flags or calendar inputs."""
         marks = np.zeros(self.width, bool)
-        marks[
-            [start for start, field in zip(self.starts, self.schema.inputs, strict=False) if field.kind in MARGINS]
-        ] = True
+        starts = zip(self.starts, self.schema.inputs, strict=False)
+        marks[[start for start, field in starts if field.kind in MARGINS]] = True
+        marks[self.starts[-1] : self.first_index] = True
         return marks

@@ -44,6 +44,11 @@ class Lookup:
         return np.where(known[places] == keys, indices[places], 0)
 
 
+def indices_of(lookups: Sequence[Lookup], rows: Array) -> Array:
+    """(lookups, rows)"""
+    return np.array([lookup.indices(rows) for lookup in lookups], np.int64).reshape(len(lookups), len(rows))
+
+
 def _group_sums(groups: Array, values: Array) -> tuple[Array, Array]:
     """For each row: the sum of its group's values, and the group's size."""
     sums = np.stack([np.bincount(groups, column) for column in values.T], axis=1)
