@@ -1,6 +1,7 @@
 """Whole runs on compiled code and two threads, against the same runs with `train.compile: false`."""
 
 import re
+from multiprocessing import Pipe
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ from helpers import blobs, compile_everything, dense, fit, log_of, network_of, s
 
 import nnctl
 from nnctl.api.evaluate import evaluate
+from nnctl.config.loading import load_config
 from nnctl.errors import WorkError
 from nnctl.execution.sizes import repays_compiling
+from nnctl.sweeps.trials import Rules, _LatestData, _Trial
 
 IMAGES, LABELS = np.random.default_rng(0).random((90, 6, 6, 2)), np.arange(90) % 3
 SPARSE = dense(5, "sigmoid", sparsity={"target": 0.1, "weight": 1})
@@ -70,3 +73,14 @@ def test_divergence_names_its_step_in_the_middle_of_a_stack(compiles, monkeypatc
 def test_large_windows_are_compiled_for_a_few_batches(layer):
     """In NumPy, these 80 rows would copy and go through over 300 million values."""
     assert repays_compiling(network_of([layer], (96, 96, 12)), 8, 10, training=True)
+
+
+def test_a_trial_of_many_small_epochs_is_compiled_from_the_first(native_calls):
+    """Each epoch of each fold is one native call. Alone, such a run would begin in NumPy."""
+    x, y = blobs(900)
+    write_h5(x=x, y=y)
+    config = {"data": {"path": "data.h5"}, "layers": [dense()], "train": {"epochs": 30, "batch_size": 25}}
+    parent, _worker = Pipe()
+    result = _Trial(parent, load_config(config)[0], Rules(3, "val_loss", prunes=False), _LatestData()).run()
+    assert result.status == "complete"
+    assert len(native_calls) == 3 * 30

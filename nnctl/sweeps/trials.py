@@ -90,6 +90,7 @@ class _Trial:
     def _train(self, experiment: Experiment) -> None:
         model, dataset = set_up(experiment, ignore, opener=self._opener)
         trainer = trainer_for(model, dataset)
+        trainer.epochs_sharing_code = experiment.train.epochs * (self._folds or 1)
         for stage in plan_stages(model, dataset, ignore, 0):
             stage.run(self._check_parent)
         self._records.append({})

@@ -39,6 +39,7 @@ class Trainer(ABC):
         self.model = model
         self.dataset = dataset
         self.progress = Progress(ranks=world.size)
+        self.epochs_sharing_code = 0  # set where this run cannot be resumed, and others will use what it compiles
         self.world = world
         experiment = model.experiment
         network = model.network
@@ -120,7 +121,8 @@ class Trainer(ABC):
 
     def repays_compiling(self, batch_size: int, steps_per_epoch: int) -> bool:
         """By the end of this epoch. The epochs still to come do not count: a resumed run may have more of them."""
-        calls = self.model.network.members * steps_per_epoch * (self.progress.epoch + 1)
+        epochs = max(self.progress.epoch + 1, self.epochs_sharing_code)
+        calls = self.model.network.members * steps_per_epoch * epochs
         return repays_compiling(self.model.network, math.ceil(batch_size / self.world.size), calls, training=True)
 
     def full_batch(self, step: int, lr: float = 0.0) -> Array:
