@@ -98,7 +98,7 @@ def test_a_stop_in_mid_epoch_on_compiled_code(step):
 
 @pytest.mark.usefixtures("_all_is_compiled")
 def test_a_signal_during_a_native_call_stops_the_run_after_it(monkeypatch):
-    monkeypatch.setattr(sizes, "FLOPS_A_CALL", 3.5e6)  # three steps
+    monkeypatch.setattr(sizes, "FLOPS_A_CALL", 1.75e7)  # three steps
     whole = fit(**RANDOM, train={"threads": 2})
     run = Executor.run
     monkeypatch.setattr(Executor, "run", lambda *arguments: signal.raise_signal(signal.SIGINT) or run(*arguments))
