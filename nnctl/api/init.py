@@ -8,7 +8,7 @@ import numpy as np
 
 from nnctl import __version__
 from nnctl.api.data import read_options
-from nnctl.config.recipes import DataSummary
+from nnctl.config.recipes.base import DataSummary
 from nnctl.config.schema import config_schema
 from nnctl.config.starter import starter_config
 from nnctl.data.arrangement import looks_channels_first

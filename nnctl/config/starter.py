@@ -4,7 +4,9 @@ import textwrap
 from typing import Any
 
 from nnctl.config.document import to_yaml
-from nnctl.config.recipes import LARGE_SET, SMALL_SET, DataSummary, recipe, takes_the_table_recipe
+from nnctl.config.recipes import recipe
+from nnctl.config.recipes.base import LARGE_SET, SMALL_SET, DataSummary
+from nnctl.config.recipes.tables import takes_the_table_recipe
 
 
 def _block(comment: str, values: dict[str, Any]) -> str:

@@ -1,0 +1,40 @@
+"""What a recipe is told of the data, and the sections that it writes."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from nnctl.heads import Head
+from nnctl.ops.arrays import Shape
+
+SMALL_SET, LARGE_SET = 2000, 500_000  # rows
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    head: Head
+    why_task: str
+    data: dict[str, Any]  # the config's block
+    remarks: list[str]  # on the data
+    rows: int
+    shape: Shape  # of a row's inputs
+    has_validation: bool
+    is_table: bool
+    independent_rows: int  # the rows, or the groups or times that must stay together
+    is_skewed: bool  # whether the targets are quantities of 0 or more, with a long tail
+
+
+class Section(NamedTuple):
+    why: str
+    keys: dict[str, Any]
+
+
+def dense(units: int | None = None, activation: str = "relu", **keys: object) -> dict[str, Any]:
+    return {"type": "dense", **({"units": units, "activation": activation} if units else {}), **keys}
+
+
+def dropout(rate: float) -> dict[str, Any]:
+    return {"type": "dropout", "rate": rate}
+
+
+def layer_section(why: str, *layers: object) -> Section:
+    return Section(f"{why} The last layer takes its size from the data.", {"layers": list(layers)})

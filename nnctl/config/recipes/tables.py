@@ -1,0 +1,39 @@
+"""An ensemble for tables."""
+
+import math
+from typing import Any
+
+from nnctl.config.recipes.base import LARGE_SET, DataSummary, Section, dense, dropout, layer_section
+from nnctl.config.recipes.images import is_image
+
+FEWEST_FOR_AN_ENSEMBLE = 50  # rows, or groups of them
+WIDE_TABLE = 300  # columns, past which periodic features would take most of the time
+MONITORS = ("brier", "rmse")  # the loss of two classes rises with confidence, while their order still improves
+
+
+def table_ensemble(found: DataSummary) -> list[Section]:
+    """After RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024), cut down for speed."""
+    is_wide = math.prod(found.shape) > WIDE_TABLE
+    embedding = {"type": "column_embedding", "number_size": 0} if is_wide else "column_embedding"
+    hidden = [layer for _ in range(3) for layer in (dense(128, "relu", init="lecun_normal"), dropout(0.1))]
+    why_layers = "Each column gets learned features, which three hidden layers mix. Raise the dropout if they overfit."
+    log_scale = Section("The targets are skewed, so they are learned on a log scale.", {"loss": "poisson"})
+    optimizer = {"type": "adamw", "lr": 0.008, "betas": [0.9, 0.95], "weight_decay": 0.15}
+    rate = {"optimizer": optimizer, "schedule": {"type": "one_cycle", "rise": 0.15}}
+    batch_size = 64 if found.rows < 3200 else 256 if found.rows < LARGE_SET else 1024
+    epochs = min(96, max(6 if found.rows < LARGE_SET else 4, round(1100 * batch_size / found.rows)))
+    train: dict[str, Any] = {"ensemble": 6, "epochs": epochs, "batch_size": batch_size}
+    if monitor := next((name for name in MONITORS if name in found.head.metric_names), None):
+        train["monitor"] = f"val_{monitor}"
+    why_train = "Several networks are averaged. Each validates on its own fold of the rows, and keeps its best epoch."
+    return [
+        layer_section(why_layers, embedding, *hidden, dense(init="zeros")),
+        *([log_scale] if found.is_skewed else []),
+        Section("The rate rises briefly and then falls to zero.", rate),
+        Section(why_train, {"train": train}),
+    ]
+
+
+def takes_the_table_recipe(found: DataSummary) -> bool:
+    is_large_enough = found.independent_rows >= FEWEST_FOR_AN_ENSEMBLE
+    return found.is_table and is_large_enough and not (found.head.reconstructs or is_image(found.shape))
