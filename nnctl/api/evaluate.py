@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnctl.api.opening import open_model
 from nnctl.data.dataset import load_dataset, load_rows
 from nnctl.data.keys import of_split, split_of
 from nnctl.data.rows import Rows
@@ -15,13 +16,12 @@ from nnctl.data.weights import unweighted_notice
 from nnctl.encoders.range_check import range_notices
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
-from nnctl.execution.executor import require_device
 from nnctl.file_settings import STANDARD_INPUT, Source
 from nnctl.inspection.diagnosis import diagnose
 from nnctl.model.baseline import baseline_metrics, shortfall, with_baseline
 from nnctl.model.evaluation import score
 from nnctl.model.trained import Model
-from nnctl.runs.checkpoint import Checkpoint, open_checkpoint
+from nnctl.runs.checkpoint import Checkpoint
 
 
 class SelectedRows(NamedTuple):
@@ -43,9 +43,7 @@ def evaluate(
     device: str = "cpu",
 ) -> dict[str, Any]:
     """A checkpoint's metrics on the given files, or on the data that it was trained with."""
-    path, checkpoint = open_checkpoint(path, listener)
-    require_device(device, listener)
-    model = Model.restore(checkpoint, csv, device=device)
+    path, checkpoint, model = open_model(path, listener, csv, device)
     selected = select_rows(model, checkpoint, data, split, x, y, listener)
     rows = selected.rows
     result = {"checkpoint": str(path), "split": selected.split, "rows": rows.count}

@@ -3,13 +3,11 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.api.evaluate import select_rows
+from nnctl.api.opening import open_model
 from nnctl.data.settings import Csv, SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
-from nnctl.execution.executor import require_device
 from nnctl.inspection.importance import REPEATS, permutation_importance
-from nnctl.model.trained import Model
-from nnctl.runs.checkpoint import open_checkpoint
 
 
 def explain(
@@ -29,9 +27,7 @@ def explain(
     """For each input column, the rise in loss when it is shuffled, on the rows that `evaluate` would score."""
     if repeats < 1 or seed < 0 or (rows is not None and rows < 2):
         raise InputError("give at least 1 repeat, at least 2 rows, and a seed of 0 or more")
-    path, checkpoint = open_checkpoint(path, listener)
-    require_device(device, listener)
-    model = Model.restore(checkpoint, csv, device=device)
+    path, checkpoint, model = open_model(path, listener, csv, device)
     selected = select_rows(model, checkpoint, data, split, x, y, listener)
     if selected.split == "train" and not (data or split):
         listener(Notice("this run held no rows out, so a column that the model has only memorised looks important too"))

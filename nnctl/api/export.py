@@ -1,10 +1,9 @@
 from pathlib import Path
 from typing import Any
 
+from nnctl.api.opening import open_model
 from nnctl.errors import require_extra
 from nnctl.events import Listener, ignore
-from nnctl.model.trained import Model
-from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix
 
@@ -14,8 +13,7 @@ def export(path: Path, output: Path, listener: Listener = ignore) -> dict[str, A
     from nnctl.export.model import as_onnx
 
     require_suffix(output, ".onnx")
-    checkpoint = open_checkpoint(path, listener)[1]
-    exported = as_onnx(Model.restore(checkpoint))
+    exported = as_onnx(open_model(path, listener).model)
     with atomically(output) as partial:
         partial.write_bytes(exported.SerializeToString())
     inputs, outputs = ([value.name for value in values] for values in (exported.graph.input, exported.graph.output))

@@ -82,7 +82,7 @@ def init(
         rows,
         shape,
         has_validation="validation" in by_split,
-        is_table=bool(train.schema),
+        schema=train.schema,
         independent_rows=rows if together is None else len(np.unique(together)),
         is_skewed=bool(train.schema) and head.predicts_quantities and _is_skewed(train, settled),
     )

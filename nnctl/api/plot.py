@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.api.evaluate import own_rows
+from nnctl.api.opening import open_model
 from nnctl.events import Listener, ignore
-from nnctl.model.trained import Model
 from nnctl.reports.figures import Panel, save_figure
 from nnctl.reports.pictures import draw_activations, draw_filters, draw_reconstructions
-from nnctl.runs.checkpoint import open_checkpoint
 
 
 def plot_models(
@@ -23,8 +22,7 @@ def plot_models(
     """Draw the runs side by side. `filters` and `activations` name a layer, or are empty for the first that suits."""
     panels: list[tuple[str, Panel]] = []
     for run in runs:
-        checkpoint = open_checkpoint(run, listener)[1]
-        model = Model.restore(checkpoint)
+        _, checkpoint, model = open_model(run, listener)
         if filters is not None:
             panels.append((str(run), partial(draw_filters, model, filters)))
         if reconstructions or activations is not None:

@@ -5,20 +5,17 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nnctl.config.experiment import DEVICES
+from nnctl.api.opening import open_model
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Threshold
 from nnctl.data.settings import Csv, SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
-from nnctl.execution.executor import require_device
 from nnctl.file_settings import paths_in
 from nnctl.heads.base import Columns, Head
-from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 from nnctl.prediction.inputs import Inputs, from_files, from_python, from_rows
 from nnctl.prediction.predictor import Predictor, with_rows
-from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix, suggest
@@ -36,11 +33,8 @@ class TrainedModel:
     def __init__(
         self, checkpoint: str | Path, listener: Listener = warn, csv: Csv | None = None, *, device: str = "cpu"
     ) -> None:
-        if device not in DEVICES:
-            raise InputError(f"there is no device {device!r}; {suggest(device, DEVICES)}")
-        require_device(device, listener)
-        self.path, stored = open_checkpoint(Path(checkpoint), listener)
-        self._model = model = Model.restore(stored, csv, device=device)
+        self.path, stored, model = open_model(Path(checkpoint), listener, csv, device)
+        self._model = model
         self._head = model.head.for_python(model.reader_version)
         self._listener = listener
         self.task: str = self._head.task

@@ -3,11 +3,10 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.api.evaluate import own_rows, scores_and_baseline
+from nnctl.api.opening import open_model
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
-from nnctl.model.trained import Model
 from nnctl.reports.page import render, run_section
-from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.runs.history import History
 from nnctl.system.files import write_text
 from nnctl.wording import require_suffix
@@ -18,8 +17,7 @@ def report(runs: Sequence[Path], output: Path, listener: Listener = ignore) -> d
     histories, sections = [History.read(run) for run in runs], []
     for history in histories:
         try:
-            checkpoint = open_checkpoint(history.folder, ignore)[1]
-            model = Model.restore(checkpoint)
+            _, checkpoint, model = open_model(history.folder, ignore)
             selected = own_rows(model, checkpoint, None, listener)
             scores = scores_and_baseline(model, checkpoint, selected, listener)
             sections.append(run_section(model, *selected, scores))

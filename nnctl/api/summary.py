@@ -2,12 +2,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nnctl.api.opening import open_model
 from nnctl.config.loading import load_config
 from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.inspection.summary import summarise
-from nnctl.model.trained import Model
-from nnctl.runs.checkpoint import open_checkpoint
 from nnctl.training.setup.resolving import resolve
 
 
@@ -23,7 +22,7 @@ def summary(
     if path.is_dir() or path.suffix == ".safetensors":
         if overrides:
             raise InputError("--set changes a config, not a checkpoint")
-        model = Model.restore(open_checkpoint(path, listener)[1])
+        model = open_model(path, listener).model
         return summarise(model.experiment, model.network, None, timed=timed, kernels=kernels)
     experiment, document = load_config(path, overrides)
     with document.locating():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nnctl.data.tables.schema import Schema
 from nnctl.heads import Head
 from nnctl.ops.arrays import Shape
 
@@ -18,9 +19,13 @@ class DataSummary:
     rows: int
     shape: Shape  # of a row's inputs
     has_validation: bool
-    is_table: bool
+    schema: Schema | None  # of a table
     independent_rows: int  # the rows, or the groups or times that must stay together
     is_skewed: bool  # whether the targets are quantities of 0 or more, with a long tail
+
+    @property
+    def is_table(self) -> bool:
+        return self.schema is not None
 
 
 class Section(NamedTuple):
