@@ -23,6 +23,13 @@ def _stacked(values: Array, shape: tuple[int, int]) -> Array:
     return values.reshape(*shape, values.shape[1])
 
 
+def _gather(values: Array, rows: Array, out: Array) -> None:
+    if values.flags.c_contiguous:
+        values.take(rows, 0, out, "clip")  # "raise" would copy
+    else:  # overlapping windows, all of which `take` would copy first
+        out[...] = values[rows]
+
+
 def is_plain(dtype: np.dtype[Any]) -> bool:
     """Whether compiled code can read it: in this machine's byte order, and neither half nor long double."""
     return dtype.isnative and dtype.char not in "eg"
@@ -106,7 +113,7 @@ class Batches:
                 taken, order = order[: wanted - filled], order[wanted - filled :]
                 for buffer, values in zip(self._staging, block, strict=False):
                     assert values is not None
-                    values.take(taken, 0, buffer[filled : filled + len(taken)], "clip")  # "raise" would copy
+                    _gather(values, taken, buffer[filled : filled + len(taken)])
                 self._numbers[filled : filled + len(taken)] = taken if numbers is None else numbers[taken]
                 filled += len(taken)
             yield self._ready(filled).map(partial(_stacked, shape=shape))

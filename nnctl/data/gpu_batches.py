@@ -43,7 +43,8 @@ class ResidentBatches(Batches):
         stored = rows.x.dtype
         inputs = rows.x.shape[0] * math.prod(encoder.shape) * (stored.itemsize if is_plain(stored) else itemsize)
         targets = 0 if rows.y is None else rows.x.shape[0] * math.prod(head.shape) * itemsize
-        return rows.in_memory and rows.count > 0 and inputs + targets <= card_bytes // 2 and targets <= rows.memory // 2
+        is_one_block = isinstance(rows.x, np.ndarray) and rows.x.flags.c_contiguous  # unlike overlapping windows
+        return is_one_block and rows.count > 0 and inputs + targets <= card_bytes // 2 and targets <= rows.memory // 2
 
     @cached_property
     def _inputs(self) -> Array:
