@@ -115,8 +115,8 @@ def nnctl(*arguments, **options):
 COMPILING_NNCTL = [sys.executable, str(ROOT / "tests/compiling_nnctl.py")]
 
 
-def network_of(layers, shape, dtype="float64"):
-    network = Network([LAYERS.read(layer) for layer in layers], shape, dtype)
+def network_of(layers, shape, dtype="float64", **options):
+    network = Network([LAYERS.read(layer) for layer in layers], shape, dtype, **options)
     network.initialize(0)
     return network
 

@@ -3,21 +3,38 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, product
+from itertools import accumulate, groupby, product
+from typing import TypeVar
 
-from nnctl.compiler.graph import REDUCTIONS, UNFUSED, Buffer, Kernel, Operation, View
+from nnctl.compiler.graph import REDUCTIONS, UNFUSED, Buffer, Kernel, Operation, TimeLoop, View
 from nnctl.ops.arrays import Shape
+
+Part = TypeVar("Part", Operation, Kernel)
+
+
+def sections(parts: Sequence[Part]) -> list[tuple[TimeLoop | None, list[Part]]]:
+    """The program cut where a loop over time begins or ends. Nothing is fused or reordered across such a cut."""
+    return [(loop, list(section)) for loop, section in groupby(parts, key=lambda part: part.loop)]
 
 
 def without_dead_values(operations: Sequence[Operation]) -> list[Operation]:
     """Only what leads to a change in an argument, or to a call."""
     needed: set[Buffer] = set()
-    kept = []
+    kept: set[Operation] = set()
+    for loop, section in reversed(sections(operations)):
+        while _keep_needed(section, needed, kept) and loop:  # a step also needs what the step before has left
+            pass
+    return [operation for operation in operations if operation in kept]
+
+
+def _keep_needed(operations: Sequence[Operation], needed: set[Buffer], kept: set[Operation]) -> bool:
+    """Returns whether it found any more."""
+    count = len(kept)
     for operation in reversed(operations):
         if operation.function or operation.out.buffer.array is not None or operation.out.buffer in needed:
-            kept.append(operation)
+            kept.add(operation)
             needed.update(view.buffer for view in operation.reads)
-    return kept[::-1]
+    return len(kept) > count
 
 
 def hazards(kernels: Sequence[Kernel]) -> Iterator[tuple[int, int]]:
@@ -140,6 +157,11 @@ def _candidates(operations: Sequence[Operation]) -> list[tuple[int, int]]:
 
 def fuse(operations: Sequence[Operation], takes_epilogue: Callable[[Operation], bool]) -> list[Kernel]:
     """Kernels in an order in which they can run, as near to the program's as possible."""
+    fused = (_fuse_section(section, takes_epilogue) for _, section in sections(operations))
+    return _keep_in_registers([kernel for kernels in fused for kernel in kernels])
+
+
+def _fuse_section(operations: Sequence[Operation], takes_epilogue: Callable[[Operation], bool]) -> list[Kernel]:
     groups = [_Group(position, operation) for position, operation in enumerate(operations)]
     for earlier, later in hazards([Kernel([operation]) for operation in operations]):
         groups[earlier].after.add(groups[later])
@@ -155,7 +177,7 @@ def fuse(operations: Sequence[Operation], takes_epilogue: Callable[[Operation], 
             first.absorb(second)
             for position in second.operations:
                 groups[position] = first
-    return _keep_in_registers([group.kernel() for group in _in_order(groups)])
+    return [group.kernel() for group in _in_order(groups)]
 
 
 def _in_order(groups: Sequence[_Group]) -> Iterator[_Group]:

@@ -37,6 +37,7 @@ class View(NamedTuple):
     shape: Shape
     strides: Shape
     offset: int = 0
+    time_stride: int = 0  # by which the offset grows with each step of a loop over time
 
     @classmethod
     def new(cls, shape: Shape, dtype: DType, array: Array | None = None) -> "View":
@@ -68,10 +69,17 @@ class View(NamedTuple):
         result = function(as_strided(_ONE_BYTE, self.shape, self.strides))
         strides = tuple(stride * (length > 1) for stride, length in zip(result.strides, result.shape, strict=True))
         moved = result.__array_interface__["data"][0] - _ONE_BYTE.__array_interface__["data"][0]
-        return View(self.buffer, result.shape, strides, self.offset + moved)
+        return View(self.buffer, result.shape, strides, self.offset + moved, self.time_stride)
 
 
 Operand = View | np.generic
+
+
+@dataclass(frozen=True, eq=False)
+class TimeLoop:
+    """The operations that name it lie next to each other, and run together so many times."""
+
+    steps: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +92,7 @@ class Operation:
     scope: str
     accumulates: bool = False  # adds to `out`, whose places may overlap
     function: Callable[[Array], None] | None = None  # of a `call`
+    loop: TimeLoop | None = None
 
     @property
     def reads(self) -> list[View]:
@@ -122,6 +131,10 @@ class Kernel:
     @property
     def shape(self) -> Shape:
         return self.operations[0].out.shape
+
+    @property
+    def loop(self) -> TimeLoop | None:
+        return self.operations[0].loop
 
     @property
     def kind(self) -> str:

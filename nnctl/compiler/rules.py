@@ -1,7 +1,8 @@
 """The functions that can be traced, beside the element-wise ones, each in terms of the graph's operations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from string import ascii_letters
 from typing import Any
@@ -11,10 +12,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
+from nnctl.compiler.graph import Buffer, Operation, TimeLoop
 from nnctl.compiler.tracing import Graph, Rules, Tracer, is_weak, refuse
 from nnctl.ops.arrays import Array, Shape
 from nnctl.ops.dispatch import call_in_place
 from nnctl.ops.rows import add_rows, put_rows, take_rows
+from nnctl.ops.scan import time_steps
 from nnctl.ops.windows import Windows, fold, interior, padded_shape, patches_of
 
 Axes = int | Shape | None
@@ -96,7 +99,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def is_tiling(windows: Windows) -> bool:
-    return all(window.size == window.stride and window.padded_length % window.size == 0 for window in windows)
+    return all(each.size == each.span == each.stride and each.padded_length % each.size == 0 for each in windows)
 
 
 def _fold(patches: Any, windows: Windows) -> Array:
@@ -129,7 +132,36 @@ def _put_rows(indices: Tracer, table: Tracer, rows: Any, *, accumulates: bool = 
 
 
 def _call_in_place(x: Tracer, function: Callable[[Array], None]) -> None:
+    if x.graph.loop:
+        refuse("a sum over the batch inside a scan")
     x.graph.record("call", x.view, x.view, function=function)
+
+
+def _time_steps(x: Tracer) -> Iterator[TimeLoop]:
+    """What is the same at every step, such as a transposed weight, moves before the loop."""
+    graph, first = x.graph, len(x.graph.operations)
+    if graph.loop:
+        refuse("a scan inside a scan")
+    graph.loop = TimeLoop(x.shape[1])
+    yield graph.loop
+    graph.loop = None
+    body = graph.operations[first:]
+    changing = _changing(body)
+    before = [replace(each, loop=None) for each in body if each.out.buffer not in changing]
+    graph.operations[first:] = before + [each for each in body if each.out.buffer in changing]
+
+
+def _changing(body: Sequence[Operation]) -> set[Buffer]:
+    """The buffers that a loop's steps fill differently: the state, which is read first, and what follows from that."""
+    read: set[Buffer] = set()
+    changing: set[Buffer] = set()
+    for operation in body:
+        read.update(view.buffer for view in operation.reads)
+        if operation.out.buffer in read or any(view.time_stride for view in (operation.out, *operation.reads)):
+            changing.add(operation.out.buffer)
+    while more := {each.out.buffer for each in body if any(view.buffer in changing for view in each.reads)} - changing:
+        changing |= more
+    return changing
 
 
 def parse_einsum(subscripts: str, *operands: object) -> tuple[str, str, str]:
@@ -164,5 +196,6 @@ RULES: Rules = {
     put_rows: _put_rows,
     add_rows: partial(_put_rows, accumulates=True),
     fold: _fold,
+    time_steps: _time_steps,
     call_in_place: _call_in_place,
 }

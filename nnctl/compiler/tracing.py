@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from nnctl.compiler.graph import COMPARISONS, Buffer, DType, Operand, Operation, View
+from nnctl.compiler.graph import COMPARISONS, Buffer, DType, Operand, Operation, TimeLoop, View
 from nnctl.errors import InputError
 from nnctl.ops.arrays import Array, Shape
 from nnctl.ops.dispatch import current_scope
@@ -39,6 +39,7 @@ class Graph:
     rules: Rules
     operations: list[Operation] = field(default_factory=list)
     scalars: dict[object, "Tracer"] = field(default_factory=dict)  # so that each is computed once
+    loop: TimeLoop | None = None  # that is being recorded
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> "Tracer":
         return Tracer(self, View.new(tuple(shape), np.dtype(dtype)))
@@ -54,7 +55,7 @@ class Graph:
 
     def record(self, name: str, out: View, *inputs: Operand, **options: Any) -> None:
         operands = tuple(each.broadcast_to(out.shape) if isinstance(each, View) else each for each in inputs)
-        self.operations.append(Operation(name, out, operands, current_scope.get(), **options))
+        self.operations.append(Operation(name, out, operands, current_scope.get(), loop=self.loop, **options))
 
     def operand(self, value: Any, dtype: DType) -> Operand:
         return dtype.type(value) if np.isscalar(value) else self.wrap(value).astype(dtype, copy=False).view
@@ -146,9 +147,17 @@ class Tracer(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> "Tracer":
         key = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(each, TimeLoop) for each in key):
+            return self._at_each_step(key)
         if not all(each is None or each is ... or isinstance(each, int | slice) for each in key):
             refuse("an array as an index")
         return self.rearranged(lambda array: array[key if ... in key else (*key, ...)])
+
+    def _at_each_step(self, key: tuple[Any, ...]) -> "Tracer":
+        def at(step: int) -> View:
+            return self[tuple(min(step, each.steps - 1) if isinstance(each, TimeLoop) else each for each in key)].view
+
+        return Tracer(self.graph, at(0)._replace(time_stride=at(1).offset - at(0).offset))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self[key].view

@@ -38,9 +38,9 @@ def _infer(network: Network, loss: Loss | None, state: dict[str, Any], *arrays: 
             values[:rows] = flat_rows(forward.outputs[name])
     output = sum(outputs[1:], outputs[0])
     if loss and "losses" in results:
-        results["losses"][:rows] = loss.forward(output, batch.x if batch.y is None else batch.y, batch.weights)[0].sum(
-            axis=1
-        )
+        targets = batch.x if batch.y is None else batch.y
+        losses, _ = loss.forward(output, targets, forward.loss_weights(batch.weights))
+        results["losses"][:rows] = losses.sum(axis=1)
     if "logits" in results:
         results["logits"][:rows] = output
     results["predictions"][:rows] = loss.predictions(output) if loss else output

@@ -134,6 +134,7 @@ class Objective:
         self._optimizer_state = optimizer_state or new_optimizer_state(network, optimizer)
         sparse = [node for node in network.nodes if isinstance(node.layer, ParametricLayer) and node.layer.sparsity]
         self._statistics = {node.name: np.zeros(node.output_shape[-1], network.dtype) for node in sparse}
+        self._statistics |= {f"{node.name}/steps": np.zeros(1, network.dtype) for node in sparse}  # if padded
         self._state: State = {
             "parameters": network.named(network.values),
             "optimizer": {kind: network.named(flat, network.trainable) for kind, flat in self._optimizer_state.items()},

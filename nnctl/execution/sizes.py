@@ -16,7 +16,8 @@ COMPILE_START, COMPILE_LAYER, COMPILE_FEATURE_MAPS = 0.05, 0.01, 0.03
 
 
 def row_values(network: Network) -> int:
-    return math.prod(network.input_shape) + sum(math.prod(node.output_shape) for node in network.nodes)
+    outputs = sum(math.prod(node.output_shape) + node.layer.hidden_values(node) for node in network.nodes)
+    return math.prod(network.input_shape) + outputs
 
 
 def micro_batch_size(network: Network) -> int:
@@ -47,7 +48,8 @@ def repays_compiling(network: Network, rows: int, calls: float, *, training: boo
     """Whether so many calls would take NumPy longer than compiling takes."""
     layers = len(network.nodes) + 1
     a_row = numpy_seconds_a_row(network)
-    a_call = NUMPY_LAYER * layers + rows * a_row + training * NUMPY_VALUE * network.trainable_size
+    passes = 1 + sum(node.layer.passes(node) for node in network.nodes)
+    a_call = NUMPY_LAYER * passes + rows * a_row + training * NUMPY_VALUE * network.trainable_size
     feature_maps = sum(len(node.output_shape) > 1 for node in network.nodes)
     compiling = COMPILE_LAYER * layers + COMPILE_FEATURE_MAPS * feature_maps
     return calls * a_call > compiling + COMPILE_START / (3 if training else 1)

@@ -26,6 +26,7 @@ class Builder:
         if 4 * values.size > MOST_BYTES:
             raise InputError(f"the weights are larger than ONNX's limit of {MOST_BYTES:,} bytes")
         self.values = values
+        self.mask: str | None = None
         self._graph = helper.make_graph([], "nnctl", [], [])
 
     def value(self, parameter: Parameter) -> Array:
@@ -47,12 +48,13 @@ class Builder:
     def __call__(
         self, operator: str, *inputs: str | float | list[int] | Array | Parameter, **attributes: object
     ) -> str:
+        operator, _, output = operator.partition(":")
         domain, _, name = operator.rpartition(".")
-        output = f"nnctl/{name}/{len(self._graph.node)}"
+        outputs = [*[""] * int(output or 0), f"nnctl/{name}/{len(self._graph.node)}"]
         self._graph.node.append(
-            helper.make_node(name, list(map(self._named, inputs)), [output], None, None, domain, None, **attributes)
+            helper.make_node(name, list(map(self._named, inputs)), outputs, None, None, domain, None, **attributes)
         )
-        return output
+        return outputs[-1]
 
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self("Cast", value, to=onnx_type(dtype))

@@ -24,11 +24,17 @@ class Case:
     batch: Batch
 
 
-def small_case(layers: list[dict[str, Any]], loss: object = "cross_entropy", shape: Shape = (5,)) -> Case:
+def small_case(
+    layers: list[dict[str, Any]], loss: object = "cross_entropy", shape: Shape = (5,), *, padded: bool = False
+) -> Case:
     """The layers, under a dense one that classifies random rows."""
-    network = Network([LAYERS.read(keys) for keys in [*layers, {"type": "dense", "units": CLASSES}]], shape, "float64")
+    stack = [LAYERS.read(keys) for keys in [*layers, {"type": "dense", "units": CLASSES}]]
+    network = Network(stack, shape, "float64", padded=padded)
     network.initialize(0)
     x, y = (np.random.default_rng(0).normal(size=(ROWS, math.prod(shape))), np.eye(CLASSES)[np.arange(ROWS) % CLASSES])
+    if padded:
+        lengths = np.linspace(1, shape[0], ROWS)
+        x.reshape(ROWS, *shape)[..., -1] = np.arange(shape[0]) < lengths[:, None]
     return Case(network, LOSSES.read(loss), Batch(x, y))
 
 
@@ -62,6 +68,18 @@ def all_cases() -> Iterator[tuple[str, Case]]:
     deep = {"type": "conv2d", "filters": 32, "kernel": [5, 4], "padding": "same"}
     yield "winograd", small_case([deep, deep], shape=(7, 8, 1))
     yield "pooled_maps", small_case([convolution | {"activation": "relu"}, {"type": "max_pool"}], shape=(6, 5, 1))
+    dilated = {"type": "conv1d", "filters": 4, "kernel": 2, "dilation": 2, "padding": "causal"}
+    attention = {"type": "residual", "layers": [{"type": "layer_norm"}, {"type": "attention", "heads": 2}]}
+    sequences = [
+        hidden | {"flatten": False, "sparsity": sparsity},
+        dilated,
+        {"type": "batch_norm"},
+        attention,
+        {"type": "avg_pool", "padding": "same"},
+        {"type": "gru", "units": 3, "return_sequences": True},
+        {"type": "lstm", "units": 2, "bidirectional": True},
+    ]
+    yield "padding", small_case(sequences, shape=(7, 3), padded=True)
     yield "dropconnect", small_case([hidden, hidden | {"dropconnect": 0.3}])
     yield "class_weights", small_case([hidden], {"type": "cross_entropy", "class_weights": {"a": 1, "b": 2, "c": 0.5}})
     yield "label_smoothing", small_case([hidden], {"type": "cross_entropy", "label_smoothing": 0.1})

@@ -6,12 +6,22 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from nnctl.ops.arrays import Array
 
 Params = SimpleNamespace  # a layer's arrays by their names: params.weight
 Gradients = dict[str, Array]  # by the same names
 Backward = Callable[[Array], tuple[Array, Gradients]]  # from the output's gradient to the input's and the parameters'
 InputBackward = Callable[[Array], Array]
+# The real steps of padded sequences, (batch, length). Between layers, padding holds zeros and has no gradient, so
+# only a layer that counts or compares steps needs this.
+Mask = Array | None
+
+
+def filled(x: Array, mask: Mask, fill: float = 0.0) -> Array:
+    """With `fill` in the padding."""
+    return x if mask is None else np.where(mask[..., None], x, fill)
 
 
 def sum_per_channel(x: Array) -> Array:
@@ -27,10 +37,14 @@ class Context:
     allreduce: Callable[[Array], Array]  # sums over those parts
     random: Any  # in training, the RandomBits of a layer that `is_random`
     run_inner: Callable[[Array], tuple[Array, InputBackward]]  # the layers inside this one
+    mask: Mask  # of the input's real steps
+    real_steps: Callable[[], Array]  # how many of those the whole batch has
 
-    def values_per_channel(self, x: Array) -> int:
-        return self.batch_size * math.prod(x.shape[1:-1])
+    def values_per_channel(self, x: Array) -> Any:
+        """In the whole batch, without padding."""
+        return self.batch_size * math.prod(x.shape[1:-1]) if self.mask is None else self.real_steps()
 
     def mean_per_channel(self, x: Array) -> Array:
         """Over the whole batch."""
-        return self.allreduce(sum_per_channel(x)) / self.values_per_channel(x)
+        mean: Array = self.allreduce(sum_per_channel(filled(x, self.mask))) / self.values_per_channel(x)
+        return mean

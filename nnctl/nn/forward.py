@@ -1,14 +1,17 @@
 """One pass through a network's layers, and the way back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from nnctl.nn.context import Backward, Context, Gradients, InputBackward, Params
+import numpy as np
+
+from nnctl.nn.context import Backward, Context, Gradients, InputBackward, Mask, Params, filled
 from nnctl.nn.layers import Node, ParametricLayer
 from nnctl.nn.network import Network
 from nnctl.nn.randomness import RandomBits
-from nnctl.ops.arrays import Array
+from nnctl.ops.arrays import Array, flat_rows
 from nnctl.ops.dispatch import named_scope
 
 Allreduce = Callable[[str, Array], Array]  # given a layer's name and its sum over these rows, the sum over the batch
@@ -33,14 +36,47 @@ class ForwardPass:
         self._random = random
         self._allreduce = allreduce
         self.outputs: dict[str, Array] = {}  # of each layer
+        self.mask: Mask = None  # of the latest output
+        self._counts_in_loss: Array | None = None  # for each output, where some are padding
         self.activation_penalty: Any = 0.0  # summed over the rows
         self.gradients: Gradients = {}  # by full names, once the backward pass has run
 
     def through_network(self, network: Network, rows: Array) -> tuple[Array, InputBackward]:
         """The backward pass ends at the first layer that learns."""
         frozen = [node for node in network.stack if not (node.learns or node.needs_input_gradient)]
-        x, _ = self.through(frozen, rows.reshape(len(rows), *network.input_shape))
-        return self.through(network.stack[len(frozen) :], x)
+        x = rows.reshape(len(rows), *network.input_shape)
+        if network.padded:
+            x, flags = x[..., :-1], x[..., -1:]
+            self.mask = flags[..., 0] > 0
+        x, _ = self.through(frozen, filled(x, self.mask))
+        y, backward = self.through(network.stack[len(frozen) :], x)
+        if network.returns_flags:
+            is_real = np.where(flags > 0, np.ones_like(y), 0)
+            self._counts_in_loss = np.concatenate([is_real, np.zeros_like(flags)], axis=-1)
+            return np.concatenate([y, flags], axis=-1), lambda dy: backward(dy[..., :-1])
+        if self.mask is not None:
+            self._counts_in_loss = filled(np.ones_like(y), self.mask)
+        return y, backward
+
+    def loss_weights(self, row_weights: Array | None) -> Array | None:
+        """Those of the rows, but 0 for the padding in the network's output."""
+        if self._counts_in_loss is None:
+            return row_weights
+        counts = flat_rows(self._counts_in_loss)
+        return counts if row_weights is None else counts * row_weights
+
+    def _through_inner(self, nodes: Sequence[Node], mask: Mask, x: Array) -> tuple[Array, InputBackward]:
+        self.mask = mask
+        return self.through(nodes, x)
+
+    def _step_counter(self, node: Node, mask: Any, like: Array) -> Callable[[], Array]:
+        """Lazy, since it costs an all-reduce."""
+
+        def count() -> Array:
+            own = mask.astype(like.dtype).sum(axis=1).sum(keepdims=True)
+            return np.maximum(self._allreduce(f"{node.name}/steps", own), 1)
+
+        return cache(count)
 
     def through(self, nodes: Sequence[Node], x: Array) -> tuple[Array, InputBackward]:
         tape: list[tuple[Node, Backward]] = []
@@ -60,7 +96,7 @@ class ForwardPass:
         return x, backward
 
     def _layer(self, node: Node, x: Array) -> tuple[Array, list[Backward]]:
-        """The layer itself, its activation, and the penalties on that."""
+        """The layer itself, its activation, zeros in the padding, and the penalties."""
         layer = node.layer
         params = Params(**{parameter.key: self._arrays[parameter.name] for parameter in node.parameters})
         context = Context(
@@ -69,16 +105,22 @@ class ForwardPass:
             batch_size=self._batch_size,
             allreduce=partial(self._allreduce, node.name),
             random=(self._random or {}).get(node.name),
-            run_inner=partial(self.through, node.children),
+            run_inner=partial(self._through_inner, node.children, self.mask),
+            mask=self.mask,
+            real_steps=self._step_counter(node, self.mask, x),
         )
-        z, layer_backward = layer.forward(params, x, context)
-        if not isinstance(layer, ParametricLayer):
-            return z, [layer_backward]
-        a, activation_backward = layer.activation.forward(params, z)
-        backwards = [layer_backward, activation_backward]
-        for penalty in (layer.sparsity, layer.activity):
+        a, layer_backward = layer.forward(params, x, context)
+        self.mask = mask = layer.output_mask(x, context.mask) if node.gives_sequences else None
+        backwards = [layer_backward]
+        if isinstance(layer, ParametricLayer):
+            a, activation_backward = layer.activation.forward(params, a)
+            backwards.append(activation_backward)
+        a = filled(a, mask)
+        backwards.append(lambda da: (filled(da, mask), {}))
+        for penalty in (layer.sparsity, layer.activity) if isinstance(layer, ParametricLayer) else ():
             if penalty and context.training:
-                value, penalty_backward = penalty.forward(a, context)
+                of_output = replace(context, mask=mask, real_steps=self._step_counter(node, mask, a))
+                value, penalty_backward = penalty.forward(a, of_output)
                 self.activation_penalty = self.activation_penalty + value
                 backwards.append(penalty_backward)
         return a, backwards

@@ -15,8 +15,8 @@ Extent = Annotated[
     expecting("a whole number from 1, or [height, width]"),
 ]
 Padding = Annotated[
-    Literal["valid", "same"] | Natural | Annotated[list[Natural], Field(min_length=1, max_length=2)],
-    expecting("valid, same, a whole number, or [height, width]", "valid", "same"),
+    Literal["valid", "same", "causal"] | Natural | Annotated[list[Natural], Field(min_length=1, max_length=2)],
+    expecting("valid, same, causal, a whole number, or [height, width]", "valid", "same", "causal"),
 ]
 
 
@@ -39,24 +39,36 @@ def spatial_axes(shape: Shape, wanted: int | None = None) -> int:
 
 
 def windows_over(
-    shape: Shape, size: int | list[int], stride: int | list[int], padding: str | int | list[int]
+    shape: Shape,
+    size: int | list[int],
+    stride: int | list[int],
+    padding: str | int | list[int],
+    dilation: int | list[int] = 1,
+    *,
+    masked: bool = False,
 ) -> Windows:
-    """For each spatial axis of one row of `shape`."""
-    axes = spatial_axes(shape)
+    """For each spatial axis of one row of `shape`. Over `masked` sequences, their places ignore the padded length."""
+    axes = spatial_axes(shape, 1 if padding == "causal" else None)
+    dilations = per_axis("dilation", dilation, axes)
     sizes = per_axis("the window", size, axes)
     strides = per_axis("stride", stride, axes)
     pads = per_axis("padding", 0 if isinstance(padding, str) else padding, axes)
-    if max(*sizes, *strides, *pads) > MOST_PIXELS_A_SIDE:
-        raise ValueError(f"its window, stride or padding is past the limit of {MOST_PIXELS_A_SIDE:,}")
+    if max(*sizes, *strides, *pads, *dilations) > MOST_PIXELS_A_SIDE:
+        raise ValueError(f"its window, stride, padding or dilation is past the limit of {MOST_PIXELS_A_SIDE:,}")
     windows = []
-    for length, span, step, pad in zip(shape, sizes, strides, pads, strict=False):
-        # `same` gives ⌈length / stride⌉ outputs, with any odd padding at the end.
-        total = max(0, (length - 1) // step * step + span - length) if padding == "same" else 2 * pad
-        windows.append(Window(length, span, step, total // 2, total - total // 2))
+    for length, taps, step, pad, gap in zip(shape, sizes, strides, pads, dilations, strict=False):
+        window = Window(length, taps, step, pad, pad, gap)
+        if padding == "causal":
+            window = window._replace(before=window.span - 1)
+        elif padding == "same":  # ⌈length / stride⌉ outputs, with any odd padding at the end
+            total = window.span - 1 if masked else max(0, (length - 1) // step * step + window.span - length)
+            window = window._replace(before=total // 2, after=total - total // 2)
+        windows.append(window)
     if any(window.output_size < 1 for window in windows):
         padded = describe_shape(tuple(window.padded_length for window in windows))
+        spans = describe_shape(tuple(window.span for window in windows))
         raise ValueError(
-            f"its window of {describe_shape(tuple(sizes))} is larger than its input of {padded}; "
+            f"its window of {spans} is larger than its input of {padded}; "
             "use a smaller one, `padding: same`, or fewer layers that shrink the input"
         )
     return windows

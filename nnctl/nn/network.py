@@ -11,6 +11,9 @@ from numpy.typing import DTypeLike
 
 from nnctl.errors import InputError, KeyPath
 from nnctl.nn.layers import Layer, Node, ParametricLayer, WeightedLayer, flattened
+from nnctl.nn.layers.base import export_through
+from nnctl.nn.masks import export_filled
+from nnctl.nn.onnx_graph import Graph
 from nnctl.nn.parameters import Parameter
 from nnctl.nn.penalties import Regularization
 from nnctl.ops.arrays import CACHE_LINE, Array, Shape, aligned, describe_shape
@@ -24,6 +27,12 @@ def reads_feature_maps(layers: Sequence[Layer]) -> bool:
     return next(
         (layer.reads_feature_maps for layer in flattened(layers) if layer.reads_feature_maps is not None), False
     )
+
+
+def reads_sequences(layers: Sequence[Layer]) -> bool:
+    """Whether the first layer to care takes those as sequences, rather than as images."""
+    first = next((layer.reads_sequences for layer in flattened(layers) if layer.reads_sequences is not None), False)
+    return reads_feature_maps(layers) and first
 
 
 def _connect(layers: Sequence[Layer], shape: Shape, at: KeyPath, prefix: str = "") -> list[Node]:
@@ -54,6 +63,8 @@ def _mark_input_gradients(nodes: Sequence[Node], learns: bool) -> None:
 
 
 class Network:
+    """In `padded` sequences, a last channel flags the real steps. The layers get it as a mask instead."""
+
     def __init__(
         self,
         layers: Sequence[Layer],
@@ -61,13 +72,18 @@ class Network:
         dtype: DTypeLike,
         regularization: Regularization | None = None,
         members: int = 1,
+        *,
+        padded: bool = False,
     ) -> None:
         self.members = members
         self.dtype: np.dtype[Any] = np.dtype(dtype)
-        self.input_shape = input_shape if reads_feature_maps(layers) else (math.prod(input_shape),)
-        self.stack = _connect(layers, self.input_shape, ("layers",))
+        self.padded = padded
+        self.input_shape = input_shape if padded or reads_feature_maps(layers) else (math.prod(input_shape),)
+        without_flags = (input_shape[0], input_shape[1] - 1) if padded else self.input_shape
+        self.stack = _connect(layers, without_flags, ("layers",))
         self.stack[-1].is_output = True
-        self.output_shape = self.stack[-1].output_shape
+        self.returns_flags = padded and self.stack[-1].output_shape == without_flags  # as an autoencoder must
+        self.output_shape = self.input_shape if self.returns_flags else self.stack[-1].output_shape
         self.nodes: list[Node] = []  # with those inside others
         for node, frozen in _walk(self.stack):
             self._declare(node, regularization, frozen=frozen)
@@ -134,6 +150,14 @@ class Network:
         if name not in nodes:
             raise InputError(f"there is no layer {name!r}; {suggest(name, nodes)}")
         return nodes[name]
+
+    def export(self, graph: Graph, x: str) -> str:
+        if not self.padded:
+            return export_through(graph, x, self.stack)
+        flags = graph("Gather", x, [-1], axis=1)
+        graph.mask = graph("Greater", flags, 0.0)
+        y = export_through(graph, export_filled(graph, graph("Slice", x, [0], [-1], [1]), graph.mask), self.stack)
+        return graph("Concat", y, flags, axis=1) if self.returns_flags else y
 
     def initialize(self, seed: int) -> None:
         for index, parameter in enumerate(self.parameters):

@@ -18,6 +18,11 @@ class Window(NamedTuple):
     stride: int = 1
     before: int = 0
     after: int = 0
+    dilation: int = 1  # from one of its values to the next
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
 
     @property
     def padded_length(self) -> int:
@@ -25,7 +30,7 @@ class Window(NamedTuple):
 
     @property
     def output_size(self) -> int:
-        return (self.padded_length - self.size) // self.stride + 1
+        return (self.padded_length - self.span) // self.stride + 1
 
 
 Windows = Sequence[Window]  # one for each spatial axis
@@ -38,9 +43,10 @@ def interior(padded: Array, windows: Windows) -> Array:
 def patches_of(padded: Array, windows: Windows) -> Array:
     """A view as (batch, *output size, *window size, channels)."""
     axes = tuple(range(1, len(windows) + 1))
-    sizes = tuple(window.size for window in windows)
-    every_patch = sliding_window_view(padded, sizes, axes)
-    patches = every_patch[:, *(slice(None, None, window.stride) for window in windows)]
+    every_patch = sliding_window_view(padded, tuple(window.span for window in windows), axes)
+    positions = (slice(None, None, window.stride) for window in windows)
+    taps = (slice(None, None, window.dilation) for window in windows)
+    patches = every_patch[:, *positions, :, *taps]
     return np.moveaxis(patches, len(windows) + 1, -1)
 
 
@@ -63,9 +69,10 @@ def fold(patches: Array, windows: Windows) -> Array:
     """The transpose of `unfold` (col2im): each input position gets the sum of its places in the patches."""
     padded = np.zeros_like(patches, shape=padded_shape(patches, windows))
     for tap in np.ndindex(*(window.size for window in windows)):
+        offsets = (index * window.dilation for index, window in zip(tap, windows, strict=True))
         reached = [
             slice(offset, offset + window.output_size * window.stride, window.stride)
-            for offset, window in zip(tap, windows, strict=True)
+            for offset, window in zip(offsets, windows, strict=True)
         ]
         padded[:, *reached] += patches[..., *tap, :]
     return interior(padded, windows)

@@ -105,7 +105,7 @@ def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
         left, right = (Tracer(graph, each.arranged(kept + summed, lengths)) for each in (a, b))
         return (left * right).sum(tuple(range(len(kept), len(lengths)))).reshape(shape)
 
-    if _is_for_blas(first, second, summed, lengths):
+    if _is_for_blas(first, second, summed, lengths) and not graph.loop:
         name, axes = "blas", kept
         scalars, vectors = (a, b) if kept[0] in a.strides else (b, a)
     else:

@@ -29,6 +29,8 @@ class Memory:
         self.per_step = set(per_step)
 
         stage_counts = Counter(buffer for _, buffer in set(uses))
+        views = (view for stage in stages for kernel in stage.kernels for view in kernel.views)
+        sequences = {view.buffer for view in views if view.time_stride}
         self.in_workspace: dict[Buffer, int] = {}
         self.workspace_bytes = PANEL_BYTES
         for stage in stages:
@@ -36,7 +38,7 @@ class Memory:
                 buffer: Buffer(buffer.size // batch_size * stage.block_size, buffer.dtype)
                 for rows in stage.rows.values()
                 for buffer in rows.buffers
-                if stage_counts[buffer] == 1 and buffer not in arrays
+                if stage_counts[buffer] == 1 and buffer not in arrays and buffer not in sequences
             }
             offsets, size = place((index, blocks[buffer]) for index, buffer in _uses(stage) if buffer in blocks)
             self.in_workspace |= {buffer: PANEL_BYTES + offsets[block] for buffer, block in blocks.items()}

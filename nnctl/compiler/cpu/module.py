@@ -32,6 +32,7 @@ class _StageFunction:
         self.builder = builder = IrBuilder(target)
         self.task = Value(builder, "%task", INDEX)
         self.step = Value(builder, "%step", INDEX)
+        self.time: Index = 0  # in a loop over time
         self.arena = self.entry(ARENA)
         self.workspace = builder.offset(
             builder.offset(self.arena, memory.shared_bytes), self.task, memory.workspace_bytes
@@ -52,13 +53,19 @@ class _StageFunction:
         else:
             start = builder.offset(self.arena, self.task, self.stage.partial_sums.get(buffer, 0))
             offset += memory.in_arena[buffer]
+        start = builder.offset(start, self.time, view.time_stride * view.dtype.itemsize)
         return builder.offset(start, moved_bytes + offset)
+
+    def in_order(self, first_number: int) -> Iterator[tuple[int, Kernel]]:
+        """The kernels with their numbers, inside the loop over time if there is one."""
+        for index in self.builder.loop(0, self.stage.loop.steps if self.stage.loop else 1):
+            self.time = index
+            yield from enumerate(self.stage.kernels, first_number)
 
     def body(self, first_number: int) -> str:
         builder, stage = self.builder, self.stage
-        numbered = list(enumerate(stage.kernels, first_number))
         if not stage.rows:
-            for number, kernel in numbered:
+            for number, kernel in self.in_order(first_number):
                 for _ in builder.when(self.task < stage.kernels[kernel]):
                     for _ in self.timing(number):
                         self.call_whole(number, kernel)
@@ -69,7 +76,7 @@ class _StageFunction:
             )
         blocks = Loop(0, stage.batch_size, stage.block_size, parts=stage.tasks, part=self.task)
         for first_row, size in chunks(builder, blocks):
-            for number, kernel in numbered:
+            for number, kernel in self.in_order(first_number):
                 for _ in self.timing(number):
                     self.call_on_block(kernel, first_row, size)
         return builder.body()
@@ -93,7 +100,7 @@ class _StageFunction:
 
     def call(self, kernel: Kernel, tasks: int, calls: int, addresses: Sequence[str]) -> None:
         pointers = {view: f"%p{number}" for number, view in enumerate(kernel.views)}
-        builder = IrBuilder(self.builder.target, calls)
+        builder = IrBuilder(self.builder.target, calls * (kernel.loop.steps if kernel.loop else 1))
         EMITTERS[kernel.kind](builder, kernel, pointers, tasks)
         parameters = ", ".join(f"ptr {name}" for name in ("%workspace", *pointers.values()))
         name = self.functions.setdefault(f"(i64 %task, {parameters}) {builder.body()}", f"@kernel{len(self.functions)}")

@@ -6,6 +6,8 @@ A stage's tasks run side by side, and the next stage begins when all are done. T
   weight, and no gradient is summed across workers.
 - Where activations are large, as in convolutions, each task takes some rows through all the stage's kernels, a block
   at a time, so that they stay in cache. Each task keeps its own part of any sum over rows.
+
+A loop over time is one stage. Each task takes its rows through all the steps, so no step waits for another worker.
 """
 
 import math
@@ -14,8 +16,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nnctl.compiler.fusion import hazards
-from nnctl.compiler.graph import Buffer, Kernel, Operation, View
+from nnctl.compiler.fusion import hazards, sections
+from nnctl.compiler.graph import Buffer, Kernel, Operation, TimeLoop, View
 from nnctl.ops.arrays import CACHE_LINE
 
 BLOCK_BYTES = 1 << 18  # of activations that one kernel of a block may use
@@ -48,6 +50,7 @@ class Stage:
     rows: dict[Kernel, BatchAxis] = field(default_factory=dict)  # empty, unless it goes by blocks of rows
     partial_sums: dict[Buffer, int] = field(default_factory=dict)  # with the bytes from one task's to the next
     block_size: int = 0
+    loop: TimeLoop | None = None
 
     @property
     def tasks(self) -> int:
@@ -83,9 +86,8 @@ def _rows_along(kernel: Kernel, axis: int) -> BatchAxis | None:
     if any(each.out in shared and each.name not in ("sum", "product") for each in kernel.operations):
         return None
     row_bytes, shared_bytes = (sum(view.nbytes for view in views) for views in (by_row, shared))
-    return (
-        BatchAxis(axis, buffers, row_bytes, shared_bytes, kernel.shape[axis]) if row_bytes >= 2 * shared_bytes else None
-    )
+    is_worthwhile = row_bytes >= 2 * shared_bytes or (kernel.loop is not None and row_bytes > 0)
+    return BatchAxis(axis, buffers, row_bytes, shared_bytes, kernel.shape[axis]) if is_worthwhile else None
 
 
 def _rows(kernel: Kernel, batch_size: int) -> BatchAxis | None:
@@ -223,7 +225,26 @@ class _Scheduler:
         return [stage, totals]
 
 
+def _loop_stage(loop: TimeLoop, kernels: Sequence[Kernel], batch_size: int, threads: int) -> Stage:
+    """With one task, unless each row keeps to itself."""
+    rows = {kernel: axis for kernel in kernels if (axis := _rows(kernel, batch_size))}
+    written = {view.buffer for kernel in kernels for view, writes in kernel.accesses() if writes}
+    if any(each not in rows or written & {view.buffer for view in each.views} - rows[each].buffers for each in kernels):
+        return Stage(dict.fromkeys(kernels, 1), loop=loop)
+    tasks = min(batch_size, _tasks(loop.steps * sum(map(_cycles, kernels)), threads))
+    stage = Stage(dict.fromkeys(kernels, tasks), rows, loop=loop)
+    stage.block_size = _block_size(stage, batch_size)
+    return stage
+
+
 def schedule(kernels: Sequence[Kernel], batch_size: int, threads: int) -> list[Stage]:
+    stages: list[Stage] = []
+    for loop, section in sections(kernels):
+        stages += [_loop_stage(loop, section, batch_size, threads)] if loop else _stages(section, batch_size, threads)
+    return stages
+
+
+def _stages(kernels: Sequence[Kernel], batch_size: int, threads: int) -> list[Stage]:
     before: dict[Kernel, list[Kernel]] = defaultdict(list)
     after: dict[Kernel, list[Kernel]] = defaultdict(list)
     for earlier, later in dict.fromkeys(hazards(kernels)):

@@ -26,7 +26,7 @@ def _tiles(window: Window) -> int:
 
 
 def is_quicker(x: Array, weight: Array, windows: Windows) -> bool:
-    if len(windows) != 2 or not all(window.stride == 1 and 3 <= window.size <= 5 for window in windows):
+    if len(windows) != 2 or not all(each.stride == each.dilation == 1 and 3 <= each.size <= 5 for each in windows):
         return False
     channels, filters = weight.shape[-2:]
     tiles = math.prod(map(_tiles, windows))

@@ -37,14 +37,16 @@ def _fold(patches: Tracer, windows: Windows) -> Any:
     if is_tiling(windows):
         return RULES[fold](patches, windows)
     count, strides = len(windows), patches.view.strides
-    candidates = [math.ceil(window.size / window.stride) for window in windows]  # windows that may cover a position
+    # The windows that may cover a position.
+    candidates = [window.size if window.dilation > 1 else math.ceil(window.size / window.stride) for window in windows]
     *grid, _ = np.ogrid[*(slice(window.length) for window in windows), *map(slice, candidates), :1]
     offsets, is_covered = np.int64(0), np.True_
     for axis, window in enumerate(windows):
         position = window.before + grid[axis]
-        number = position // window.stride - grid[count + axis]
-        tap = position - number * window.stride
-        is_covered = is_covered & (number >= 0) & (number < window.output_size) & (tap < window.size)
+        candidate = grid[count + axis]
+        tap = candidate if window.dilation > 1 else position % window.stride + candidate * window.stride
+        number, between = np.divmod(position - tap * window.dilation, window.stride)
+        is_covered = is_covered & (between == 0) & (number >= 0) & (number < window.output_size) & (tap < window.size)
         offsets = offsets + number * strides[1 + axis] + tap * strides[1 + count + axis]
     values: Any = taken(patches[:, *[slice(1)] * (2 * count)], np.where(is_covered, offsets, 0), 1)
     return np.where(is_covered, values, 0).sum(tuple(range(1 + count, 1 + 2 * count)))

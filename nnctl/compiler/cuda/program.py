@@ -1,8 +1,8 @@
 """A function compiled for a GPU, with its memory. A step is one CUDA graph, unless it calls Python on the way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,27 @@ from nnctl.compiler.cuda.lowering import CUDA_RULES
 from nnctl.compiler.cuda.rows import INPUTS, OUTPUTS, Record
 from nnctl.compiler.cuda.schedule import schedule
 from nnctl.compiler.fusion import fuse, without_dead_values
-from nnctl.compiler.graph import Buffer, Operation, View
+from nnctl.compiler.graph import Buffer, Kernel, Operation, View
 from nnctl.compiler.placement import place
 from nnctl.compiler.tracing import Graph, check_rows, leaves, trace
 from nnctl.ops.arrays import CACHE_LINE, Array
 
 UPLOAD_BYTES = 1 << 20  # the card starts on so many bytes of rows while the host packs the next
+
+
+def _at_step(step: int, view: View) -> View:
+    return view._replace(offset=view.offset + step * view.time_stride)
+
+
+def _unrolled(stages: Sequence[list[Kernel]]) -> Iterator[Launch | Operation]:
+    """A loop over time launches the same kernels for each of its steps, at other addresses."""
+    for loop, section in groupby(stages, key=lambda stage: stage[0].loop):
+        work = [loops(stage) if stage[0].kind == "loop" else stage[0].operations[0] for stage in section]
+        for step, each in product(range(loop.steps if loop else 1), work):
+            if isinstance(each, Launch):
+                yield each._replace(views=[_at_step(step, view) for view in each.views])
+            else:
+                yield each.with_views(partial(_at_step, step))
 
 
 class Program:
@@ -36,8 +51,9 @@ class Program:
         graph = Graph(CUDA_RULES)
         per_step = trace(graph, function, state, examples)
         stages = schedule(fuse(without_dead_values(graph.operations), takes_epilogue=lambda _: False))
+        beginnings: dict[object, int] = {}  # a loop's stages count as one moment, since all come again
         accesses = [
-            (time, view.buffer, writes)
+            (beginnings.setdefault(stage[0].loop or time, time), view.buffer, writes)
             for time, stage in enumerate(stages)
             for kernel in stage
             for view, writes in kernel.accesses()
@@ -48,8 +64,7 @@ class Program:
         self._mirrors: dict[Mirror, bool] = {}  # and whether the program writes to it
         self._place([(time, buffer) for time, buffer, _ in accesses if buffer.array is None])
         self._bind([buffer for _, buffer, _ in accesses], state, written)
-        work = [loops(stage) if stage[0].kind == "loop" else stage[0].operations[0] for stage in stages]
-        self._load([self._record.fetch(), *work, self._record.put()])
+        self._load([self._record.fetch(), *_unrolled(stages), self._record.put()])
 
     def _place(self, uses: Sequence[tuple[int, Buffer]]) -> None:
         """The arena has the cursor, the step's record, and then the values between kernels."""
@@ -96,9 +111,9 @@ class Program:
             else:
                 self._driver.gemm(self._gemm(each))
 
-    def _gemm(self, product: Operation) -> Gemm:
+    def _gemm(self, operation: Operation) -> Gemm:
         """BLAS goes by columns, so it computes the transposed result: rightᵀ · leftᵀ."""
-        (left, right), out = product.reads, product.out
+        (left, right), out = operation.reads, operation.out
         stack, summed, rows, columns = out.shape
 
         def matrices(view: View, down: int, across: int) -> Matrices:

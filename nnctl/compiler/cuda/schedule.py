@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nnctl.compiler.fusion import hazards
+from nnctl.compiler.fusion import hazards, sections
 from nnctl.compiler.graph import Kernel
 
 MOST_POINTERS = 128  # of a launch, whose arguments may take 4 KB
@@ -13,6 +13,10 @@ SMALL = 1 << 16  # values
 
 def schedule(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     """Stages that run one after another. Each is some loops, a product or a call."""
+    return [stage for _, section in sections(kernels) for stage in _stages(section)]
+
+
+def _stages(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     before = defaultdict(list)
     for earlier, later in hazards(kernels):
         before[later].append(earlier)

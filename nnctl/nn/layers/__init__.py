@@ -1,12 +1,16 @@
 """The layers. A new one is a file here and a name in the registry below."""
 
+from nnctl.nn.layers.attention import Attention
 from nnctl.nn.layers.base import LAYERS, AnyLayer, Layer, Node, ParametricLayer, WeightedLayer, flattened
 from nnctl.nn.layers.batch_norm import BatchNorm
 from nnctl.nn.layers.column_embedding import ColumnEmbedding
 from nnctl.nn.layers.convolution import Conv1d, Conv2d
 from nnctl.nn.layers.dense import Dense
 from nnctl.nn.layers.dropout import Dropout
-from nnctl.nn.layers.global_pooling import GlobalAvgPool
+from nnctl.nn.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
+from nnctl.nn.layers.gru import Gru
+from nnctl.nn.layers.layer_norm import LayerNorm
+from nnctl.nn.layers.lstm import Lstm
 from nnctl.nn.layers.noise import GaussianNoise
 from nnctl.nn.layers.pooling import AvgPool, MaxPool
 from nnctl.nn.layers.reshape import Flatten, Reshape
@@ -15,6 +19,7 @@ from nnctl.nn.layers.upsample import Upsample
 
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
 LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding)
+LAYERS.add(Lstm, Gru, LayerNorm, Attention, GlobalMaxPool)
 
 __all__ = [
     "LAYERS",

@@ -10,7 +10,8 @@ from pydantic import Field, Tag, model_validator
 from nnctl.errors import KeyPath
 from nnctl.file_settings import PretrainedWeights
 from nnctl.nn.activations import AnyActivation, Linear
-from nnctl.nn.context import Backward, Context, Params
+from nnctl.nn.context import Backward, Context, Mask, Params
+from nnctl.nn.masks import export_filled
 from nnctl.nn.onnx_graph import Graph
 from nnctl.nn.parameters import Initializer, Parameter
 from nnctl.nn.penalties import Activity, Regularization, Sparsity
@@ -35,6 +36,10 @@ class Node:
     needs_input_gradient: bool = True  # because an earlier layer learns
 
     @property
+    def gives_sequences(self) -> bool:
+        return len(self.output_shape) == 2
+
+    @property
     def learns(self) -> bool:
         return any(parameter.trainable for parameter in self.parameters) or any(child.learns for child in self.children)
 
@@ -44,6 +49,7 @@ class Layer(Component):
 
     # True if the layer tells channels apart, False if it flattens its input, None if either will do.
     reads_feature_maps: ClassVar[bool | None] = None
+    reads_sequences: ClassVar[bool | None] = None  # rather than images, where a row of numbers could be either
     rearranges: ClassVar[bool] = False  # whether it only moves or repeats values
     takes_indices: ClassVar[bool] = False  # as the first layer, for a table's categories
     # For the gradient check: an input shape, and settings that suit it.
@@ -77,6 +83,14 @@ class Layer(Component):
         """In the patches that one row's forward pass unfolds."""
         return 0
 
+    def hidden_values(self, node: Node) -> int:
+        """What one row's forward pass keeps beside its output, where that is much."""
+        return 0
+
+    def passes(self, node: Node) -> int:
+        """How often its code runs for one batch: once, or for each step of a loop over time."""
+        return 1
+
     def with_indices(self, categories: list[int]) -> Self:
         """For a layer that `takes_indices`: told how many values each of them has."""
         return self
@@ -88,6 +102,14 @@ class Layer(Component):
     @abstractmethod
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
         """The output before any activation, and the backward pass. Neither changes the array that it is given."""
+
+    def output_mask(self, x: Array, mask: Mask) -> Mask:
+        """The real steps of the output, if that is a sequence."""
+        return mask
+
+    def export_mask(self, graph: Graph, x: str, node: Node, mask: str | None) -> str | None:
+        """As `output_mask`."""
+        return mask
 
     @abstractmethod
     def export(self, graph: Graph, x: str, node: Node) -> str:
@@ -139,9 +161,11 @@ class WeightedLayer(ParametricLayer):
         sparsity = self.sparsity or (self.pretrain and self.pretrain.sparsity)
         return sparsity.target if sparsity else None
 
-    def weight_and_bias(self, *shape: int) -> list[Parameter]:
-        initial = self.init if isinstance(self.init, str) else 0.0
-        return [Parameter("weight", shape, initial, "weight"), Parameter("bias", shape[-1:])]
+    def weight(self, *shape: int, prefix: str = "") -> Parameter:
+        return Parameter(f"{prefix}weight", shape, self.init if isinstance(self.init, str) else 0.0, "weight")
+
+    def weight_and_bias(self, *shape: int, prefix: str = "") -> list[Parameter]:
+        return [self.weight(*shape, prefix=prefix), Parameter(f"{prefix}bias", shape[-1:])]
 
 
 def flattened(layers: Sequence[Layer]) -> Iterator[Layer]:
@@ -151,10 +175,16 @@ def flattened(layers: Sequence[Layer]) -> Iterator[Layer]:
 
 
 def export_through(graph: Graph, x: str, nodes: Sequence[Node]) -> str:
+    """`graph.mask` is that of `x`, before and after."""
+    given = graph.mask
     for node in nodes:
-        x = node.layer.export(graph, x, node)
-        if isinstance(layer := node.layer, ParametricLayer):
+        layer = node.layer
+        mask = layer.export_mask(graph, x, node, graph.mask) if node.gives_sequences else None
+        x = layer.export(graph, x, node)
+        if isinstance(layer, ParametricLayer):
             x = layer.activation.export(graph, x, layer.activation_parameters(node), len(node.output_shape))
+        x, graph.mask = export_filled(graph, x, mask), mask
+    graph.mask = given
     return x
 
 

@@ -44,8 +44,9 @@ class BatchNorm(ParametricLayer):
         count = context.values_per_channel(x)
         mean = context.mean_per_channel(x)
         variance = context.mean_per_channel((x - mean) ** 2)
+        unbiased_variance = variance * (count / (count - (count > 1)))
         params.running_mean += self.momentum * (mean - params.running_mean)
-        params.running_variance += self.momentum * (variance * count / max(count - 1, 1) - params.running_variance)
+        params.running_variance += self.momentum * (unbiased_variance - params.running_variance)
         inverse_std = 1 / np.sqrt(variance + self.eps)
 
         def x_hat() -> Array:  # computed for each use, which is quicker than storing it

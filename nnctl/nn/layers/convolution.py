@@ -9,6 +9,7 @@ from pydantic import Field
 from nnctl.nn.context import Backward, Context, Gradients, Params, sum_per_channel
 from nnctl.nn.geometry import Extent, Padding, onnx_attributes, output_size, spatial_axes, window_size, windows_over
 from nnctl.nn.layers.base import Node, WeightedLayer
+from nnctl.nn.layers.sliding import SlidingLayer
 from nnctl.nn.onnx_graph import Graph
 from nnctl.nn.parameters import Parameter
 from nnctl.ops.arrays import Array, Shape
@@ -18,21 +19,21 @@ from nnctl.settings import Count, Positive
 _InputAndWeightBackward = Callable[[Array], tuple[Array, Array]]
 
 
-class Convolution(WeightedLayer):
+class Convolution(SlidingLayer, WeightedLayer):
     filters: Count | None = Field(default=None, description="For the last layer, taken from the data when left out.")
     kernel: Extent
     stride: Extent = 1
     padding: Padding = "valid"
+    dilation: Extent = Field(default=1, description="The distance between the inputs that a kernel reads.")
     contrast: Positive | None = Field(
         default=None, description="Take each patch less its mean and over √(its variance + this number)."
     )
 
     axes: ClassVar[int]
-    reads_feature_maps = True
 
-    def _windows(self, shape: Shape) -> Windows:
+    def windows(self, shape: Shape, *, masked: bool = False) -> Windows:
         spatial_axes(shape, self.axes)
-        return windows_over(shape, self.kernel, self.stride, self.padding)
+        return windows_over(shape, self.kernel, self.stride, self.padding, self.dilation, masked=masked)
 
     def sized(self, outputs: Shape) -> Self:
         return self.replace(filters=self.filters or (1 if len(outputs) == self.axes > 1 else outputs[-1]))
@@ -40,10 +41,10 @@ class Convolution(WeightedLayer):
     def output_shape(self, shape: Shape) -> Shape:
         if self.filters is None:
             raise ValueError("it needs `filters`; only the last layer takes them from the data")
-        return *output_size(self._windows(shape)), self.filters
+        return *output_size(self.windows(shape)), self.filters
 
     def own_parameters(self, node: Node) -> list[Parameter]:
-        kernel = window_size(self._windows(node.input_shape))
+        kernel = window_size(self.windows(node.input_shape))
         return self.weight_and_bias(*kernel, node.input_shape[-1], node.output_shape[-1])
 
     def flops(self, node: Node) -> int:
@@ -53,7 +54,7 @@ class Convolution(WeightedLayer):
         return math.prod(node.output_shape[:-1]) * math.prod(node.parameters[0].shape[:-1])
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
-        windows = self._windows(x.shape[1:])
+        windows = self.windows(x.shape[1:], masked=context.mask is not None)
         convolution = partial(_contrast_normalized, eps=self.contrast) if self.contrast else _plain
         z, z_backward = convolution(x, params.weight, windows)
 
@@ -66,7 +67,8 @@ class Convolution(WeightedLayer):
     def export(self, graph: Graph, x: str, node: Node) -> str:
         weight = np.moveaxis(graph.value(node.parameters[0]), (-1, -2), (0, 1))
         bias = graph.value(node.parameters[1])
-        window = onnx_attributes(self._windows(node.input_shape))
+        windows = self.windows(node.input_shape, masked=bool(graph.mask))
+        window = onnx_attributes(windows) | {"dilations": [each.dilation for each in windows]}
         if not self.contrast:
             return graph("Conv", x, weight, bias, **window)
         average = np.full_like(weight[:1], 1 / weight[0].size)
@@ -109,12 +111,14 @@ class Conv2d(Convolution):
 
     type: Literal["conv2d"] = "conv2d"
     axes = 2
+    reads_sequences = False
     test_case = (6, 5, 2), {"filters": 3, "kernel": [3, 2], "stride": [2, 1], "padding": "same"}
 
 
 class Conv1d(Convolution):
-    """The same for a sequence of length x channels."""
+    """The same for a sequence of length x channels. With `padding: causal`, no output sees a later step."""
 
     type: Literal["conv1d"] = "conv1d"
     axes = 1
+    reads_sequences = True
     test_case = (9, 2), {"filters": 3, "kernel": 3, "stride": 2, "padding": 1}

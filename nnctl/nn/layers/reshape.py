@@ -3,7 +3,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from nnctl.nn.context import Backward, Context, Params
+from nnctl.nn.context import Backward, Context, Mask, Params
 from nnctl.nn.layers.base import Layer, Node
 from nnctl.nn.onnx_graph import Graph, reshaped
 from nnctl.ops.arrays import Array, Shape, describe_shape
@@ -16,6 +16,12 @@ class _Rearrangement(Layer):
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
         return x.reshape(len(x), *self.output_shape(x.shape[1:])), lambda dy: (dy.reshape(x.shape), {})
+
+    def output_mask(self, x: Array, mask: Mask) -> Mask:
+        return None
+
+    def export_mask(self, graph: Graph, x: str, node: Node, mask: str | None) -> str | None:
+        return None
 
     def export(self, graph: Graph, x: str, node: Node) -> str:
         return reshaped(graph, x, node.input_shape, node.output_shape)

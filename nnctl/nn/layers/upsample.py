@@ -2,11 +2,11 @@ from typing import Literal
 
 import numpy as np
 
-from nnctl.nn.context import Backward, Context, Params
+from nnctl.nn.context import Backward, Context, Mask, Params
 from nnctl.nn.geometry import Extent, per_axis, spatial_axes, window_axes, window_size, windows_over
 from nnctl.nn.layers.base import Layer, Node
 from nnctl.nn.onnx_graph import Graph
-from nnctl.ops.arrays import Array, Shape
+from nnctl.ops.arrays import Array, Shape, flat_rows
 from nnctl.ops.windows import fold, unfold
 
 
@@ -30,6 +30,15 @@ class Upsample(Layer):
         axes = window_axes(windows)
         patches = np.broadcast_to(np.expand_dims(x, axes), (*x.shape[:-1], *window_size(windows), x.shape[-1]))
         return fold(patches, windows), lambda dy: (unfold(dy, windows).sum(axis=axes), {})
+
+    def output_mask(self, x: Array, mask: Mask) -> Mask:
+        if mask is None:
+            return None
+        return flat_rows(np.broadcast_to(mask[..., None], (*mask.shape, *per_axis("size", self.size, 1))))
+
+    def export_mask(self, graph: Graph, x: str, node: Node, mask: str | None) -> str | None:
+        sources = np.repeat(np.arange(node.input_shape[0]), per_axis("size", self.size, 1))
+        return mask and graph("Gather", mask, sources, axis=2)
 
     def export(self, graph: Graph, x: str, node: Node) -> str:
         scales = np.array([1, 1, *per_axis("size", self.size, len(node.input_shape) - 1)], np.float32)

@@ -24,6 +24,7 @@ from nnctl.nn.layers.dense import Dense
 from nnctl.nn.layers.dropout import Dropout
 from nnctl.nn.layers.noise import GaussianNoise
 from nnctl.nn.losses import CrossEntropy, PerTarget, SquaredError
+from nnctl.nn.network import Network
 from nnctl.nn.optimizers import Lbfgs
 from nnctl.nn.pretraining import Gaussian, Pretrain
 from nnctl.ops.arrays import Array, describe_shape
@@ -33,6 +34,14 @@ from nnctl.training.pretraining.whitening import Whitening
 from nnctl.training.trainers import trainer_for
 
 SAMPLES = 100_000  # patches for a convolution, or rows to cluster
+
+
+def _why_not(network: Network, layer: Layer) -> str | None:
+    if network.padded:
+        return "pretraining would take padding for data; give it sequences of one length"
+    if (isinstance(layer, Dense) and layer.flatten) or (isinstance(layer, Convolution) and layer.dilation == 1):
+        return None
+    return "only a dense layer on whole rows, or a convolution without dilation, can be pretrained"
 
 
 class PretrainingStage:
@@ -48,6 +57,8 @@ class PretrainingStage:
         self._world = world
         self.settings: Pretrain = node.layer.pretrain
         self._clusters = self.settings.method in ("kmeans", "gmm")
+        if problem := _why_not(model.network, node.layer):
+            raise InputError(f"layer {node.name}: {problem}", (*node.at, "pretrain"))
         *window, self._units = node.parameters[0].shape
         self._window, self._size = tuple(window), math.prod(window)
         self._head = model.head if self.settings.method == "supervised" else Autoencoder(shape=(self._size,))
