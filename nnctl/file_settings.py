@@ -13,7 +13,7 @@ T = TypeVar("T")
 DownloadName = Literal["mnist", "fashion-mnist"]
 Paths = Annotated[Text | Annotated[list[Text], Field(min_length=1)], expecting("a path or a list of paths")]
 Names = Annotated[Text | Annotated[list[Text], Field(min_length=1)], expecting("a name or a list of names")]
-PATH_KEYS = ("path", "checkpoint")
+PATH_KEYS = ("path", "checkpoint", "weights")
 STANDARD_INPUT = "-"
 
 

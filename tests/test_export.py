@@ -31,7 +31,7 @@ def assert_classifies_alike(result, feed, x):
     assert (outputs["prediction"] == model.predict(x)).all()
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [name for name, layer in LAYERS.components.items() if layer.test_case])
 def test_every_layer(name):
     shape, keys = LAYERS.components[name].test_case
     before = [dense(int(np.prod(shape))), {"type": "reshape", "shape": list(shape)}]

@@ -42,6 +42,8 @@ def all_cases() -> Iterator[tuple[str, Case]]:
     hidden = {"type": "dense", "units": 4, "activation": "sigmoid"}
     sparsity = {"target": 0.1, "weight": 3}
     for name, layer in LAYERS.components.items():
+        if not layer.test_case:
+            continue
         # Each layer follows one that learns, so that the gradient it passes back is checked too.
         shape, own = layer.test_case
         before: list[dict[str, Any]] = [
@@ -80,6 +82,11 @@ def all_cases() -> Iterator[tuple[str, Case]]:
         {"type": "lstm", "units": 2, "bidirectional": True},
     ]
     yield "padding", small_case(sequences, shape=(7, 3), padded=True)
+    halved = [convolution | {"stride": 2, "activation": "tanh"}]
+    yield (
+        "shortcut",
+        small_case([convolution, {"type": "residual", "layers": halved, "shortcut": halved}], shape=(5, 5, 1)),
+    )
     yield "dropconnect", small_case([hidden, hidden | {"dropconnect": 0.3}])
     yield "class_weights", small_case([hidden], {"type": "cross_entropy", "class_weights": {"a": 1, "b": 2, "c": 0.5}})
     yield "label_smoothing", small_case([hidden], {"type": "cross_entropy", "label_smoothing": 0.1})

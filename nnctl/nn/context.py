@@ -36,9 +36,9 @@ class Context:
     batch_size: int  # of the whole batch, of which this process may see only a part
     allreduce: Callable[[Array], Array]  # sums over those parts
     random: Any  # in training, the RandomBits of a layer that `is_random`
-    run_inner: Callable[[Array], tuple[Array, InputBackward]]  # the layers inside this one
     mask: Mask  # of the input's real steps
     real_steps: Callable[[], Array]  # how many of those the whole batch has
+    run_branch: Callable[[str, Array], tuple[Array, InputBackward]]  # a list of layers inside this one, by its key
 
     def values_per_channel(self, x: Array) -> Any:
         """In the whole batch, without padding."""

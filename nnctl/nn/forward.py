@@ -65,9 +65,9 @@ class ForwardPass:
         counts = flat_rows(self._counts_in_loss)
         return counts if row_weights is None else counts * row_weights
 
-    def _through_inner(self, nodes: Sequence[Node], mask: Mask, x: Array) -> tuple[Array, InputBackward]:
+    def _through_branch(self, node: Node, mask: Mask, key: str, x: Array) -> tuple[Array, InputBackward]:
         self.mask = mask
-        return self.through(nodes, x)
+        return self.through(node.branches[key], x)
 
     def _step_counter(self, node: Node, mask: Any, like: Array) -> Callable[[], Array]:
         """Lazy, since it costs an all-reduce."""
@@ -105,12 +105,12 @@ class ForwardPass:
             batch_size=self._batch_size,
             allreduce=partial(self._allreduce, node.name),
             random=(self._random or {}).get(node.name),
-            run_inner=partial(self._through_inner, node.children, self.mask),
+            run_branch=partial(self._through_branch, node, self.mask),
             mask=self.mask,
             real_steps=self._step_counter(node, self.mask, x),
         )
         a, layer_backward = layer.forward(params, x, context)
-        self.mask = mask = layer.output_mask(x, context.mask) if node.gives_sequences else None
+        self.mask = mask = layer.output_mask(x, self.mask) if node.gives_sequences else None
         backwards = [layer_backward]
         if isinstance(layer, ParametricLayer):
             a, activation_backward = layer.activation.forward(params, a)

@@ -39,25 +39,31 @@ def _connect(layers: Sequence[Layer], shape: Shape, at: KeyPath, prefix: str = "
     nodes = []
     for index, layer in enumerate(layers):
         name = layer.name or f"{prefix}{layer.type}_{index + 1}"
-        children = _connect(layer.inner, shape, (*at, index, "layers"), f"{name}.")
+        branches = {
+            key: _connect(branch, shape, (*at, index, key), f"{name}." if key == "layers" else f"{name}.{key}.")
+            for key, branch in layer.branches.items()
+        }
         try:
-            nodes.append(Node(layer, name, (*at, index), shape, layer.output_shape(shape), children))
+            nodes.append(Node(layer, name, (*at, index), shape, layer.output_shape(shape), branches))
         except ValueError as error:
             raise InputError(f"layer {name}: {error}", (*at, index)) from None
         shape = nodes[-1].output_shape
     return nodes
 
 
-def _walk(nodes: Sequence[Node], frozen: bool = False) -> Iterator[tuple[Node, bool]]:
+def _walk(nodes: Sequence[Node], frozen: bool = False, lr_factor: float = 1.0) -> Iterator[tuple[Node, bool, float]]:
+    """Each node, with what it takes over from those that it is in."""
     for node in nodes:
         stays = frozen or (isinstance(node.layer, ParametricLayer) and node.layer.frozen)
-        yield node, stays
-        yield from _walk(node.children, stays)
+        own_factor = lr_factor * node.layer.relative_lr
+        yield node, stays, own_factor
+        yield from _walk(node.children, stays, own_factor)
 
 
 def _mark_input_gradients(nodes: Sequence[Node], learns: bool) -> None:
     for node in nodes:
-        _mark_input_gradients(node.children, learns)
+        for branch in node.branches.values():
+            _mark_input_gradients(branch, learns)
         node.needs_input_gradient = learns
         learns = learns or node.learns
 
@@ -85,15 +91,15 @@ class Network:
         self.returns_flags = padded and self.stack[-1].output_shape == without_flags  # as an autoencoder must
         self.output_shape = self.input_shape if self.returns_flags else self.stack[-1].output_shape
         self.nodes: list[Node] = []  # with those inside others
-        for node, frozen in _walk(self.stack):
-            self._declare(node, regularization, frozen=frozen)
+        for node, frozen, lr_factor in _walk(self.stack):
+            self._declare(node, regularization, lr_factor, frozen=frozen)
         _mark_input_gradients(self.stack, learns=False)
         self.parameters = [parameter for node in self.nodes for parameter in node.parameters]
         self.trainable = [parameter for parameter in self.parameters if parameter.trainable]
         self.trainable_size = self._place(0, trainable=True)
         self.size = self._place(self.trainable_size, trainable=False)
 
-    def _declare(self, node: Node, regularization: Regularization | None, *, frozen: bool) -> None:
+    def _declare(self, node: Node, regularization: Regularization | None, lr_factor: float, *, frozen: bool) -> None:
         if any(other.name == node.name for other in self.nodes):
             raise InputError(f"two layers are named {node.name!r}; rename one", (*node.at, "name"))
         self.nodes.append(node)
@@ -102,6 +108,7 @@ class Network:
         for parameter in node.parameters:
             parameter.name = f"{node.name}.{parameter.key}"
             parameter.trainable = parameter.role != "statistic" and not frozen
+            parameter.lr_factor *= lr_factor
             if parameter.role == "weight" and isinstance(node.layer, WeightedLayer):
                 parameter.regularization = node.layer.regularization or regularization
 
@@ -152,6 +159,7 @@ class Network:
         return nodes[name]
 
     def export(self, graph: Graph, x: str) -> str:
+        graph.mask = None
         if not self.padded:
             return export_through(graph, x, self.stack)
         flags = graph("Gather", x, [-1], axis=1)

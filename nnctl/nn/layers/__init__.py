@@ -1,6 +1,7 @@
 """The layers. A new one is a file here and a name in the registry below."""
 
 from nnctl.nn.layers.attention import Attention
+from nnctl.nn.layers.backbone import Backbone
 from nnctl.nn.layers.base import LAYERS, AnyLayer, Layer, Node, ParametricLayer, WeightedLayer, flattened
 from nnctl.nn.layers.batch_norm import BatchNorm
 from nnctl.nn.layers.column_embedding import ColumnEmbedding
@@ -18,8 +19,8 @@ from nnctl.nn.layers.residual import Residual
 from nnctl.nn.layers.upsample import Upsample
 
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
-LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding)
 LAYERS.add(Lstm, Gru, LayerNorm, Attention, GlobalMaxPool)
+LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding, Backbone)
 
 __all__ = [
     "LAYERS",

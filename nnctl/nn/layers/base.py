@@ -29,7 +29,7 @@ class Node:
     at: KeyPath  # in the config
     input_shape: Shape
     output_shape: Shape
-    children: list["Node"]
+    branches: dict[str, list["Node"]]
     parameters: list[Parameter] = field(default_factory=list)
     is_output: bool = False
     frozen: bool = False
@@ -38,6 +38,10 @@ class Node:
     @property
     def gives_sequences(self) -> bool:
         return len(self.output_shape) == 2
+
+    @property
+    def children(self) -> list["Node"]:
+        return [child for branch in self.branches.values() for child in branch]
 
     @property
     def learns(self) -> bool:
@@ -52,12 +56,22 @@ class Layer(Component):
     reads_sequences: ClassVar[bool | None] = None  # rather than images, where a row of numbers could be either
     rearranges: ClassVar[bool] = False  # whether it only moves or repeats values
     takes_indices: ClassVar[bool] = False  # as the first layer, for a table's categories
-    # For the gradient check: an input shape, and settings that suit it.
-    test_case: ClassVar[tuple[Shape, dict[str, Any]]] = (5,), {}
+    # For the gradient check: an input shape, and settings that suit it. None for a large stack of other layers.
+    test_case: ClassVar[tuple[Shape, dict[str, Any]] | None] = (5,), {}
+
+    @property
+    def branches(self) -> dict[str, list["Layer"]]:
+        """The lists of layers inside this one, by their keys in a config. Each takes this layer's input."""
+        return {}
 
     @property
     def inner(self) -> list["Layer"]:
-        return []
+        return [layer for branch in self.branches.values() for layer in branch]
+
+    @property
+    def relative_lr(self) -> float:
+        """The share of the learning rate that this layer gets, with those inside it."""
+        return 1.0
 
     @property
     def is_random(self) -> bool:
@@ -104,7 +118,7 @@ class Layer(Component):
         """The output before any activation, and the backward pass. Neither changes the array that it is given."""
 
     def output_mask(self, x: Array, mask: Mask) -> Mask:
-        """The real steps of the output, if that is a sequence."""
+        """The real steps of the output, if that is a sequence. `mask` is the input's, or the last branch's."""
         return mask
 
     def export_mask(self, graph: Graph, x: str, node: Node, mask: str | None) -> str | None:
@@ -175,16 +189,14 @@ def flattened(layers: Sequence[Layer]) -> Iterator[Layer]:
 
 
 def export_through(graph: Graph, x: str, nodes: Sequence[Node]) -> str:
-    """`graph.mask` is that of `x`, before and after."""
-    given = graph.mask
+    """`graph.mask` must be that of `x`, and becomes that of the result."""
     for node in nodes:
         layer = node.layer
+        y = layer.export(graph, x, node)
         mask = layer.export_mask(graph, x, node, graph.mask) if node.gives_sequences else None
-        x = layer.export(graph, x, node)
         if isinstance(layer, ParametricLayer):
-            x = layer.activation.export(graph, x, layer.activation_parameters(node), len(node.output_shape))
-        x, graph.mask = export_filled(graph, x, mask), mask
-    graph.mask = given
+            y = layer.activation.export(graph, y, layer.activation_parameters(node), len(node.output_shape))
+        x, graph.mask = export_filled(graph, y, mask), mask
     return x
 
 

@@ -1,4 +1,5 @@
-from typing import Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -9,11 +10,20 @@ from nnctl.nn.parameters import Parameter
 from nnctl.ops.arrays import Array, Shape, describe_shape
 
 
+def shape_after(layers: Sequence[Layer], shape: Shape) -> Shape:
+    for layer in layers:
+        shape = layer.output_shape(shape)
+    return shape
+
+
 class Residual(ParametricLayer):
-    """x + layers(x), and then the activation."""
+    """shortcut(x) + layers(x), and then the activation."""
 
     type: Literal["residual"] = "residual"
     layers: list[AnyLayer] = Field(min_length=1)
+    shortcut: Annotated[list[AnyLayer], Field(min_length=1)] | None = Field(
+        default=None, description="Layers that bring x to the shape that the others give. Default: x itself."
+    )
 
     test_case = (
         (3, 3, 2),
@@ -21,26 +31,28 @@ class Residual(ParametricLayer):
     )
 
     @property
-    def inner(self) -> list[Layer]:
-        return self.layers
+    def branches(self) -> dict[str, list[Layer]]:
+        return {"layers": self.layers, "shortcut": self.shortcut or []}
 
     def output_shape(self, shape: Shape) -> Shape:
-        result = shape
-        for layer in self.layers:
-            result = layer.output_shape(result)
-        if result != shape:
-            raise ValueError(
-                f"its layers turn {describe_shape(shape)} into {describe_shape(result)}, which cannot be added to it; "
-                "keep the size with `padding: same`, and end with as many units or filters as came in"
-            )
-        return shape
+        result, skipped = (shape_after(branch, shape) for branch in self.branches.values())
+        if result == skipped:
+            return result
+        problem = f"its layers turn {describe_shape(shape)} into {describe_shape(result)}, which cannot be added to"
+        if self.shortcut:
+            raise ValueError(f"{problem} the shortcut's {describe_shape(skipped)}; give both the same stride and width")
+        raise ValueError(
+            f"{problem} it; keep the size with `padding: same` and end with as many units or filters as came in, "
+            "or add a `shortcut` of layers that give the same shape"
+        )
 
     def own_parameters(self, node: Node) -> list[Parameter]:
         return []
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
-        branch, branch_backward = context.run_inner(x)
-        return x + branch, lambda dy: (dy + branch_backward(dy), {})
+        branch, branch_backward = context.run_branch("layers", x)
+        skipped, shortcut_backward = context.run_branch("shortcut", x)
+        return skipped + branch, lambda dy: (shortcut_backward(dy) + branch_backward(dy), {})
 
     def export(self, graph: Graph, x: str, node: Node) -> str:
-        return graph("Add", x, export_through(graph, x, node.children))
+        return graph("Add", *(export_through(graph, x, branch) for branch in node.branches.values()))
