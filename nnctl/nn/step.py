@@ -47,7 +47,8 @@ class TrainingStep:
         forward = ForwardPass(parameters, self.batch_size, random_bits(counter, self.network.random_layers), allreduce)
         output, backward = forward.through_network(self.network, x)
         with named_scope("loss"):
-            losses, d_output = self.loss.forward(flat_rows(output), x if batch.y is None else batch.y, batch.weights)
+            targets = x if batch.y is None else batch.y
+            losses, d_output = self.loss.forward(flat_rows(output), targets, forward.loss_weights(batch.weights))
             terms[Term.LOSS] = losses.sum()
             terms[Term.SPARSITY_PENALTY] = forward.activation_penalty
             d_output = d_output / self.batch_size
