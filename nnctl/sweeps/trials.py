@@ -56,7 +56,7 @@ class _LatestData:
         self._opened: dict[str, tuple[dict[SplitName, Samples], Data]] = {}
 
     def __call__(self, options: ReadOptions, *, with_targets: bool) -> tuple[dict[SplitName, Samples], Data]:
-        key = repr((options.data.replace(fold=None), options.memory, with_targets))
+        key = repr((options.data.replace(fold=None), options.memory, options.backbone_size, with_targets))
         if key not in self._opened:
             self._opened.clear()
             self._opened[key] = open_splits(options, with_targets=with_targets)

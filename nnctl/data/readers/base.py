@@ -45,6 +45,7 @@ class ReadOptions:
     stored_dialect: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
     store: Callable[[Iterable[Array]], LazyArray] | None = None  # for a table's rows, in place of a temporary file
     version: int = READER_VERSION
+    backbone_size: int | None = None  # up to which image files keep their detail, unless the config gives a size
     first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share
 
 

@@ -43,16 +43,24 @@ def _with_depth(settings: ImageSettings, deep: Sequence[Path], shallow: Sequence
     return settings.replace(depth="mixed" if shallow else "full", white=white)
 
 
-def _settle(paths: Sequence[Path], settings: ImageSettings, version: int) -> ImageSettings:
+def _size(usual: Array, backbone_size: int | None) -> list[int]:
+    if backbone_size:
+        size = np.minimum(usual, backbone_size)
+    else:
+        size = usual * (1 if usual.max() <= KEPT_SIDE else SHRUNK_SIDE / usual.max())
+    return [max(1, round(side)) for side in size.tolist()]
+
+
+def _settle(paths: Sequence[Path], options: ReadOptions) -> ImageSettings:
     """What the settings leave open: grey only if all images are, their usual size, shrunk if large, and their depth."""
+    settings, version = options.data.image or ImageSettings(), options.version
     has_depth = settings.depth is not None or version == 1
     if settings.size and settings.mode and has_depth:
         return settings
     headers = [read_header(path, version) for path in paths]
-    usual = np.median([header.size for header in headers], axis=0)
-    size = np.maximum(1, usual * (1 if usual.max() <= KEPT_SIDE else SHRUNK_SIDE / usual.max())).round().astype(int)
+    size = _size(np.median([header.size for header in headers], axis=0), options.backbone_size)
     mode = "grey" if all(header.is_grey for header in headers) else "rgb"
-    settings = settings.replace(size=settings.size or size.tolist(), mode=settings.mode or mode)
+    settings = settings.replace(size=settings.size or size, mode=settings.mode or mode)
     deep = [path for path, header in zip(paths, headers, strict=True) if header.is_deep]
     shallow = [path for path, header in zip(paths, headers, strict=True) if not header.is_deep]
     return settings if has_depth else _with_depth(settings, deep, shallow)
@@ -79,7 +87,7 @@ class Images(ArrayFile):
             )
         with warnings.catch_warnings(action="ignore"):
             training = [example.path for example in self._groups.get("train/") or next(iter(self._groups.values()))]
-            self.settings = _settle(training, options.data.image or ImageSettings(), options.version)
+            self.settings = _settle(training, options)
         self._dtype = np.dtype(np.float32 if self.settings.depth in ("mixed", "full") else np.uint8)
         shape = (*self.settings.height_and_width, 1 if self.settings.mode == "grey" else 3)
         arrays: dict[str, tuple[tuple[int, ...], object]] = {}

@@ -19,6 +19,7 @@ from nnctl.heads import HEADS, Head
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.system.ranks import ALONE, World
+from nnctl.training.setup.backbones import backbone_nodes, load_backbones, pixel_scaling
 from nnctl.training.setup.decisions import head_for_training
 from nnctl.training.setup.design import Design
 from nnctl.training.setup.pretrained import open_source_runs, pretrained_layers
@@ -111,6 +112,8 @@ def _start_afresh(
     inputs = design.encoder.statistics(rows)
     if pretrained and data.normalize == "auto":
         scaling = pretrained[0].input_scaling(design.encoder.shape)
+    elif backbone_nodes(design.network):
+        scaling = pixel_scaling(inputs, data)
     else:
         scaling = design.encoder.fit_scaling(
             inputs, data.normalize, design.bounds if design.head.reconstructs else None
@@ -121,6 +124,7 @@ def _start_afresh(
     _check_shapes(design, encoder, head)
 
     design.network.initialize(design.experiment.seed)
+    load_backbones(design.network, emit)
     for layer in pretrained:
         encoder = layer.matched_encoder(encoder, head)
         layer.check_held_out(data, dataset, emit)

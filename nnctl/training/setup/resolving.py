@@ -1,5 +1,7 @@
 """Settling what a config leaves to its data: the task, the loss, and the shapes of inputs and outputs."""
 
+from dataclasses import replace
+
 from nnctl.config.experiment import Experiment
 from nnctl.config.resolved import ResolvedExperiment, resolve_train
 from nnctl.data.arrangement import looks_channels_first
@@ -16,6 +18,7 @@ from nnctl.heads import HEADS, Head, needs_targets
 from nnctl.heads.choosing import head_for_config
 from nnctl.model.trained import build_network, last_activation, output_index
 from nnctl.nn.layers import flattened
+from nnctl.nn.layers.backbone import backbone_size
 from nnctl.nn.layers.convolution import Conv1d, Conv2d
 from nnctl.nn.network import reads_feature_maps
 from nnctl.nn.optimizers import Lbfgs
@@ -43,6 +46,7 @@ def resolve(
     settings = resolve_train(written.train, world)
     schema = encoding.schema if encoding else None
     options = ReadOptions(written.data, settings.memory_bytes, emit, schema, version=reader_version)
+    options = replace(options, backbone_size=backbone_size(written.layers))
     by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
     has_default_share = written.data.validation is None and "validation" not in by_split

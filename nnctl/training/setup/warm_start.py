@@ -26,7 +26,7 @@ from nnctl.training.setup.pretrained import SourceRun
 # A layer's settings that only bear on how it trains, or that follow from the data or from other layers.
 MAY_DIFFER = {
     *("name", "init", "pretrain", "frozen", "regularization", "sparsity", "activity", "dropconnect", "momentum"),
-    *("sigma", "category_dropout", "categories", "layers"),
+    *("sigma", "category_dropout", "categories", "layers", "shortcut", "weights", "lr_factor"),
 }
 SAME_LAYERS = "copy `layers` and `loss` from that run's config.yaml, or train a new model"
 
