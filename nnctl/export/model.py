@@ -6,7 +6,6 @@ import onnx
 from nnctl.export.builder import Builder
 from nnctl.export.tables import table_inputs
 from nnctl.model.trained import Model
-from nnctl.nn.layers.base import export_through
 from nnctl.nn.onnx_graph import reshaped
 
 
@@ -24,7 +23,7 @@ def as_onnx(model: Model) -> onnx.ModelProto:
     outputs = []
     for index in range(network.members):
         graph.values = network.member(index).values
-        outputs.append(export_through(graph, inputs, network.stack))
+        outputs.append(network.export(graph, inputs))
     y = graph("Mean", *outputs) if network.members > 1 else outputs[0]
     y = reshaped(graph, y, model.head.shape, (model.head.size,))
     model.head.export(graph, model.loss.export(graph, y), x)

@@ -35,6 +35,8 @@ TARGET_HEADS: dict[str, type[Head]] = {head.task: head for head in (Classificati
 class _TargetGraph:
     """Ends the name of each output with that of a target."""
 
+    mask: str | None = None
+
     def __init__(self, graph: OutputGraph, target: str) -> None:
         self._graph = graph
         self._target = target

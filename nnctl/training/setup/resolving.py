@@ -17,10 +17,8 @@ from nnctl.events import Listener, Status
 from nnctl.heads import HEADS, Head, needs_targets
 from nnctl.heads.choosing import head_for_config
 from nnctl.model.trained import build_network, last_activation, output_index
-from nnctl.nn.layers import flattened
 from nnctl.nn.layers.backbone import backbone_size
-from nnctl.nn.layers.convolution import Conv1d, Conv2d
-from nnctl.nn.network import reads_feature_maps
+from nnctl.nn.network import reads_feature_maps, reads_sequences
 from nnctl.nn.optimizers import Lbfgs
 from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.system.ranks import ALONE, World
@@ -109,14 +107,9 @@ def _head_type(written: Experiment, train: Samples, emit: Listener) -> type[Head
     return head
 
 
-def _reads_sequences(experiment: Experiment) -> bool:
-    convolutions = (layer for layer in flattened(experiment.layers) if isinstance(layer, Conv1d | Conv2d))
-    return reads_feature_maps(experiment.layers) and isinstance(next(convolutions, None), Conv1d)
-
-
 def _with_layout(data: Data, train: Samples, experiment: Experiment) -> Data:
     stored = tuple(data.shape or train.x.shape[1:])
-    has_channels = len(stored) == (2 if _reads_sequences(experiment) else 3)
+    has_channels = len(stored) == (2 if reads_sequences(experiment.layers) else 3)
     looks_first = has_channels and looks_channels_first(stored)
     if data.layout is None and looks_first and (reads_feature_maps(experiment.layers) or data.augment):
         raise InputError(
@@ -129,5 +122,5 @@ def _with_layout(data: Data, train: Samples, experiment: Experiment) -> Data:
 
 def _input_shape(stored: Shape, experiment: Experiment) -> Shape:
     """With an axis for channels where an image or a sequence lacks one."""
-    lacks_channels = len(stored) == (1 if _reads_sequences(experiment) else 2)
+    lacks_channels = len(stored) == (1 if reads_sequences(experiment.layers) else 2)
     return (*stored, 1) if lacks_channels or not stored else stored
