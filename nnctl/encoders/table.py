@@ -1,4 +1,4 @@
-"""Named columns of numbers, booleans, dates and categories."""
+"""Named columns of numbers, booleans, dates, categories and text."""
 
 from dataclasses import replace
 
@@ -7,16 +7,20 @@ import numpy as np
 from nnctl.data.labels import Label
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.scaling import Scaling, Statistics
+from nnctl.data.scaling import IDENTITY, Scaling, Statistics
 from nnctl.data.settings import Data, ImageSettings, Normalize
 from nnctl.data.splits import draw_shares
 from nnctl.data.tables.encoder import Encoder
 from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.lookups import MISSING_KEY, fit_lookups, indices_of
 from nnctl.data.tables.target_encoding import TargetEncoding
+from nnctl.data.tables.text_encoding import TextEncoding, sampled_texts
 from nnctl.data.transforms import TargetTransform
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
+from nnctl.nn.activations import Bounds
+from nnctl.nn.layers import Layer
+from nnctl.nn.layers.embedding import TokenLayer
 from nnctl.ops.arrays import Array, Shape, flat_rows
 
 SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 4_000_000  # on which codes are found, and targets encoded
@@ -56,6 +60,18 @@ def fit_encoding(
     return replace(encoding, lookups=lookups, target_encoding=target_encoding)
 
 
+def fit_table(
+    train: Samples, data: Data, head: TargetTransform, layer: Layer, *, reconstructs: bool
+) -> Encoding | None:
+    """In the form that this first layer takes."""
+    encoding = fit_encoding(train, data, head, reconstructs=reconstructs, indices=layer.takes_indices)
+    if not (encoding and train.schema and train.schema.text_columns and isinstance(layer, TokenLayer)):
+        return encoding
+    texts = sampled_texts(train.schema.inputs, training_rows(train, data, head))
+    text = TextEncoding.fit(texts, is_sequence=layer.keeps_order, length=layer.length, vocabulary=layer.vocabulary)
+    return replace(encoding, text=text)
+
+
 def _as_signal(y: Array, classes: list[Label] | None) -> Array:
     """A few columns that stand for the targets: the commonest classes, or the ranks of numbers."""
     if classes:
@@ -72,6 +88,9 @@ class TableEncoder(InputEncoder):
     def takes(cls, shape: Shape, encoding: Encoding | None) -> bool:
         return encoding is not None
 
+    def fit_scaling(self, inputs: Statistics, normalize: Normalize, reconstructed_in: Bounds | None) -> Scaling:
+        return super().fit_scaling(inputs, normalize, reconstructed_in) if self.encoding.first_token else IDENTITY
+
     def _restricted(self, scaling: Scaling) -> Scaling:
         """Flags and indices stay as they are."""
         if (numbers := self.encoding.is_number).all():
@@ -85,7 +104,10 @@ class TableEncoder(InputEncoder):
         return np.float64 if any(abs(key) > 2**24 for key in keys) else super().onnx_precision
 
     def _constant(self, inputs: Statistics, normalize: Normalize) -> Array:
-        return inputs.is_constant(FILL_ROUNDING)
+        is_constant = inputs.is_constant(FILL_ROUNDING)
+        if self.encoding.text:  # a new row may be longer than those of training
+            is_constant[self.encoding.first_token :] = False
+        return is_constant
 
     def image_settings(self, reader_version: int) -> ImageSettings | None:
         """A table of pixels, with a `data.shape`, stands for images."""

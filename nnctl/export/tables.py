@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from nnctl.data.tables.calendar import DAY, MONDAY, PERIODS, STEPS, Cycle, cycle_inputs
-from nnctl.data.tables.categories import missing_cells
 from nnctl.data.tables.encoding import Code, Encoding
 from nnctl.data.tables.lookups import MISSING_KEY, NO_KEY, Lookup
 from nnctl.data.tables.numbers import gap_codes
-from nnctl.data.tables.schema import TRUTH, UNLISTED, Field
+from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, missing_cells
 from nnctl.data.tables.target_encoding import FOLDS, HASH_FACTOR, HASH_MODULUS, TargetEncoding
 from nnctl.export.builder import Builder, onnx_type
 from nnctl.ops.arrays import Array
@@ -106,15 +105,31 @@ def _quantity(graph: Builder, field: Field, code: Code, precision: type, *, clip
     return [graph("Cast", block, to=onnx_type(precision)) for block in blocks]
 
 
+def tokens_input(encoding: Encoding) -> str:
+    return "_".join([*encoding.schema.text_columns, "tokens"])
+
+
+def tokens_note(encoding: Encoding | None) -> str | None:
+    """ONNX has no operators for normalising and hashing text."""
+    if not (encoding and encoding.text):
+        return None
+    return (
+        f"text is not tokenised inside this file: its input {tokens_input(encoding)!r} takes {encoding.text.length} "
+        "int64 indices a row, with 0 as padding. In Python, nnctl.load(CHECKPOINT).tokens(rows) gives them"
+    )
+
+
 def table_inputs(graph: Builder, encoding: Encoding, precision: type) -> str:
     """(rows, inputs), not yet scaled."""
     blocks = []
     for field, code in encoding.columns:
         if field.kind in ("number", "date"):
             blocks += _quantity(graph, field, code, precision, clips=encoding.clips)
-        elif not code.is_indexed:
+        elif code.width(field):
             blocks.append((_category if field.kind == "category" else _boolean)(graph, field, code, precision))
     indices = [_index(graph, encoding.schema.inputs[lookup.field], lookup) for lookup in encoding.lookups]
     encoded = _target_encoded(graph, encoding.target_encoding, indices) if encoding.target_encoding else []
     blocks += [graph.cast(block, precision) for block in (*encoded, *(graph("Unsqueeze", own, [1]) for own in indices))]
+    if encoding.text:
+        blocks.append(graph.cast(graph.input(tokens_input(encoding), np.int64, [encoding.text.length]), precision))
     return graph("Concat", *blocks, axis=1)

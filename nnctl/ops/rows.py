@@ -22,7 +22,7 @@ def put_rows(indices: Array, table: Array, rows: Array) -> None:
 
 @primitive
 def add_rows(indices: Array, table: Array, rows: Array) -> None:
-    """A scatter-add, for indices of (batch, columns). No index may come in two columns."""
+    """table[indices] += rows, a scatter-add. An index may come many times."""
     np.add.at(table, indices, rows)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
+from nnctl.data.tables.text_encoding import texts_of
 from nnctl.heads.metrics import or_ones
 from nnctl.model.evaluation import evaluator
 from nnctl.model.trained import Model
@@ -13,6 +15,7 @@ from nnctl.ops.arrays import Array
 
 WORST, SAMPLED = 16, 1500
 MOST_PROBABILITIES = 1_000_000
+LONGEST_QUOTE = 300  # characters
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Review:
     probabilities: Array  # of labels, for far more rows; and whether each came true
     outcomes: Array
     weights: Array
+
+
+def texts_in_row(source: Samples, row: int) -> list[str]:
+    """The start of each of its text cells."""
+    texts = texts_of(source.schema.inputs, source.x[row : row + 1]) if source.schema else []
+    return [cell[:LONGEST_QUOTE] + "…" * (len(cell) > LONGEST_QUOTE) for [cell] in texts]
 
 
 def review(model: Model, rows: Rows) -> Review:

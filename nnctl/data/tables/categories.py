@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from nnctl.data.tables.cells import ColumnCells, folded
-from nnctl.data.tables.schema import MISSING, SPREADSHEET_ERRORS, UNLISTED, Field
+from nnctl.data.tables.schema import UNLISTED, Field, missing_cells
 from nnctl.ops.arrays import Array
 
 MOST_CATEGORIES = 1_000_000  # that are told apart in one input column
@@ -46,9 +46,14 @@ def aliases_of(categories: Collection[str]) -> dict[str, str]:
     }
 
 
-def missing_cells(field: Field) -> list[str]:
-    gaps = [*MISSING, *(SPREADSHEET_ERRORS if field.is_text else ()), *field.missing]
-    return [cell for cell in gaps if cell not in field.not_missing]
+def kept_cells(field: Field, cells: ColumnCells) -> Array:
+    """Adds the distinct cells to the field's own. Returns each row's place among those, or NaN if it is missing."""
+    distinct, rows = cells.distinct
+    written, missing = distinct.to_pylist(), {*missing_cells(field), *cells.missing}
+    is_missing = np.array([cell.strip() in missing for cell in written], bool)
+    places = np.where(is_missing, np.nan, len(field.cells) + np.arange(len(written)))
+    field.cells.extend(written)
+    return np.asarray(places[rows])
 
 
 class Vocabulary:

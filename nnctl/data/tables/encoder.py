@@ -8,7 +8,8 @@ from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.calendar import DAY, cycle_inputs, step_in_cycle, written_date
 from nnctl.data.tables.encoding import Encoding, count_by_column
 from nnctl.data.tables.lookups import indices_of
-from nnctl.data.tables.schema import TRUTH, UNLISTED, Field, Schema
+from nnctl.data.tables.schema import KINDS_WITH_CELLS, TRUTH, UNLISTED, Field, Schema
+from nnctl.data.tables.text_encoding import texts_of
 from nnctl.errors import InputError
 from nnctl.ops.arrays import Array, flat_rows
 from nnctl.wording import counted, rounded, some_of
@@ -45,7 +46,7 @@ class Encoder:
     def __init__(self, encoding: Encoding, found: Schema | None, width: int, name: object) -> None:
         self.encoding = encoding
         wanted = encoding.schema.inputs
-        if found is None and (width != len(wanted) or any(field.kind == "category" for field in wanted)):
+        if found is None and (width != len(wanted) or any(field.kind in ("category", "text") for field in wanted)):
             names = some_of([field.name for field in wanted], 30)
             raise InputError(f"the model takes a table with the columns {names}, which {name} cannot stand for")
         fields = found.inputs if found else wanted
@@ -55,6 +56,7 @@ class Encoder:
             if kind != field.kind and {kind, field.kind} != {"boolean", "category"}:
                 raise InputError(f"{name} has no {field.kind} column {field.name!r}")
         self._places = [places[field.name] for field in wanted]
+        self.fields = [fields[place] for place in self._places]  # as they were found, in the encoding's order
         self._is_in_order = self._places == list(range(width))
         self._translations = {
             index: _translation(fields[place], field)
@@ -66,12 +68,15 @@ class Encoder:
         self._not_numbers = np.flatnonzero((kinds != "number") & (np.diff(self._starts) > 0)).tolist()
         self._is_date = kinds == "date"
         self._is_boolean = kinds == "boolean"
-        self._has_value = kinds != "category"
-        self._has_flag = np.array([code.missing > 0 and not code.is_indexed for code in encoding.codes])
+        self._has_value = ~np.isin(kinds, ("category", *KINDS_WITH_CELLS))
+        self._has_flag = np.array([code.missing > 0 for code in encoding.codes]) & (np.diff(self._starts) > 0)
         self._fills = np.array([code.fill for code in encoding.codes])
         self.low, self.high = np.array([code.bounds(field) for field, code in encoding.columns]).T.copy()
         self.piece_rows = max(64, PIECE // max(encoding.width, 1))
-        self._keeps_columns = not (self._not_numbers or self._has_flag.any() or encoding.lookups)
+        self._keeps_columns = self._has_value.all() and not (
+            self._not_numbers or self._has_flag.any() or encoding.lookups
+        )
+        self.dtype = np.dtype(np.float64 if encoding.first_token else np.float32)  # which holds any token's index
         self._value_sources = as_index(np.flatnonzero(self._has_value))
         self._value_places = as_index(self._starts[:-1][self._has_value])
 
@@ -85,7 +90,7 @@ class Encoder:
         return block
 
     def __call__(self, block: Array) -> Array:
-        inputs = np.empty((len(block), self.encoding.width))
+        inputs = np.empty((len(block), self.encoding.width), self.dtype)
         for start in range(0, len(block), self.piece_rows):
             rows = slice(start, start + self.piece_rows)
             self.encode(block[rows], inputs[rows])
@@ -104,6 +109,9 @@ class Encoder:
         if self._keeps_columns:
             inputs[:] = values
             return
+        if text := self.encoding.text:
+            inputs, tokens = np.hsplit(inputs, [self.encoding.first_token])
+            tokens[:] = text.inputs(texts_of(self.fields, block))
         inputs.fill(0)
         indices, first_index = indices_of(self.encoding.lookups, block), self.encoding.first_index
         inputs[:, first_index:] = indices.T
@@ -136,13 +144,14 @@ class Findings:
         self._encoder = encoder
         self._fields = encoder.encoding.schema.inputs
         self._is_listed = np.array([field.kind in ("category", "boolean") for field in self._fields])
+        self._is_filled = np.array([field.kind not in KINDS_WITH_CELLS for field in self._fields])
         self._missing, self._unseen, self._far = np.zeros((3, len(self._fields)), int)
         self._far_rows = 0
         self._first_far = ""
 
     def add(self, block: Array, place: Callable[[int], str]) -> None:
         block = self._encoder.in_order(block)
-        self._missing += count_by_column(np.isnan(block))
+        self._missing += count_by_column(np.isnan(block)) * self._is_filled
         self._unseen[self._is_listed] += count_by_column(block[:, self._is_listed] == UNLISTED)
         is_far = (block < self._encoder.low) | (block > self._encoder.high)
         if is_far.any():
@@ -182,7 +191,8 @@ class Encoded:
 
     def __init__(self, source: LazyArray, encoder: Encoder) -> None:
         self.source, self._encoder = source, encoder
-        self.shape, self.dtype = (source.shape[0], encoder.encoding.width), np.dtype(np.float64)
+        self.shape, self.dtype = (source.shape[0], encoder.encoding.width), encoder.dtype
+        self.is_sparse = encoder.encoding.text is not None
 
     def __str__(self) -> str:
         return str(self.source)
@@ -193,7 +203,8 @@ class Encoded:
     def marked(self, rows: slice, marks: Array | None) -> Array:
         """Those of a range of rows that are marked. No others are encoded."""
         first, stop, _ = rows.indices(self.shape[0])
-        encoded = np.empty((stop - first if marks is None else np.count_nonzero(marks), self.shape[1]))
+        count = stop - first if marks is None else np.count_nonzero(marks)
+        encoded = np.empty((count, self.shape[1]), self.dtype)
         step = self._encoder.piece_rows * max(1, (stop - first) // max(1, len(encoded)))
         done = 0
         for start in range(first, stop, step):

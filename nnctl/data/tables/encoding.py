@@ -12,8 +12,9 @@ import numpy as np
 from nnctl.data.scaling import over_rows
 from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
 from nnctl.data.tables.lookups import FEWEST_ROWS, Lookup
-from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.tables.schema import KINDS_WITH_CELLS, Field, Schema
 from nnctl.data.tables.target_encoding import TargetEncoding
+from nnctl.data.tables.text_encoding import TextEncoding
 from nnctl.ops.arrays import Array
 
 # How far past the training range a value still counts, in widths of that range. Dates are expected to run on.
@@ -35,7 +36,7 @@ class Code:
     is_indexed: bool = False  # of a category that has a lookup in place of inputs of its own
 
     def width(self, field: Field) -> int:
-        if self.is_indexed:
+        if self.is_indexed or field.kind in KINDS_WITH_CELLS:
             return 0
         calendar = sum(cycle_inputs(cycle).shape[1] for cycle in self.cycles)
         values = len(field.categories) if field.kind == "category" else 1 + calendar
@@ -98,8 +99,9 @@ class Encoding:
     schema: Schema  # with only the categories that have an input
     codes: list[Code]
     clips: bool = False  # whether values are held within their bounds
-    lookups: list[Lookup] = field(default_factory=list)  # an index each, after all other inputs
+    lookups: list[Lookup] = field(default_factory=list)  # an index each, after the inputs of the columns
     target_encoding: TargetEncoding | None = None  # of the lookups, whose inputs come just before them
+    text: TextEncoding | None = None  # whose inputs come last
 
     @classmethod
     def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int | None, *, clips: bool) -> Self:
@@ -118,6 +120,8 @@ class Encoding:
                     rare=present - sum(counts[each.categories[text]] for text in fitted.categories),
                 )
                 each = fitted
+            elif each.kind in KINDS_WITH_CELLS:
+                each = each.emptied()
             elif present:
                 low, high = float(statistics.low[index]), float(statistics.high[index])
                 cycles = statistics.cycles[index].cycles(high - low) if each.kind == "date" else []
@@ -141,8 +145,12 @@ class Encoding:
         return self.starts[-1] + (self.target_encoding.width if self.target_encoding else 0)
 
     @property
-    def width(self) -> int:
+    def first_token(self) -> int:
         return self.first_index + len(self.lookups)
+
+    @property
+    def width(self) -> int:
+        return self.first_token + (self.text.length if self.text else 0)
 
     @property
     def is_number(self) -> Array:

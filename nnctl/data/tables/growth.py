@@ -1,4 +1,4 @@
-"""A fitted encoding, with inputs added for the categories and codes that further training rows bring."""
+"""A fitted encoding, with inputs added for the categories, codes and tokens that further training rows bring."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from nnctl.data.tables.encoder import Encoder
 from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.lookups import common_keys
 from nnctl.data.tables.schema import UNLISTED, Field, Schema
+from nnctl.data.tables.text_encoding import UNKNOWN, sampled_texts
 from nnctl.ops.arrays import Array
 
 NO_INPUT = -1
@@ -30,11 +31,14 @@ def grown(encoding: Encoding, found: Schema, rows: Rows, most_categories: int) -
     is_indexed = any(code.is_indexed for code in encoding.codes)
     fresh = Encoding.fit(found, blocks, None if is_indexed else most_categories, clips=False)
     others = {field.name: field for field in fresh.schema.inputs}
+    can_grow = is_indexed or not encoding.text  # one-hot inputs pass through a layer for text
     fields = [
-        _with_categories_of(others[field.name], field) if field.kind == "category" else field
+        _with_categories_of(others[field.name], field) if field.kind == "category" and can_grow else field
         for field in encoding.schema.inputs
     ]
     encoding = replace(encoding, schema=replace(encoding.schema, inputs=fields))
+    if encoding.text:
+        encoding = replace(encoding, text=encoding.text.grown(sampled_texts(found.inputs, rows)))
     if not encoding.lookups:
         return encoding
     in_order = Encoder(encoding, found, rows.x.shape[1], rows.x).in_order
@@ -66,6 +70,13 @@ def earlier_table_rows(before: Encoding, after: Encoding) -> Array:
         rows += [*range(first, first + old.size), *[first] * (new.size - old.size)]
         first += old.size
     return np.array(rows)
+
+
+def earlier_token_rows(before: int, after: int, *, has_unknown: bool) -> Array:
+    """The same for vocabularies of these sizes, where a new token was the unknown one or had no vector."""
+    rows = np.arange(after)
+    rows[before:] = UNKNOWN if has_unknown else NO_INPUT
+    return rows
 
 
 def new_values(before: Encoding, after: Encoding) -> dict[str, int]:

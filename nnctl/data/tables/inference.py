@@ -14,6 +14,9 @@ from nnctl.data.tables.schema import IN_LIST, Field, Kind, Notation, Schema
 from nnctl.file_settings import listed
 
 FEW = 20  # distinct values, up to which text is never taken for free text
+SPACES_OF_A_SENTENCE = 2  # in an average cell
+MANY_SENTENCES = 1000  # distinct ones, which are no categories however often they repeat
+FREE_TEXT = "free text or an identifier"
 LONGEST_EXACT = 1e15  # longer whole numbers would not survive as floats
 TIME_NAME = re.compile(
     r"(?i:(.*[\W_])?(date|datetime|time|timestamp|year|yr|month|week|day|hour)([\W_].*)?|t|ts)$|.*[a-z](Date|Time|Year)$"
@@ -63,6 +66,13 @@ def _looks_unique(column: ColumnProfile) -> bool:
     return sketch.distinct > sketch.rows / 2 and (sketch.distinct > FEW or sketch.distinct == sketch.rows >= 10)
 
 
+def _holds_sentences(column: ColumnProfile) -> bool:
+    """Unless they repeat so often that they do better as categories."""
+    sketch = column.sketch
+    is_varied = _looks_unique(column) or sketch.distinct > max(FEW, min(sketch.rows / 10, MANY_SENTENCES))
+    return is_varied and column.spaces >= SPACES_OF_A_SENTENCE * sketch.rows
+
+
 def _kind(name: str, profile: Profile, *, is_target: bool) -> Kind:
     column = profile.columns[name]
     if column.is_text or column.is_nested:
@@ -106,7 +116,7 @@ def _why_useless(field: Field, profile: Profile) -> str | None:
     is_unique = _looks_unique(column) or column.sketch.distinct > MOST_CATEGORIES
     if (is_unique and not (column.words or column.dates)) or (_is_mixed_code(column) and column.sketch.distinct > FEW):
         return "an identifier or row index"
-    return "free text or an identifier" if is_unique else None
+    return FREE_TEXT if is_unique else None
 
 
 def _unusable(profile: Profile, wanted: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -169,6 +179,16 @@ def _with_lists_spread(wanted: Sequence[str], names: Collection[str]) -> Iterato
     for name in wanted:
         spread = [] if name in names else [other for other in names if other.startswith(f"{name}[")]
         yield from spread or [name]
+
+
+def _with_text(fields: list[Field], profile: Profile, stated: Collection[str]) -> list[Field]:
+    """Sentences are text. Where nothing else is of use, so are shorter cells such as names."""
+    undecided = [each for each in fields if each.kind == "category" and each.name not in stated]
+    texts = {each.name for each in undecided if _holds_sentences(profile.columns[each.name])}
+    if not texts and all(each.name not in stated and _why_useless(each, profile) for each in fields):
+        free = [each.name for each in undecided if _why_useless(each, profile) == FREE_TEXT]
+        texts = {name for name in free if not IDENTIFIER_NAME.match(name)}
+    return [Field(each.name, "text", missing=each.missing) if each.name in texts else each for each in fields]
 
 
 def _inputs(

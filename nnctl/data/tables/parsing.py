@@ -13,12 +13,12 @@ from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.records import Cells, Shortcut, TableFile
 from nnctl.data.streaming import prefetched
-from nnctl.data.tables.categories import Vocabulary
+from nnctl.data.tables.categories import Vocabulary, kept_cells
 from nnctl.data.tables.cells import ColumnCells
 from nnctl.data.tables.encoder import as_index
 from nnctl.data.tables.notations import NOTATIONS, Alternatives, Notations, UnsettledError
 from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
-from nnctl.data.tables.schema import IN_LIST, UNLISTED, Field, Notation, Schema
+from nnctl.data.tables.schema import IN_LIST, KINDS_WITH_CELLS, UNLISTED, Field, Notation, Schema
 from nnctl.errors import InputError
 from nnctl.file_settings import listed
 from nnctl.ops.arrays import Array
@@ -180,6 +180,8 @@ class Parser:
             cells = block[field.name]
             if field.kind == "category":
                 column[:] = vocabularies[field.name].indices(cells)
+            elif field.kind in KINDS_WITH_CELLS:
+                column[:] = kept_cells(field, cells)
             elif field.kind == "boolean":
                 column[:] = cells.by_row(np.where(np.isnan(cells.booleans) & ~cells.gaps, UNLISTED, cells.booleans))
             else:
@@ -239,7 +241,10 @@ def parsed_blocks(
     options: ReadOptions,
     reopen: Callable[[], TableFile] | None,
 ) -> Iterator[tuple[Cells, Array]]:
-    """Each block with its inputs, by a schema that is settled. The columns `as_text` come as they were written."""
+    """Each block with its inputs, by a schema that is settled. The columns `as_text` come as they were written.
+
+    The fields keep the `cells` of only the latest block.
+    """
     match_columns(file, schema)
     names = [each.name for each in schema.inputs]
     needed = [each.name for each in schema.inputs if not (file.may_omit and each.may_be_absent)]
@@ -249,4 +254,6 @@ def parsed_blocks(
     yield file.head, parser.parse(parser.block(file.head), schema.inputs, vocabularies)
     numbers = [each.name for each in schema.inputs if each.kind == "number" and each.name not in as_text]
     for block in parser.rest({*names, *as_text}, parser.shortcut(numbers)):
+        for field in schema.inputs:
+            field.cells.clear()
         yield block.cells, parser.parse(block, schema.inputs, vocabularies)

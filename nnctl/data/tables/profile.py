@@ -23,6 +23,10 @@ IDENTIFIER_NAME = re.compile(
 )
 CODE = r"^([A-Za-z]{1,3}[-_]?\d{3,}[A-Za-z]?|\d{4,}[A-JLN-Z])$"  # C500040 and 85123A, but not 1500K
 RANGE_PIECE = 1 << 16
+TWO_WITHOUT_SPACES = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]{2}"  # about a word
+)
+SAMPLED_CHARACTERS = 40  # at the start of a cell, in which those are counted
 
 
 def _checksum(values: Array, counts: Array | None = None) -> int:
@@ -39,6 +43,7 @@ class ColumnProfile:
         self.sketch = Sketch()  # of the cells as text
         self.whole_numbers = Sketch() if may_identify else None
         self.rows = self.numbers = self.dates = self.words = self.codes = self.with_units = 0  # cells of each sort
+        self.spaces = 0  # between words, or where a script would have them if it had any
         self.gaps: set[str] = set()  # cells of text that mean a gap
         self.distinct_words: set[str] = set()  # without those with units; complete only up to MOST_WORDS
         self.low = math.inf
@@ -111,6 +116,7 @@ class ColumnProfile:
         self.has_text = True
         if cells.text.null_count:
             self.gaps |= set(cells.trimmed.filter(cells.text.is_null()).unique().to_pylist()).intersection(MISSING)
+        self._add_spaces(cells)
         if self.is_text:
             return
         if (are_numbers := ~np.isnan(cells.numbers.either)).any():
@@ -121,6 +127,13 @@ class ColumnProfile:
             self.dates += cells.count(are_dates)
             self.notations |= cells.dates.evidence("date").keys()
             self._add_words(cells, others & ~are_dates)
+
+    def _add_spaces(self, cells: ColumnCells) -> None:
+        spaces = pc.count_substring(cells.text, " ")
+        if not pc.all(pc.string_is_ascii(cells.text), min_count=0).as_py():
+            starts = pc.utf8_slice_codeunits(cells.text, 0, SAMPLED_CHARACTERS)
+            spaces = pc.add(spaces, pc.count_substring_regex(starts, TWO_WITHOUT_SPACES))
+        self.spaces += int(cells.by_row(spaces.fill_null(0).to_numpy()).sum())
 
     def _add_forms_of_numbers(self, cells: ColumnCells, are_numbers: Array) -> None:
         numbers = cells.numbers

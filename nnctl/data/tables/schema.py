@@ -1,14 +1,17 @@
 """The columns of a table.
 
-Its rows are held as numbers: a category as its index, a boolean as 0 or 1, a date as seconds since 1970 in UTC, and a
-missing cell as NaN.
+Its rows are held as numbers: a category as its index, a text as its place among its field's `cells`, a boolean as 0 or
+1, a date as seconds since 1970 in UTC, and a missing cell as NaN.
 """
 
 import re
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-Kind = Literal["number", "category", "boolean", "date"]
+from nnctl.ops.arrays import Array
+
+Kind = Literal["number", "category", "boolean", "date", "text"]
+KINDS_WITH_CELLS = ("text",)
 # What settles cells such as 2.500 and 01/02/2024: a decimal mark, or the order of a date.
 Notation = Literal[".", ",", "day first", "month first"]
 
@@ -40,9 +43,19 @@ class Field:
     aliases: dict[str, str] = field(default_factory=dict)  # what a number makes of a category: 2134 of 02134
     missing: list[str] = field(default_factory=list)  # further cells that mean a gap
     not_missing: list[str] = field(default_factory=list)  # labels that would otherwise mean one
+    cells: list[str] = field(default_factory=list)  # as they were written; grows as rows are read
 
     def emptied(self) -> Self:
-        return replace(self, categories={}, spellings={})
+        return replace(self, categories={}, spellings={}, cells=[])
+
+    def cells_at(self, places: Array) -> list[str]:
+        """For a column of raw rows. A gap is an empty cell."""
+        return [self.cells[int(place)] if place >= 0 else "" for place in places.tolist()]
+
+
+def missing_cells(field: Field) -> list[str]:
+    gaps = [*MISSING, *(SPREADSHEET_ERRORS if field.is_text else ()), *field.missing]
+    return [cell for cell in gaps if cell not in field.not_missing]
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,20 @@ class Schema:
     columns: list[str]  # all that the file has, in order
     left_out: dict[str, str] = field(default_factory=dict)  # each with the reason
     delimiter: str | None = None  # of the text that the notations were found in
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [each.name for each in self.inputs if each.kind == "text"]
+
+    @property
+    def only_text_column(self) -> str | None:
+        """Its name, if there are no other inputs."""
+        return self.inputs[0].name if [each.kind for each in self.inputs] == ["text"] else None
+
+    def without_cells(self) -> Self:
+        """For reading further rows by categories that are settled."""
+        inputs = [replace(each, cells=[]) if each.kind in KINDS_WITH_CELLS else each for each in self.inputs]
+        return replace(self, inputs=inputs)
 
     def emptied(self) -> Self:
         """For reading rows, whose categories it will gather."""

@@ -1,0 +1,140 @@
+"""A table's text as inputs: each row gets a fixed number of indices into a vocabulary, filled up with 0."""
+
+import base64
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nnctl.data.rows import Rows, spaced
+from nnctl.data.tables.lookups import FEWEST_ROWS
+from nnctl.data.tables.schema import Field
+from nnctl.data.tables.tokens import BUCKETS, Tokens, Words
+from nnctl.ops.arrays import Array
+
+PADDING, UNKNOWN, FIRST_KNOWN = range(3)
+MOST_TOKENS = 1 << 17  # in a vocabulary, unless the layer says
+LONGEST_BAG, LONGEST_SEQUENCE = 2048, 256  # unless the layer says
+WHOLE_ROWS = 0.99  # the share of the training rows that keep all their tokens, within those bounds
+COUNTED_ROWS = 200_000  # on which the vocabulary is found
+MEASURED_ROWS = 2000  # on which that length is found
+PIECE_ROWS, PIECE_CHARACTERS = 256, 1 << 18  # that are hashed at a time, and stay in cache
+FEW_ROWS = 16  # of a piece with longer cells
+
+Texts = Sequence[Sequence[str]]  # the cells of each text column
+
+
+def texts_of(fields: Sequence[Field], rows: Array) -> Texts:
+    """From raw rows of these fields."""
+    return [field.cells_at(rows[:, place]) for place, field in enumerate(fields) if field.kind == "text"]
+
+
+def sampled_texts(fields: Sequence[Field], rows: Rows) -> Texts:
+    """Of enough training rows to find the common tokens."""
+    places = [place for place, field in enumerate(fields) if field.kind == "text"]
+    sample = spaced((x[:, places] for x, _ in rows.blocks()), rows.count, COUNTED_ROWS)
+    return texts_of([fields[place] for place in places], sample)
+
+
+def _pieces(texts: Texts) -> Iterator[Texts]:
+    for start in range(0, len(texts[0]), PIECE_ROWS):
+        piece = [cells[start : start + PIECE_ROWS] for cells in texts]
+        rows = PIECE_ROWS if sum(sum(map(len, cells)) for cells in piece) < PIECE_CHARACTERS else FEW_ROWS
+        yield from ([cells[first : first + rows] for cells in piece] for first in range(0, len(piece[0]), rows))
+
+
+def _joined(parts: Iterable[Tokens]) -> Tokens:
+    return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _distinct(rows: Array, values: Array) -> tuple[Array, Array]:
+    """Each row's values once, in ascending order. With a piece's few rows, a pair fits in 32 bits."""
+    pairs = np.sort(rows.astype(np.uint32) * BUCKETS + values)
+    pairs = np.delete(pairs, np.flatnonzero(pairs[1:] == pairs[:-1]))
+    return pairs // BUCKETS, pairs % BUCKETS
+
+
+def _packed(buckets: Array) -> str:
+    return base64.b64encode(zlib.compress(np.diff(buckets, prepend=0).astype("<i4").data, 1)).decode()
+
+
+@dataclass(frozen=True)
+class TextEncoding:
+    """All text columns share the inputs. In a sequence they follow one another, and in a bag each has its own tokens.
+
+    A bag has each known token once. If they are too many, words stay first, and n-grams last.
+    """
+
+    is_sequence: bool  # of words, or else a bag
+    length: int
+    packed: str  # the bucket of each known token: their differences, compressed and in base 64
+
+    @classmethod
+    def fit(cls, texts: Texts, *, is_sequence: bool, length: int | None, vocabulary: int | None) -> Self:
+        """On training rows. A `length` is kept, and `vocabulary` is a bound."""
+        encoding = cls(is_sequence, length or 0, _packed(np.empty(0, int))).grown(texts, vocabulary)
+        if length:
+            return encoding
+        step = -(-len(texts[0]) // MEASURED_ROWS)
+        pieces = _pieces([cells[::step] for cells in texts])
+        counts = np.concatenate([np.bincount(encoding._indexed(piece)[0], minlength=len(piece[0])) for piece in pieces])
+        usual = int(np.quantile(counts[counts > 0], WHOLE_ROWS, method="higher")) if counts.any() else 1
+        return replace(encoding, length=min(usual + -usual % 8, LONGEST_SEQUENCE if is_sequence else LONGEST_BAG))
+
+    def grown(self, texts: Texts, vocabulary: int | None = None) -> Self:
+        """With the commonest tokens of further rows. Those that are known keep their indices."""
+        counts = np.zeros(BUCKETS, np.uint32)
+        for piece in _pieces(texts):
+            np.add.at(counts, _distinct(*self._tokens(piece))[1], np.uint32(1))
+        counts[self._buckets] = 0
+        common = np.flatnonzero(counts >= FEWEST_ROWS)
+        room = max(0, (vocabulary or MOST_TOKENS) - self.vocabulary)
+        new = np.sort(common[np.argsort(~counts[common], kind="stable")[:room]])
+        return replace(self, packed=_packed(np.concatenate([self._buckets, new])))
+
+    @cached_property
+    def _buckets(self) -> Array:
+        return np.frombuffer(zlib.decompress(base64.b64decode(self.packed)), "<i4").cumsum()
+
+    @property
+    def vocabulary(self) -> int:
+        """How many indices there are."""
+        return FIRST_KNOWN + len(self._buckets)
+
+    @cached_property
+    def _index_of_bucket(self) -> Array:
+        indices = np.zeros(BUCKETS, np.uint32)
+        indices[self._buckets] = np.arange(FIRST_KNOWN, self.vocabulary)
+        return indices
+
+    def _tokens(self, piece: Texts) -> Tokens:
+        if self.is_sequence:
+            return _joined(Words(cells).sequence() for cells in piece)
+        return _joined(tokens for seed, cells in enumerate(piece) for tokens in Words(cells).bag(seed))
+
+    def _indexed(self, piece: Texts) -> tuple[Array, Array]:
+        """Each token's row and index, row by row."""
+        rows, buckets = self._tokens(piece)
+        indices = self._index_of_bucket.take(buckets)
+        if self.is_sequence:
+            order = np.argsort(rows, kind="stable")
+            return rows[order], np.maximum(indices[order], UNKNOWN)
+        known = np.flatnonzero(indices)
+        return _distinct(rows[known], indices[known])
+
+    def inputs(self, texts: Texts) -> Array:
+        """(rows, length). A sequence without words has one unknown word, so that layers have a step to work on."""
+        inputs = np.full((len(texts[0]), self.length), PADDING, np.int32)
+        inputs[:, 0] = UNKNOWN if self.is_sequence else PADDING
+        done = 0
+        for piece in _pieces(texts):
+            rows, indices = self._indexed(piece)
+            counts = np.bincount(rows)
+            places = np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)
+            fitting = np.flatnonzero(places < self.length)
+            inputs[done + rows[fitting], places[fitting]] = indices[fitting]
+            done += len(piece[0])
+        return inputs
