@@ -104,7 +104,7 @@ class DescentTrainer(Trainer):
 
     def _mini_batches(self, stack: Batch, batch_size: int, first_step: int, lrs: list[float]) -> Array:
         """An ensemble weighs its rows anyway, so its short last batch is filled up and needs no other program."""
-        network, size = self.model.network, batch_size
+        network, size = self.trained.network, batch_size
         if size < self.batch_rows and network.members > 1 and self.world.size == 1 and network.has_only_row_losses:
             size = self.batch_rows
             stack = _filled_up(stack, size, network.dtype)

@@ -25,6 +25,7 @@ from nnctl.nn.optimizers import Descent
 from nnctl.nn.step import Term
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import World
+from nnctl.training.frozen_features import FrozenFeatures, reusable_layers
 from nnctl.training.members import BestMembers
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
@@ -38,6 +39,10 @@ class Trainer(ABC):
     def __init__(self, model: Model, dataset: Dataset, world: World, optimizer: Descent | None = None) -> None:
         self.model = model
         self.dataset = dataset
+        self._frozen = FrozenFeatures(model, dataset, count) if (count := reusable_layers(model)) else None
+        if self._frozen:
+            model, dataset = self._frozen.model, self._frozen.dataset
+        self.trained = model  # the layers that each step runs
         self.progress = Progress(ranks=world.size)
         self.epochs_sharing_code = 0  # set where this run cannot be resumed, and others will use what it compiles
         self.world = world
@@ -93,7 +98,7 @@ class Trainer(ABC):
         """The card's whole memory decides, not what is free now, so that a resumed run decides alike."""
         if not (gpu := self.executor.gpu):
             return Batches
-        model = self.model
+        model = self.trained
         fits = ResidentBatches.fit(
             rows, model.encoder, model.head, model.network.dtype.itemsize, gpu.driver.total_bytes
         )
@@ -101,10 +106,12 @@ class Trainer(ABC):
 
     def values(self, *, read_only: bool = False) -> Array:
         """The network's, on the host until the next step."""
-        return self.executor.on_host(self.model.network.values, read_only=read_only)
+        return self.executor.on_host(self.trained.network.values, read_only=read_only)
 
     def run(self, emit: Listener, stage: str | None = None) -> None:
         """Train to the last epoch or an early stop."""
+        if self._frozen:
+            self._frozen.compute(emit)
         emit(Started(self.settings.epochs, self.steps_per_epoch, stage, self.progress.step))
         with self.executor:
             if not self.is_done:
@@ -123,7 +130,7 @@ class Trainer(ABC):
         """By the end of this epoch. The epochs still to come do not count: a resumed run may have more of them."""
         epochs = max(self.progress.epoch + 1, self.epochs_sharing_code)
         calls = self.model.network.members * steps_per_epoch * epochs
-        return repays_compiling(self.model.network, math.ceil(batch_size / self.world.size), calls, training=True)
+        return repays_compiling(self.trained.network, math.ceil(batch_size / self.world.size), calls, training=True)
 
     def full_batch(self, step: int, lr: float = 0.0) -> Array:
         """A step on all rows, of which this rank has a share. Returns its terms."""
@@ -183,7 +190,8 @@ class Trainer(ABC):
     def snapshot(self) -> Snapshot:
         state = self.objective.optimizer_state
         best = self._members.model.network.values if self._members and self.progress.best_epochs else None
-        return Snapshot(self.model, self.dataset, self.progress, self.values(read_only=True), state, best)
+        fields = self.progress, self.values(read_only=True), state, best
+        return self._frozen.snapshot(*fields) if self._frozen else Snapshot(self.model, self.dataset, *fields)
 
     def restore(self, progress: Progress, tensors: Mapping[str, Array]) -> None:
         """Before the first step."""
