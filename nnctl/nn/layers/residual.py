@@ -55,4 +55,7 @@ class Residual(ParametricLayer):
         return skipped + branch, lambda dy: (shortcut_backward(dy) + branch_backward(dy), {})
 
     def export(self, graph: Graph, x: str, node: Node) -> str:
-        return graph("Add", *(export_through(graph, x, branch) for branch in node.branches.values()))
+        mask = graph.mask
+        skipped = export_through(graph, x, node.branches["shortcut"])
+        graph.mask = mask
+        return graph("Add", skipped, export_through(graph, x, node.branches["layers"]))
