@@ -1,6 +1,7 @@
 """Groups operations into kernels, so that values pass from one to the next in registers."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby, product
@@ -66,6 +67,20 @@ def _result(operation: Operation) -> View:
     return out._replace(shape=out.shape[summed:], strides=out.strides[summed:])
 
 
+def _are_same_or_apart(one: View | None, other: View | None) -> bool:
+    """Apart are different columns of the same rows, such as the parts of a concatenation."""
+    if one is None or other is None:
+        return False
+    if one._replace(offset=other.offset) != other:
+        return False
+    if one == other:
+        return True
+    row = math.gcd(*one.strides[:-1], one.time_stride)
+    if one.strides[-1:] != (1,) or not row:
+        return False
+    return one.shape[-1] <= (one.offset - other.offset) % row <= row - one.shape[-1]
+
+
 class _Group:
     """A kernel in the making."""
 
@@ -100,7 +115,7 @@ class _Group:
         if self.shape != other.shape or len(self.inner_loops | other.inner_loops) > 1:
             return False
         return all(
-            (ours is not None and ours == theirs) or not (we_write or they_write)
+            not (we_write or they_write) or _are_same_or_apart(ours, theirs)
             for buffer in self.uses.keys() & other.uses.keys()
             for (ours, we_write), (theirs, they_write) in product(self.uses[buffer], other.uses[buffer])
         )

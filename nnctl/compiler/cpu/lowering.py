@@ -99,7 +99,9 @@ def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
     kept = [axis for axis in out_axes if axis in lengths]
     summed = [axis for axis in lengths if axis not in kept]
 
-    layout = min(_layouts(a, b, kept, lengths, target.lanes(dtype)), key=lambda each: each.cost, default=None)
+    layouts = _layouts(a, b, kept, lengths, target.lanes(dtype))
+    # In a loop over time the batch must stay first, so that each task can keep to its rows.
+    layout = min(layouts, key=lambda each: (bool(graph.loop) and each.axes != kept, each.cost), default=None)
     is_dot = layout is None or (len(kept) == len(layout.vector_axes) and layout.vectors.strides[kept[-1]] != 1)
     if layout is None or is_dot:  # vectors run along the sum
         left, right = (Tracer(graph, each.arranged(kept + summed, lengths)) for each in (a, b))
@@ -121,6 +123,19 @@ def _einsum(target: Target, subscripts: str, *operands: Any) -> Any:
     return (result if axes == kept else result.relaid(kept, lengths)).tracer.reshape(shape)
 
 
+def _matmul(target: Target, a: Any, b: Any) -> Any:
+    """In a loop over time, a weight is laid out in the panels that a product reads. That moves before the loop."""
+    graph = graph_of(a, b)
+    if not (graph.loop and a.ndim == b.ndim == 2 and min(b.shape) > 1):
+        return RULES[np.matmul](a, b)
+    terms, columns = b.shape
+    width = target.lanes(b.dtype) * target.registers // 8
+    width = columns if columns % width else width
+    lengths = {"p": columns // width, "k": terms, "w": width}
+    panels = _Operand.of(graph.wrap(b).reshape(terms, -1, width), "kpw").relaid(list(lengths), lengths).tracer
+    return _einsum(target, "mk,pkw->mpw", a, panels).reshape(len(a), columns)
+
+
 def _convolution(function: Any, by_winograd: Any, always_winograd: bool, *arguments: Any) -> Any:
     windows: Windows
     *_, x, weight, windows = arguments
@@ -132,6 +147,7 @@ def cpu_rules(target: Target, *, winograd_in_float64: bool) -> Rules:
     return {
         **RULES,
         np.einsum: partial(_einsum, target),
+        np.matmul: partial(_matmul, target),
         convolve: partial(_convolution, convolve, winograd.convolve, winograd_in_float64),
         convolve_backward: partial(_convolution, convolve_backward, winograd.convolve_backward, winograd_in_float64),
     }

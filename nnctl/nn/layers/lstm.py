@@ -24,7 +24,7 @@ class Lstm(Recurrent):
 
     def step(self, from_input: Array, from_state: Array, state: Arrays) -> tuple[Arrays, Arrays]:
         _, c = state
-        i, f, g, o = gates_of(from_input + from_state, 4)
+        i, f, g, o = map(np.add, gates_of(from_input, 4), gates_of(from_state, 4))
         i, f, g, o = sigmoid(i), sigmoid(f), np.tanh(g), sigmoid(o)
         new_c = f * c + i * g
         tanh_c = np.tanh(new_c)
