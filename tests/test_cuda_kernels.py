@@ -194,7 +194,7 @@ def test_every_part_compiles_and_trains_as_in_numpy(number, name, cards):
     optimizer = {"type": DESCENTS[number % len(DESCENTS)], "lr": 0.01}
     optimizer |= {"momentum": 0.9} if optimizer["type"] == "sgd" else {"eps": 1e-3}  # or rounding would steer
     for dtype, tolerance in (("float64", 1e-9), ("float32", 1e-4))[: 2 if number % 3 == 0 else 1]:
-        ours, numpys = network_of(layers, shape, dtype), network_of(layers, shape, dtype)
+        ours, numpys = (network_of(layers, shape, dtype, padded=case.network.padded) for _ in range(2))
         descend(ours, case.loss, optimizer, [case.batch] * 4, device="cuda")
         descend(numpys, case.loss, optimizer, [case.batch] * 4, compiled=False)
         np.testing.assert_allclose(ours.values, numpys.values, rtol=0, atol=tolerance)

@@ -68,9 +68,7 @@ class ProfiledStep:
         seconds: Counter[str] = Counter()
         for kernel, spent in self._seconds.items():
             seconds[kernel.operations[0].scope] += spent  # type: ignore[assignment]
-        # A layer's product is done again for the weights' gradient, and again for the input's.
-        nodes = self._network.nodes
-        flops = {node.name: node.layer.flops(node) * (1 + node.learns + node.needs_input_gradient) for node in nodes}
+        flops = {node.name: node.layer.training_flops(node) for node in self._network.nodes}
         total = sum(seconds.values())
         parts = [
             {

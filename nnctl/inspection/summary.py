@@ -32,6 +32,7 @@ def summarise(
         "parameters": sum(parameter.size for parameter in network.parameters if parameter.role != "statistic"),
         "trainable_parameters": sum(parameter.size for parameter in network.trainable),
         "flops": network.flops,
+        "training_flops": sum(node.layer.training_flops(node) for node in network.nodes),
         "weight_bytes": sum(parameter.size for parameter in network.parameters) * network.dtype.itemsize,
         "training_bytes": step.nbytes,
         **({"timing": step.timing()} if timed else {}),

@@ -93,6 +93,10 @@ class Layer(Component):
         """Of the matrix products in one row's forward pass."""
         return 0
 
+    def training_flops(self, node: Node) -> int:
+        """Its products are done again for the weights' gradient, and again for the input's."""
+        return self.flops(node) * (1 + node.learns + node.needs_input_gradient)
+
     def patch_values(self, node: Node) -> int:
         """In the patches that one row's forward pass unfolds."""
         return 0

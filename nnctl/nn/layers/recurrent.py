@@ -80,6 +80,12 @@ class Recurrent(WeightedLayer):
     def flops(self, node: Node) -> int:
         return 2 * node.input_shape[0] * sum(each.size for each in node.parameters if each.role == "weight")
 
+    def training_flops(self, node: Node) -> int:
+        """The state needs its gradient even where the input does not."""
+        recurrent = sum(each.size for each in node.parameters if each.key.endswith("recurrent_weight"))
+        is_first = node.learns and not node.needs_input_gradient
+        return super().training_flops(node) + is_first * 2 * node.input_shape[0] * recurrent
+
     def hidden_values(self, node: Node) -> int:
         return node.input_shape[0] * node.output_shape[-1] * (2 * self.gates + self.states)
 
