@@ -27,6 +27,7 @@ PRELUDE = f"""
 #define __global__
 #define __launch_bounds__(threads)
 #define __shared__ static
+#define atomicAdd(place, value) (*(place) += (value))
 #define __longlong_as_double(bits) __builtin_bit_cast(double, bits)
 {"".join(f"#define {name}{f} __builtin_{name}{f}{chr(10)}" for name in FUNCTIONS for f in ("", "f"))}
 static struct {{ unsigned x; }} blockIdx, threadIdx;

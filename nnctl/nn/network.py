@@ -39,11 +39,12 @@ def _connect(layers: Sequence[Layer], shape: Shape, at: KeyPath, prefix: str = "
     nodes = []
     for index, layer in enumerate(layers):
         name = layer.name or f"{prefix}{layer.type}_{index + 1}"
-        branches = {
-            key: _connect(branch, shape, (*at, index, key), f"{name}." if key == "layers" else f"{name}.{key}.")
-            for key, branch in layer.branches.items()
-        }
         try:
+            given = layer.inner_shape(shape)
+            branches = {
+                key: _connect(branch, given, (*at, index, key), f"{name}." if key == "layers" else f"{name}.{key}.")
+                for key, branch in layer.branches.items()
+            }
             nodes.append(Node(layer, name, (*at, index), shape, layer.output_shape(shape), branches))
         except ValueError as error:
             raise InputError(f"layer {name}: {error}", (*at, index)) from None

@@ -65,7 +65,7 @@ class _Loop:
         return self._values.get(operand) or self._place(operand) if isinstance(operand, View) else literal(operand)
 
     def _value(self, operation: Operation) -> str:
-        assert not operation.accumulates  # threads would race; the rules make a gather of it
+        assert not operation.accumulates  # threads would race; the rules make a gather or a `put` of it
         if operation.name == "take":
             _, index, stride = operation.inputs
             return self._place(operation.reads[0], f"{self._read(index)} * {self._read(stride)}")
@@ -85,7 +85,9 @@ class _Loop:
                 continue
             if operation.name == "put":
                 value, index, stride = map(self._read, operation.inputs)
-                yield f"{self._place(out, f'{index} * {stride}')} = {value};"
+                place = self._place(out, f"{index} * {stride}")
+                add = f"atomicAdd((unsigned long long*)&{place}, (unsigned long long){value});"  # of int64 only
+                yield add if operation.accumulates else f"{place} = {value};"
                 continue
             yield f"const {c_type(out.dtype)} v{number} = {self._value(operation)};"
             self._values[out] = f"v{number}"

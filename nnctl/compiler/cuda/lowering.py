@@ -1,4 +1,4 @@
-"""Products, convolutions, `fold` and long reductions as the operations that a GPU runs well, and without atomics."""
+"""Products, convolutions, `fold` and long reductions as operations that a GPU runs well, and the same in every run."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from nnctl.ops.rows import add_rows, put_rows, take_rows
 from nnctl.ops.windows import Windows, convolve, convolve_backward, fold
 
 LONG_SUM = 4096  # terms. With few results, such a sum would keep only a few of the card's processors busy
+SMALLEST_SCALED = 1e-200  # so that the scale of zeros is finite
 
 
 def _reduce(function: Callable[..., Tracer], x: Tracer, axis: Axes = None, *, keepdims: bool = False) -> Tracer:
@@ -26,10 +27,12 @@ def _reduce(function: Callable[..., Tracer], x: Tracer, axis: Axes = None, *, ke
 
 
 def _add_rows(indices: Any, table: Any, rows: Any) -> None:
-    """Every row with one index gets the same sum, by a product with a matrix of which indices are equal."""
-    columns = indices.T
-    are_equal = (columns[:, :, None] == columns[:, None, :]).astype(rows.dtype)
-    put_rows(indices, table, take_rows(indices, table) + np.einsum("cij,jce->ice", are_equal, rows))
+    """In fixed point, since whole numbers have the same sum in whatever order the threads add them."""
+    scale = 2.0**62 / indices.size / np.maximum(np.abs(rows).max().astype(np.float64), SMALLEST_SCALED)
+    totals = np.empty_like(table, np.int64)  # of which only the rows in use are ever touched
+    put_rows(indices, totals, np.zeros_like(rows, dtype=np.int64))
+    RULES[add_rows](indices, totals, rows * scale)
+    put_rows(indices, table, take_rows(indices, table) + take_rows(indices, totals) / scale)
 
 
 def _fold(patches: Tracer, windows: Windows) -> Any:

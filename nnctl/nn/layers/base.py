@@ -82,6 +82,10 @@ class Layer(Component):
         init = getattr(self, "init", None)
         return init if isinstance(init, PretrainedWeights) else None
 
+    def inner_shape(self, shape: Shape) -> Shape:
+        """Of what the `inner` layers are given."""
+        return shape
+
     def output_shape(self, shape: Shape) -> Shape:
         """Raises ValueError, with the sizes, if the layer cannot take this input."""
         return shape
