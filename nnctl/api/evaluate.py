@@ -46,6 +46,7 @@ def evaluate(
     path, checkpoint, model = open_model(path, listener, csv, device)
     selected = select_rows(model, checkpoint, data, split, x, y, listener)
     rows = selected.rows
+    model = model.taking(rows.x)
     result = {"checkpoint": str(path), "split": selected.split, "rows": rows.count}
     result |= scores_and_baseline(model, checkpoint, selected, listener)
     return result | ({"layers": diagnose(model, rows)} if layers else {})
@@ -62,11 +63,11 @@ def scores_and_baseline(
             listener(Notice("there is no baseline: this run did not store one, and its training data is not at hand"))
             return scores
         model = replace(model, head=with_baseline(model, training_rows))
-    metrics = baseline_metrics(model, selected.rows)
-    baseline = metrics.scores() | metrics.further_scores()
-    if text := shortfall(model.head, scores, baseline):
+    for name, metrics in baseline_metrics(model, selected.rows).items():
+        scores[name] = metrics.scores() | metrics.further_scores()
+    if text := shortfall(model.head, scores):
         listener(Notice(text))
-    return scores | {"baseline": baseline}
+    return scores
 
 
 def select_rows(

@@ -29,9 +29,10 @@ def explain(
         raise InputError("give at least 1 repeat, at least 2 rows, and a seed of 0 or more")
     path, checkpoint, model = open_model(path, listener, csv, device)
     selected = select_rows(model, checkpoint, data, split, x, y, listener)
+    model = model.taking(selected.rows.x)
     if selected.split == "train" and not (data or split):
         listener(Notice("this run held no rows out, so a column that the model has only memorised looks important too"))
-    if len(model.encoder.shape) > 1 and not model.encoder.encoding:
+    if len(model.encoder.shape) > 1 and (model.experiment.data.is_series or not model.encoder.encoding):
         listener(Status("the rows are images or sequences, so each channel is shuffled as a whole"))
     found = permutation_importance(
         model, selected.rows, selected.raw, listener, repeats=repeats, seed=seed, most_rows=rows

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -13,15 +13,29 @@ from nnctl.errors import InputError
 from nnctl.events import Listener, warn
 from nnctl.file_settings import paths_in
 from nnctl.heads.base import Columns, Head
+from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
-from nnctl.prediction.inputs import Inputs, from_files, from_python, from_rows
+from nnctl.prediction.inputs import from_files, from_python, from_rows
 from nnctl.prediction.predictor import Predictor, with_rows
 from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix, suggest
 
+if TYPE_CHECKING:
+    from nnctl.api.evaluate import SelectedRows
+
 HDF5_SUFFIXES = (".h5", ".hdf5")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+class _Given(NamedTuple):
+    """Rows from Python, or else files, or else a split of the run's own data."""
+
+    x: Any = None
+    paths: Sequence[str] = ()
+    key: str | None = None
+    keep: Sequence[str] = ()
+    split: SplitName | None = None
 
 
 class TrainedModel:
@@ -43,27 +57,46 @@ class TrainedModel:
         self.threshold: Threshold | None = self._head.threshold
         self._checkpoint = replace(stored, tensors={})
 
-    def _predictor(
-        self, head: Head, layer: str | None, threshold: Threshold | None, interval: float | None
-    ) -> Predictor:
+    def _deciding(self, head: Head, layer: str | None, threshold: Threshold | None, interval: float | None) -> Model:
         if layer and (threshold is not None or interval is not None):
             raise InputError("a layer's outputs have no threshold and no interval; leave out one or the other")
+        if layer:
+            self._model.network.node(layer)
         if (threshold := self.threshold if threshold is None else threshold) is not None:
             head = head.with_threshold(threshold)
         if interval is not None:
             head = head.with_interval(interval)
-        return Predictor(replace(self._model, head=head), layer)
+        return replace(self._model, head=head)
 
-    def _split(self, split: SplitName, keep: Sequence[str]) -> Iterator[Inputs]:
+    def _own_rows(self, split: SplitName) -> "SelectedRows":
         from nnctl.api.evaluate import own_rows
 
         if split not in (names := get_args(SplitName)):
             raise InputError(f"there is no split {split!r}; {suggest(split, names)}")
-        return from_rows(own_rows(self._model, self._checkpoint, split, self._listener).rows, keep)
+        return own_rows(self._model, self._checkpoint, split, self._listener)
+
+    def _blocks(self, model: Model, given: _Given, layer: str | None, *, stretches: bool = False) -> Iterator[Columns]:
+        x, paths, key, keep, split = given
+        data, emit = model.experiment.data, self._listener
+        if stretches and (layer or not (model.reconstructs and data.window)):
+            raise InputError("stretches are the anomalies that an autoencoder with a data.window finds; leave them out")
+        if not data.is_series:
+            predictor = Predictor(model, layer)
+            if split:
+                return predictor.run(from_rows(self._own_rows(split).rows, keep))
+            return predictor.run(from_files(model, paths, key, keep, emit) if paths else from_python(model, x, emit))
+        if keep:
+            raise InputError("predictions for series come with their names and times, so join on those without --keep")
+        from nnctl.prediction import series
+
+        if split:
+            rows = series.SeriesRows(*self._own_rows(split)[1:])
+        else:
+            rows = series.series_in_files(model, paths, key, emit) if paths else series.series_in_python(model, x, emit)
+        return series.predict_series(model, rows, layer, emit, stretches=stretches)
 
     def _gathered(self, x: Any, prefix: str, threshold: Threshold | None = None) -> dict[str, Array]:
-        predictor = self._predictor(self._head, None, threshold, None)
-        return _joined(predictor.run(from_python(self._model, x, self._listener)), prefix)
+        return _joined(self._blocks(self._deciding(self._head, None, threshold, None), _Given(x), None), prefix)
 
     def columns(
         self,
@@ -73,12 +106,14 @@ class TrainedModel:
         threshold: Threshold | None = None,
         interval: float | None = None,
         split: SplitName | None = None,
+        stretches: bool = False,
     ) -> dict[str, Array]:
         """All that `nnctl predict` gives, by column: for `x`, or for a `split` of the run's own data."""
         if (x is None) == (split is None):
             raise InputError("give either rows or a split of the run's own data")
-        predictor = self._predictor(self._head, layer, threshold, interval)
-        return _joined(predictor.run(self._split(split, ()) if split else from_python(self._model, x, self._listener)))
+        model = self._deciding(self._head, layer, threshold, interval)
+        blocks = self._blocks(model, _Given(x, split=split), layer, stretches=stretches)
+        return next(blocks) if stretches else _joined(blocks)
 
     def predict(self, x: Any, *, threshold: Threshold | None = None) -> Array:
         """Labels, values in the targets' units, 0 or 1 for each of several labels, or reconstruction errors."""
@@ -114,11 +149,11 @@ class TrainedModel:
         threshold: Threshold | None = None,
         interval: float | None = None,
         split: SplitName | None = None,
+        stretches: bool = False,
     ) -> Iterator[Columns]:
         """Columns for each block of the files' rows as it is read, or of a `split` of the run's own data."""
-        predictor = self._predictor(self._model.head, layer, threshold, interval)
-        inputs = self._split(split, keep) if split else from_files(self._model, data, key, keep, self._listener)
-        return predictor.run(inputs)
+        model = self._deciding(self._model.head, layer, threshold, interval)
+        return self._blocks(model, _Given(None, data, key, keep, split), layer, stretches=stretches)
 
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
         inputs = [str(self.path), *data, *paths_in(self._model.experiment)]

@@ -95,17 +95,19 @@ def _result(folder: Path, trainer: Trainer, listener: Listener) -> dict[str, Any
         "checkpoint": str(folder / BEST),
         "best_epoch": best["epoch"],
         **scores,
-        "baseline": _baseline(trainer, scores, listener) if "val_loss" in scores else None,
+        **(_baselines(trainer, scores, listener) if "val_loss" in scores else {"baseline": None}),
         "last": progress.record if progress.epoch else None,
     }
 
 
-def _baseline(trainer: Trainer, scores: dict[str, Any], listener: Listener) -> dict[str, float | None]:
-    metrics = baseline_metrics(trainer.model, trainer.dataset.splits["validation"])
-    baseline = {f"val_{name}": score for name, score in metrics.scores().items()}
-    if text := shortfall(trainer.model.head, scores, baseline, "val_"):
+def _baselines(trainer: Trainer, scores: dict[str, Any], listener: Listener) -> dict[str, Any]:
+    baselines = {
+        key: {f"val_{name}": score for name, score in metrics.scores().items()}
+        for key, metrics in baseline_metrics(trainer.model, trainer.dataset.splits["validation"]).items()
+    }
+    if text := shortfall(trainer.model.head, scores | baselines, "val_"):
         listener(Notice(text))
-    return baseline
+    return baselines
 
 
 def _run(trainer: Trainer, stages: list[PretrainingStage], emit: Listener, record: Listener) -> None:
@@ -148,8 +150,10 @@ def _describe(trainer: Trainer) -> str:
     rows = " and ".join(
         f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits) if name in dataset.marks
     )
+    data = trainer.model.experiment.data
+    unit = "windows" if data.window else "series" if data.series else "rows"
     members = trainer.model.network.members
     ensemble = f"{members} members of " if members > 1 else ""
     streamed = "" if dataset.splits["train"].in_memory else ", streamed"
     ranks = f", on {trainer.world.size} ranks" if trainer.world.size > 1 else ""
-    return f"{ensemble}{parameters:,} parameters, {rows} rows{streamed}{ranks}"
+    return f"{ensemble}{parameters:,} parameters, {rows} {unit}{streamed}{ranks}"

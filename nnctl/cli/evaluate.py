@@ -57,8 +57,15 @@ def _tables(result: Result) -> Iterator["Table"]:
     baseline = result.get("baseline", {})
     yield facts({key: value for key, value in result.items() if key not in baseline})
     if baseline:
-        yield grid(["", "model", "baseline"], ([name, result[name], score] for name, score in baseline.items()))
-    for key, title in (("per_class", "class"), ("mean_activation", "mean activation"), ("layers", "layer")):
+        keys = [key for key in ("baseline", "seasonal_baseline") if key in result]
+        scores = ([name, result[name], *(result[key][name] for key in keys)] for name in baseline)
+        yield grid(["", "model", *(key.replace("_", " ") for key in keys)], scores)
+    for key, title in (
+        ("per_class", "class"),
+        ("per_column", "column"),
+        ("mean_activation", "mean activation"),
+        ("layers", "layer"),
+    ):
         if rows := result.get(key):
             yield grid([title, *next(iter(rows.values()))], ([name, *row.values()] for name, row in rows.items()))
     if 0 < len(names := [str(label) for label in result.get("classes", ())]) <= MOST_DRAWN_CLASSES:

@@ -10,7 +10,7 @@ from nnctl.cli.output import print_bytes
 @click.option("--target", "targets", multiple=True, metavar="COLUMN", help="The column or key to predict. Repeatable.")
 @click.option(
     "--task",
-    type=click.Choice(["classification", "multilabel", "regression", "multitarget", "autoencoder"]),
+    type=click.Choice(["classification", "multilabel", "regression", "multitarget", "autoencoder", "forecast"]),
     help="Default: going by the targets.",
 )
 @data_set_option

@@ -35,6 +35,7 @@ def _threshold(context: click.Context, option: click.Parameter, text: str | None
 )
 @click.option("--interval", type=float, metavar="SHARE", help="Add lower and upper, to cover this share of rows.")
 @click.option("--split", type=SPLITS, help="Predict this split of the run's own data, and add actual.")
+@click.option("--stretches", is_flag=True, help="For an autoencoder of windows: a row for each anomalous stretch.")
 @click.option(
     "--format", "form", type=click.Choice(["csv", "jsonl"]), help="Default: CSV, or as the name after -o says."
 )
@@ -53,6 +54,7 @@ def command(
     threshold: "Threshold | None",
     interval: float | None,
     split: "SplitName | None",
+    stretches: bool,
     form: str | None,
     output: Path | None,
     force: bool,
@@ -60,6 +62,8 @@ def command(
     overrides: tuple[str, ...],
 ) -> None:
     """Write one row of predictions for each row of DATA, or of standard input.
+
+    For a forecast, DATA is the history, and the rows are the steps that follow each series.
 
     \b
     Examples:
@@ -77,7 +81,9 @@ def command(
     data, output = data or ("-",), None if output == Path("-") else output
     with progress_display() if output else nullcontext(say_notices) as display:
         model = TrainedModel(checkpoint, display, csv_settings(overrides), device=device)
-        blocks = model.stream(data, x, keep, layer, threshold=threshold, interval=interval, split=split)
+        blocks = model.stream(
+            data, x, keep, layer, threshold=threshold, interval=interval, split=split, stretches=stretches
+        )
         if output:
             model.check_output(output, data, force=force)
             save(blocks, output, form, layer)

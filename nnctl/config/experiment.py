@@ -122,7 +122,16 @@ class Experiment(Settings):
             raise ValueError("the config's own `init` takes a whole model; move it into a layer, or remove `layer`")
         check_optimizer(self)
         _check_ensemble(self)
+        _check_horizon(self)
         return self
+
+
+def _check_horizon(experiment: Experiment) -> None:
+    if not experiment.task or HEADS[experiment.task].forecasts == experiment.data.forecasts:
+        return
+    if experiment.data.forecasts:
+        raise ValueError(f"a horizon is for `task: forecast`, but this is {experiment.task}; remove one of the two")
+    raise ValueError("a forecast needs the steps that it sees and predicts: `data.window: {length: 96, horizon: 24}`")
 
 
 def _check_ensemble(experiment: Experiment) -> None:

@@ -8,5 +8,6 @@ MONITORS = ("loss", "objective", *SCORES)
 
 
 def is_minimised(score: str) -> bool:
+    """A target's name may follow the score's."""
     name = score.removeprefix("val_")
-    return name in ("loss", "objective") or _GOALS.get(name.partition("_")[0]) == "min"  # a target's name may follow
+    return name in ("loss", "objective") or _GOALS.get(name, _GOALS.get(name.partition("_")[0])) == "min"

@@ -17,6 +17,12 @@ def draw_folds(samples: Samples, data: Data, hashes: RowHashes, labels: Array | 
     """`hashes` are those of the training rows. Copies of a row stay together, and so do groups and equal times."""
     count, rows = max(members, FEWEST_FOLDS), hashes.rows
     random = np.random.default_rng([data.split_seed, 3])
+    if data.window and samples.groups is None:
+        raise InputError(
+            "an ensemble's folds would share the steps of overlapping windows; "
+            "remove train.ensemble, or keep series whole with `data.split: {group: COLUMN}`",
+            ("train", "ensemble"),
+        )
     if samples.groups is not None:
         unit = "groups"
         groups, group_of_row = np.unique(np.nan_to_num(samples.groups[rows], nan=-1), return_inverse=True)

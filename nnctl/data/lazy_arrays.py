@@ -4,7 +4,7 @@ import math
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, chain
 from typing import Any, Protocol
 
@@ -46,6 +46,8 @@ def is_sparse(array: LazyArray) -> bool:
 
 def locate(array: LazyArray, row: int) -> str:
     """A row's place, as a user would look it up."""
+    if place := getattr(array, "place", None):
+        return str(place(row))
     if isinstance(array, Joined):
         index = int(np.searchsorted(array.starts, row, side="right")) - 1
         return locate(array.parts[index], row - array.starts[index])
@@ -107,9 +109,10 @@ def stretch(array: LazyArray, span: slice) -> LazyArray:
 
 
 class Named:
-    """An array that messages can speak of."""
+    """An array that messages can speak of. `place` tells where a row came from, if not from the row of that number."""
 
-    def __init__(self, array: LazyArray, name: str) -> None:
+    def __init__(self, array: LazyArray, name: str, place: Callable[[int], str] | None = None) -> None:
+        self.place = place
         self.array = array
         self._name = name
         self.shape = array.shape

@@ -15,6 +15,14 @@ Threshold = float | Literal["f1"]
 
 
 @dataclass(frozen=True)
+class SeriesInputs:
+    padded: bool  # whether a row is a whole series, with a last channel that marks its real steps
+    frequency: str | None = None  # of the steps of windows
+    forecast_columns: int = 0  # the first channels
+    longest_runs: dict[str, int] = field(default_factory=dict)  # of one value, past which a column is frozen
+
+
+@dataclass(frozen=True)
 class Preprocessing:
     task: str
     input_shape: Shape
@@ -32,4 +40,7 @@ class Preprocessing:
     threshold: Threshold | None = None
     f1_threshold: float | None = None
     conformal_scores: list[ConformalScores] | None = None
+    series: SeriesInputs | None = None
+    season: int | None = None
+    step_errors: list[list[float]] | None = None
     heads: dict[str, "Preprocessing"] = field(default_factory=dict)  # of each of several targets, without inputs

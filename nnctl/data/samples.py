@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from nnctl.data.arrangement import Arranged
 from nnctl.data.hashing import TableContent
 from nnctl.data.keys import Keys
 from nnctl.data.labels import rows_of_classes
-from nnctl.data.lazy_arrays import LazyArray, locate, row_bytes
+from nnctl.data.lazy_arrays import Coded, LazyArray, Named, locate, row_bytes
 from nnctl.data.rows import ranges
 from nnctl.data.settings import Data
 from nnctl.data.tables.encoder import Encoded, Encoder, Findings
 from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.schema import Schema
 from nnctl.data.target_columns import TargetColumns
+from nnctl.data.timeline import Timeline
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.ops.arrays import Array
@@ -26,6 +27,21 @@ from nnctl.ops.arrays import Array
 
 def _place(x: LazyArray, numbers: Array, index: int) -> str:
     return locate(x, int(numbers[index]))
+
+
+def _taken(y: LazyArray, rows: Array) -> LazyArray:
+    if isinstance(y, TargetColumns):
+        return TargetColumns({name: _named_rows(each, rows).array for name, each in y.columns.items()}, y.origin)
+    return _named_rows(y, rows)
+
+
+def _named_rows(y: LazyArray, rows: Array) -> Named:
+    values = y.array if isinstance(y, Named) else y
+    if isinstance(values, Coded):
+        taken: LazyArray = Coded(values.codes[rows], [text.decode() for text in values.texts.tolist()])
+    else:
+        taken = values[:][rows]
+    return Named(taken, str(y), partial(_place, y, rows))
 
 
 @dataclass(frozen=True)
@@ -41,10 +57,21 @@ class Samples:
     times: Array | None = None  # for each row, where the split goes by time
     weights: Array | None = None  # for each row, and positive for those that are kept
     new_columns: Sequence[str] = ()  # that are passed over, since the table was read by an earlier schema
+    timeline: Timeline | None = None  # where the rows are the steps of series
+    steps: "Samples | None" = None  # where the rows are windows or whole series: what they are made of
+    target_steps: tuple[Array, Array] | None = None  # for each of those, the range that must lie in one split
 
     @property
     def nbytes(self) -> int:
+        if self.steps and self.steps.timeline and self.steps.timeline.window:  # which are views
+            return self.steps.nbytes
         return self.x.shape[0] * (row_bytes(self.x) + row_bytes(self.y))
+
+    def at(self, rows: Array) -> Self:
+        """With the targets and the marks of these rows. The caller replaces the inputs."""
+        names = ("keep", "groups", "times", "weights")
+        taken: dict[str, Any] = {name: each[rows] for name in names if (each := getattr(self, name)) is not None}
+        return replace(self, y=None if self.y is None else _taken(self.y, rows), **taken)
 
     def keeping(self, rows: Array) -> Self:
         return replace(self, keep=rows if self.keep is None else rows & self.keep)

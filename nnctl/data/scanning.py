@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.outliers import check_fill_values, check_finite, largest_magnitude
 from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
+from nnctl.data.series.arrays import Windows
 from nnctl.ops.arrays import Array
 
 SAMPLED_ROWS = 1 << 19  # whose hashes are kept; those of all rows are computed only where these show copies
@@ -53,6 +55,9 @@ class Scan:
     """
 
     def __init__(self, samples: Samples, x: LazyArray, labels: Array | None, memory: int, *, finite: bool) -> None:
+        if samples.steps and samples.content is not None:  # the steps were checked as they were read
+            x = samples.content
+            samples = replace(samples, y=None) if isinstance(samples.y, Windows) else samples
         self.samples = samples
         self.labels = labels
         self._memory = memory

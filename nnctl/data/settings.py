@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, model_validator
 
-from nnctl.file_settings import DownloadName, Names, Selection, Source
+from nnctl.data.frequency import Frequency
+from nnctl.file_settings import DownloadName, Names, Selection, Source, listed
 from nnctl.settings import (
     BY_FORM,
     MAPPING,
@@ -116,6 +117,39 @@ class Fold(Settings):
         return self
 
 
+def _known_frequency(text: str) -> str:
+    return str(Frequency.parse(text))
+
+
+class Window(Settings):
+    """Consecutive steps of a series make one row."""
+
+    length: Count = Field(description="The steps that the network sees.")
+    horizon: Count | None = Field(default=None, description="The steps after them that a forecast predicts.")
+    stride: Count = Field(default=1, description="The steps from one window to the next.")
+    season: Count | None = Field(
+        default=None, description="In steps, for the seasonal baseline. Default: from the calendar or the values."
+    )
+    frequency: Annotated[Text, AfterValidator(_known_frequency)] | None = Field(
+        default=None, description="The time between steps, such as 15 minutes or 1 month. Default: the usual one."
+    )
+    gaps: Annotated[Literal["auto", "fill", "ignore"], named("auto", "fill", "ignore")] = Field(
+        default="auto",
+        description="For times that have no row: auto fills short gaps and lets no window cross long ones, "
+        "fill fills all, and ignore takes the rows as consecutive.",
+    )
+
+    @property
+    def span(self) -> int:
+        return self.length + (self.horizon or 0)
+
+    @model_validator(mode="after")
+    def _holds_a_season(self) -> Self:
+        if self.season and self.season > self.length:
+            raise ValueError(f"a window of {self.length} steps does not hold a season of {self.season}; lengthen it")
+        return self
+
+
 class Grouped(Settings):
     """Rows that share a value of this column, or of this array, stay in one split."""
 
@@ -138,6 +172,11 @@ class Data(Selection):
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
     time: Text | None = Field(default=None, description="The column that orders rows. The latest are held out.")
+    series: Text | None = Field(
+        default=None, description="The column that tells series apart. Without a window, each is one row."
+    )
+    window: Window | None = None
+    until: Text | None = Field(default=None, description="For series: leave out the rows from this time on.")
     weight: Text | None = Field(default=None, description="The column or array of row weights.")
     fold: Fold | None = None
     split_seed: Natural = 0
@@ -165,8 +204,21 @@ class Data(Selection):
         return self.csv or Csv.model_construct()
 
     @property
+    def is_series(self) -> bool:
+        return bool(self.window or self.series)
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether each row is a whole series."""
+        return bool(self.series and not self.window)
+
+    @property
+    def forecasts(self) -> bool:
+        return bool(self.window and self.window.horizon)
+
+    @property
     def time_of_split(self) -> str | None:
-        return self.time if self.split == "tail" else None
+        return self.time if self.split == "tail" or self.is_series else None
 
     @property
     def group(self) -> str | None:
@@ -175,7 +227,21 @@ class Data(Selection):
     @model_validator(mode="before")
     @classmethod
     def _splits_by_time(cls, keys: object) -> object:
-        return {"split": "tail"} | keys if isinstance(keys, dict) and keys.get("time") else keys
+        if isinstance(keys, dict) and (keys.get("window") or (keys.get("time") and not keys.get("series"))):
+            return {"split": "tail"} | keys
+        return keys
+
+    @model_validator(mode="after")
+    def _suits_series(self) -> Self:
+        if self.window and self.split == "stratified" and not self.series:
+            raise ValueError("windows overlap, so a random split would train on held-out steps; use `split: tail`")
+        if self.is_series and (self.shape or self.layout == "channels_first"):
+            raise ValueError("each row of a series is one step, so remove `shape` and `layout`")
+        if self.until and not (self.is_series and self.time):
+            raise ValueError("`until` is a time of a series, so it needs `time`, and `window` or `series`")
+        if self.series and self.series in (self.time, *listed(self.y)):
+            raise ValueError(f"{self.series!r} tells the series apart, so it is neither their time nor a target")
+        return self
 
     @model_validator(mode="after")
     def _has_an_origin(self) -> Self:

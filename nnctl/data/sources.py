@@ -12,11 +12,11 @@ from nnctl.data.keys import Keys, guess_keys, of_split, sibling, split_of
 from nnctl.data.lazy_arrays import joined
 from nnctl.data.readers.base import ArrayFile, ReadOptions
 from nnctl.data.readers.files import Files
-from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
+from nnctl.data.series.reading import array_steps, column_of, table_steps
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.data.split_files import SplitFiles, find_split_files
-from nnctl.data.weights import unweighted_notice, weight_keys, with_array_weights
+from nnctl.data.weights import keys_of_all_splits, unweighted_notice, with_array_weights
 from nnctl.errors import InputError, KeyPath
 from nnctl.events import Notice, Status, ignore
 from nnctl.file_settings import Selection, Source, listed
@@ -64,14 +64,22 @@ def existing(file: ArrayFile, key: str | list[str]) -> str:
 
 
 def find_keys(
-    file: ArrayFile, source: Source, splits: Sequence[SplitName | None], weight: str | None, *, with_targets: bool
+    file: ArrayFile,
+    source: Source,
+    splits: Sequence[SplitName | None],
+    beside: Sequence[str | None],
+    *,
+    with_targets: bool,
 ) -> Keys:
-    """The source's keys. Those it leaves out are sought in the first of `splits` that the file has."""
+    """The source's keys. Those it leaves out are sought in the first of `splits` that the file has.
+
+    The arrays `beside` are neither inputs nor targets.
+    """
     x, y = (existing(file, key) if key else None for key in (source.x, source.y if with_targets else None))
     if stated := x or y:
         splits = [split_of(stated)]
-    weights = weight_keys(file, weight)
-    others = {key: shape for key, shape in file.shapes.items() if key not in weights}
+    taken = {key for name in beside for key in keys_of_all_splits(file, name)}
+    others = {key: shape for key, shape in file.shapes.items() if key not in taken}
     shapes = next(filter(None, (of_split(others, split) for split in splits)), {})
     keys = guess_keys(shapes, x, y, with_targets=with_targets)
     if keys is None or (file.broken_links and not x):
@@ -111,12 +119,14 @@ def read_arrays(files: Sequence[ArrayFile], keys: Keys, group: str | None = None
 def read_source(
     files: Files, source: Source, splits: Sequence[SplitName | None], options: ReadOptions, *, with_targets: bool
 ) -> Samples:
+    if options.data.is_series:
+        return _read_steps(files, source, splits, options, with_targets=with_targets)
     if files.are_tables:
         from nnctl.data.tables.loading import read_tables  # Arrow is slow to import
 
         # Even where it is not wanted, a target is no input.
         return read_tables(files, listed(source.x) or None, listed(source.y), options)
-    keys = find_keys(files.arrays[0], source, splits, options.data.weight, with_targets=with_targets)
+    keys = find_keys(files.arrays[0], source, splits, [options.data.weight], with_targets=with_targets)
     if splits is not TRAINING_FIRST:
         return with_array_weights(read_arrays(files.arrays, keys), files.arrays, options.data.weight)
     samples = with_array_weights(read_arrays(files.arrays, keys, options.data.group), files.arrays, options.data.weight)
@@ -125,18 +135,40 @@ def read_source(
     )
 
 
+def _read_steps(
+    files: Files, source: Source, splits: Sequence[SplitName | None], options: ReadOptions, *, with_targets: bool
+) -> Samples:
+    data = options.data
+    if files.are_tables:
+        return table_steps(files, source, options)
+    wants_y = bool(source.y) if data.forecasts else with_targets
+    beside = [data.weight, data.time, data.series, data.group]
+    return _array_steps(files.arrays, find_keys(files.arrays[0], source, splits, beside, with_targets=wants_y), options)
+
+
+def _array_steps(files: Sequence[ArrayFile], keys: Keys, options: ReadOptions) -> Samples:
+    def own(name: str) -> str:
+        return sibling(name, split_of(keys.x), files[0].shapes) or name
+
+    data = options.data
+    samples = with_array_weights(read_arrays(files, keys, data.group and own(data.group)), files, data.weight)
+    samples = replace(samples, times=_times(files, samples, own(data.time)) if data.time else None)
+    series = read_arrays(files, keys._replace(y=own(data.series))).y if data.series else None
+    return array_steps(samples, series, options)
+
+
 def _times(files: Sequence[ArrayFile], samples: Samples, name: str) -> Array:
     """From a column of an imported table, or from an array of their own."""
     columns = [field.name for field in samples.schema.inputs] if samples.schema else []
     if name in columns:
-        return np.concatenate([samples.x[rows][:, columns.index(name)].copy() for rows in ranges(samples.x, 1 << 26)])
+        return column_of(samples.x, columns.index(name))
     times = read_arrays(files, samples.keys._replace(y=name)).y
     if times is None or times.dtype.kind not in "iuf" or math.prod(times.shape[1:]) > 1:
         raise InputError(f"{times} must hold one number a row to be its time")
     return times[:].ravel().astype(np.float64)
 
 
-def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName, weight: str | None) -> Samples | None:
+def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName, options: ReadOptions) -> Samples | None:
     """The split that the training files carry themselves, under keys like the training keys."""
     having = [file for file in files if sibling(train.x, split, file.shapes)]
     if not having or split_of(train.x) not in ("train", None):
@@ -147,14 +179,16 @@ def _own_split(files: Sequence[ArrayFile], train: Keys, split: SplitName, weight
             return None
         raise InputError(f"{x} has no targets; add them, or set validation to a share. {having[0].contents()}")
     assert x
-    return with_array_weights(read_arrays(having, Keys(x, y)), having, weight)
+    if options.data.is_series:
+        return _array_steps(having, Keys(x, y), options)
+    return with_array_weights(read_arrays(having, Keys(x, y)), having, options.data.weight)
 
 
 def _stated_split(main: Files, source: Source, split: SplitName, train: Samples, options: ReadOptions) -> Samples:
     with_targets = train.y is not None
     splits = (split, None, "train", *HELD_OUT)
     files = open_files(source, options, splits) if source.paths else main
-    if with_targets and bool(source.x) != bool(source.y) and not files.are_tables:
+    if with_targets and bool(source.x) != bool(source.y) and not (files.are_tables or options.data.forecasts):
         raise InputError("give x and y together, or neither to inherit both")
     if not (source.x or source.y):
         source = options.data if options.data.x or files.are_tables else Source()
@@ -222,9 +256,10 @@ def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[Split
             "train": train.only(data.classes, with_targets=with_targets, all_present=True)
         }
         found = find_split_files(data.paths, options.version)
-        settled = data
+        settled = data.replace(window=train.timeline.window) if train.timeline else data
+        options = replace(options, data=settled)
         if files.arrays:
-            settled = data.replace(image=getattr(files.arrays[0], "settings", data.image))
+            settled = settled.replace(image=getattr(files.arrays[0], "settings", data.image))
             options = replace(options, data=settled)
             if not files.arrays[0].aliases:  # where keys name files, they must stay as they are
                 settled = settled.replace(x=train.keys.x, y=train.keys.y)
@@ -235,7 +270,7 @@ def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[Split
             elif stated is None and found and split in found.paths:
                 samples = _named_split(found, files, split, train, options)
             else:
-                samples = _own_split(files.arrays, train.keys, split, data.weight) if stated is None else None
+                samples = _own_split(files.arrays, train.keys, split, options) if stated is None else None
             if samples:
                 _check_against(samples, by_split)
                 if data.weight and samples.weights is None:

@@ -1,10 +1,13 @@
 """Holding out shares of the rows: with every class in proportion, by whole groups, or from the end."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnctl.data.labels import Label, encode_labels
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data, SplitName
+from nnctl.data.timeline import Timeline, sums_between
 from nnctl.ops.arrays import Array
 
 BLOCK_ROWS = 1 << 20  # bounds the memory of the draw
@@ -21,6 +24,11 @@ def draw_shares(
     shares = {name: share for name in order if isinstance(share := getattr(data, name), float) and share}
     if not shares:
         return {"train": samples.keep}
+    if samples.steps:
+        marks = draw_shares(samples.steps, data, classes)
+        return {name: _lying_within(samples, mark) for name, mark in marks.items()}
+    if samples.timeline:
+        return _shares_of_steps(replace(samples, timeline=None), samples.timeline, data, classes)
     if strata is None and classes and samples.y:
         strata = encode_labels(samples.y, classes, samples.keep)
     left = np.ones(samples.x.shape[0], bool) if samples.keep is None else samples.keep
@@ -51,6 +59,24 @@ def draw_shares(
         left = left & ~held
         left_share = left_share - share
     return drawn | {"train": left}
+
+
+def _lying_within(rows: Samples, steps: Array | None) -> Array | None:
+    """Marks the windows or series whose targets are all among the marked steps."""
+    assert rows.target_steps
+    return rows.keep if steps is None else rows.keeping(sums_between(~steps, *rows.target_steps) == 0).keep
+
+
+def _shares_of_steps(
+    steps: Samples, timeline: Timeline, data: Data, classes: list[Label] | None
+) -> dict[SplitName, Array | None]:
+    """Windows are split by the time or the group of each step, and otherwise whole series stay together."""
+    if data.window and data.split != "stratified":
+        return draw_shares(replace(steps, keep=None), data, None)
+    ends = timeline.labelled_steps(steps.keep)
+    series = replace(steps if classes else replace(steps, y=None), x=ends).at(ends)
+    marks = draw_shares(series if data.split == "tail" else replace(series, times=None), data, classes)
+    return {name: None if mark is None else mark.repeat(timeline.lengths) for name, mark in marks.items()}
 
 
 def _latest(available: Array, times: Array, share: float) -> Array:

@@ -14,6 +14,7 @@ class TargetColumns:
 
     def __init__(self, columns: Mapping[str, LazyArray], source: str) -> None:
         self.columns = {name: Named(column, f"column {name} in {source}") for name, column in columns.items()}
+        self.origin = source
         self.shape = (next(iter(columns.values())).shape[0], len(columns))
         self.dtype = np.dtype(np.float64)
         self._name = f"columns {', '.join(columns)} in {source}"

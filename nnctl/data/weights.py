@@ -9,8 +9,7 @@ from nnctl.data.samples import Samples
 from nnctl.errors import InputError
 
 
-def weight_keys(file: ArrayFile, name: str | None) -> set[str]:
-    """Of every split. They are no inputs and no targets."""
+def keys_of_all_splits(file: ArrayFile, name: str | None) -> set[str]:
     if not name:
         return set()
     name = file.aliases.get(name, name).strip("/")
@@ -19,7 +18,7 @@ def weight_keys(file: ArrayFile, name: str | None) -> set[str]:
 
 def with_array_weights(samples: Samples, files: Sequence[ArrayFile], name: str | None) -> Samples:
     """Those of the inputs' own split, if the files have any."""
-    keys = sorted(weight_keys(files[0], name))
+    keys = sorted(keys_of_all_splits(files[0], name))
     split = split_of(samples.keys.x)
     own = [key for key in keys if split_of(key) == split]
     if not own and split in ("train", None):

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.preprocessing import Preprocessing, SeriesInputs
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.array import ArrayEncoder
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
+from nnctl.encoders.series import SeriesEncoder
 from nnctl.encoders.table import TableEncoder
 from nnctl.ops.arrays import Shape
 
@@ -15,12 +16,16 @@ __all__ = ["InputEncoder", "encoder_for", "restore_encoder"]
 ENCODERS: tuple[type[InputEncoder], ...] = (TableEncoder, ImageEncoder, ArrayEncoder)  # the most particular first
 
 
-def encoder_for(shape: Shape, stored_shape: Shape, encoding: Encoding | None) -> InputEncoder:
+def encoder_for(
+    shape: Shape, stored_shape: Shape, encoding: Encoding | None, series: SeriesInputs | None = None
+) -> InputEncoder:
     """Not yet fitted."""
+    if series:
+        return SeriesEncoder(shape=shape, stored_shape=stored_shape, encoding=encoding, series=series)
     kind = next(kind for kind in ENCODERS if kind.takes(shape, encoding))
     return kind(shape=shape, stored_shape=stored_shape, encoding=encoding)
 
 
 def restore_encoder(stored: Preprocessing) -> InputEncoder:
-    encoder = encoder_for(stored.input_shape, stored.stored_shape, stored.encoding)
+    encoder = encoder_for(stored.input_shape, stored.stored_shape, stored.encoding, stored.series)
     return replace(encoder, scaling=stored.inputs, input_range=stored.input_range)

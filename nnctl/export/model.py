@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 
+from nnctl.encoders.series import SeriesEncoder
 from nnctl.export.builder import Builder
+from nnctl.export.series import SeriesBuilder
 from nnctl.export.tables import table_inputs
 from nnctl.model.trained import Model
 from nnctl.nn.onnx_graph import reshaped
@@ -12,8 +14,10 @@ from nnctl.nn.onnx_graph import reshaped
 def as_onnx(model: Model) -> onnx.ModelProto:
     encoder = model.encoder
     network = model.network
-    graph = Builder(network.values)
-    if encoder.encoding:
+    graph = SeriesBuilder(network.values, encoder) if isinstance(encoder, SeriesEncoder) else Builder(network.values)
+    if isinstance(graph, SeriesBuilder):
+        x = graph.steps()
+    elif encoder.encoding:
         x = table_inputs(graph, encoder.encoding, encoder.onnx_precision)
     else:
         x = graph.input("x", encoder.onnx_precision, encoder.stored_shape)
@@ -25,6 +29,6 @@ def as_onnx(model: Model) -> onnx.ModelProto:
         graph.values = network.member(index).values
         outputs.append(network.export(graph, inputs))
     y = graph("Mean", *outputs) if network.members > 1 else outputs[0]
-    y = reshaped(graph, y, model.head.shape, (model.head.size,))
+    y = reshaped(graph, y, network.output_shape, (model.head.size,))
     model.head.export(graph, model.loss.export(graph, y), x)
     return graph.finish(model.head.onnx_metadata)

@@ -3,6 +3,7 @@
 from nnctl.heads.autoencoder import Autoencoder
 from nnctl.heads.base import Head
 from nnctl.heads.classification import Classification
+from nnctl.heads.forecast import Forecast
 from nnctl.heads.multilabel import Multilabel
 from nnctl.heads.multitarget import Multitarget
 from nnctl.heads.regression import Regression
@@ -10,7 +11,7 @@ from nnctl.heads.regression import Regression
 __all__ = ["HEADS", "Head", "needs_targets"]
 
 HEADS: dict[str, type[Head]] = {
-    head.task: head for head in (Classification, Multilabel, Regression, Multitarget, Autoencoder)
+    head.task: head for head in (Classification, Multilabel, Regression, Multitarget, Autoencoder, Forecast)
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
@@ -43,6 +43,7 @@ class BaselineScore(NamedTuple):
     name: str
     goal: Literal["min", "max"]
     baseline: str  # completes "always predicting"
+    key: str = "baseline"  # of that baseline's scores in a result
 
 
 class OutputGraph(Graph, Protocol):
@@ -63,6 +64,7 @@ class Head(ABC):
     predicts_labels: ClassVar[bool] = False
     predicts_quantities: ClassVar[bool] = False
     reconstructs: ClassVar[bool] = False  # whether the inputs are the targets
+    forecasts: ClassVar[bool] = False  # whether the steps after the inputs are
 
     shape: Shape = ()  # of the network's output
     scaling: Scaling = IDENTITY  # from the targets' units to the outputs'
@@ -115,6 +117,10 @@ class Head(ABC):
             raise InputError(f"class weights need classes, {mismatch}", ("loss", "class_weights"))
         if loss.label_smoothing and not self.predicts_labels:
             raise InputError(f"label smoothing needs labels, {mismatch}", ("loss", "label_smoothing"))
+
+    def applied_loss(self, loss: Loss) -> Loss:
+        """The config's, as training and scoring compute it."""
+        return loss
 
     def needed_shape(self, target_shape: Shape, loss: Loss) -> Shape:
         """For a last layer that leaves its size open."""
@@ -177,6 +183,11 @@ class Head(ABC):
 
     def baseline_metrics(self) -> Metrics:
         return self.new_metrics()
+
+    @property
+    def naive_forecasts(self) -> dict[str, Callable[[Array], Array]]:
+        """Baselines that follow from the inputs, in place of the mean: from (rows, steps, channels) to outputs."""
+        return {}
 
     @property
     def baseline_score(self) -> str:

@@ -12,6 +12,7 @@ from nnctl.errors import InputError
 from nnctl.heads.autoencoder import Autoencoder
 from nnctl.heads.base import Head
 from nnctl.heads.classification import Classification
+from nnctl.heads.forecast import Forecast
 from nnctl.heads.multilabel import Multilabel
 from nnctl.heads.multitarget import Multitarget
 from nnctl.heads.regression import Regression
@@ -25,6 +26,8 @@ class AmbiguousTaskError(InputError):
 
 
 def head_for_config(y: LazyArray, data: Data, loss: Loss | None) -> type[Head]:
+    if data.forecasts:
+        return Forecast
     if isinstance(y, TargetColumns) or isinstance(loss, PerTarget):
         return Multitarget
     return Classification if isinstance(loss, CrossEntropy) or data.classes else _head_for_targets(y)

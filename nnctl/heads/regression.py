@@ -12,7 +12,7 @@ from nnctl.data.scaling import IDENTITY, Scaling, Statistics, fit_scaling, is_wi
 from nnctl.data.settings import Normalize
 from nnctl.errors import InputError
 from nnctl.heads.base import Columns, Head, OutputGraph, OutputLayerError
-from nnctl.heads.metrics import Goals
+from nnctl.heads.metrics import Goals, Metrics
 from nnctl.nn.activations import POSITIVE, UNBOUNDED, Activation, Bounds
 from nnctl.nn.losses import Loss, SquaredError
 from nnctl.ops.arrays import Array, even_shares, flat_rows
@@ -78,7 +78,7 @@ class RegressionMetrics:
 class Regression(Head):
     task = "regression"
     target_description = "quantities"
-    metrics = RegressionMetrics
+    metrics: ClassVar[type[Metrics]] = RegressionMetrics
     predicts_quantities = True
 
     conformal_scores: list[ConformalScores] | None = None  # of each output
@@ -105,12 +105,16 @@ class Regression(Head):
             )
         return replace(self, scaling=scaling)
 
-    def new_metrics(self) -> RegressionMetrics:
+    def new_metrics(self) -> Metrics:
         return RegressionMetrics(self.scaling, self.size)
 
     @property
+    def interval_count(self) -> int:
+        return self.size
+
+    @property
     def needs_calibration(self) -> bool:
-        return self.predicts_quantities and self.size <= MOST_INTERVALS
+        return self.predicts_quantities and self.interval_count <= MOST_INTERVALS
 
     def for_training(self, loss: Loss, threshold: Threshold | None) -> Self:
         return replace(super().for_training(loss, threshold), conformal_scores=None)
@@ -126,8 +130,8 @@ class Regression(Head):
             return super().with_interval(coverage)
         if not 0 < coverage < 1:
             raise InputError(f"an interval covers a share of rows between 0 and 1, such as 0.9, not {coverage:g}")
-        if self.size > MOST_INTERVALS:
-            raise InputError(f"intervals are for up to {MOST_INTERVALS} targets, and this model has {self.size:,}")
+        if (count := self.interval_count) > MOST_INTERVALS:
+            raise InputError(f"intervals are for up to {MOST_INTERVALS} targets, and this model has {count:,}")
         if self.conformal_scores is None:
             raise InputError(
                 "an interval is calibrated on validation rows, and this run had too few or is from nnctl 0.1.0; "
@@ -143,11 +147,16 @@ class Regression(Head):
             return {prefix: values}
         return {f"{prefix}_{name}": column for name, column in zip(self.names, values.T, strict=True)}
 
+    def _half_widths(self, values: Array) -> Array:
+        assert self.conformal_scores
+        assert self.coverage
+        by_output = zip(self.conformal_scores, values.T, strict=True)
+        return np.column_stack([scores.half_widths(column, self.coverage) for scores, column in by_output])
+
     def decode(self, values: Array) -> Columns:
         columns = self._columns("prediction", self.scaling.undo(values))
-        if self.coverage and self.conformal_scores:
-            by_output = zip(self.conformal_scores, values.T, strict=True)
-            half_widths = np.column_stack([scores.half_widths(column, self.coverage) for scores, column in by_output])
+        if self.coverage:
+            half_widths = self._half_widths(values)
             columns |= self._columns("lower", self.scaling.undo(values - half_widths))
             columns |= self._columns("upper", self.scaling.undo(values + half_widths))
         return columns
@@ -155,9 +164,12 @@ class Regression(Head):
     def actual(self, y: Array) -> Columns:
         return self._columns("actual", flat_rows(y).astype(y.dtype.newbyteorder("=")))
 
-    def export(self, graph: OutputGraph, outputs: str, inputs: str) -> None:
+    def _in_own_units(self, graph: OutputGraph, outputs: str) -> str:
         values = graph("Div", graph.cast(outputs, np.float64), np.array(self.scaling.factor))
-        values = graph("Add", values, np.array(self.scaling.offset))
+        return graph("Add", values, np.array(self.scaling.offset))
+
+    def export(self, graph: OutputGraph, outputs: str, inputs: str) -> None:
+        values = self._in_own_units(graph, outputs)
         if self.size == 1:
             graph.output("prediction", graph("Squeeze", values, [1]), np.float64)
         else:

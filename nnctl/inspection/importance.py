@@ -1,5 +1,6 @@
 """Permutation importance: how much the loss rises when one input column is shuffled among the rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
+from nnctl.encoders.series import SeriesEncoder
 from nnctl.errors import InputError
 from nnctl.events import Listener, Progressed, ignore
 from nnctl.execution.sizes import numpy_seconds_a_row
@@ -43,8 +45,10 @@ def _sampled(x: LazyArray, rows: Rows, count: int, random: np.random.Generator) 
     return Rows(np.concatenate(inputs), y, None, rows.memory, weights, folds)
 
 
-def input_columns(model: Model, raw: Samples) -> dict[str, int]:
+def input_columns(model: Model, raw: Samples) -> Mapping[str, int | slice]:
     """Each name with its index on the last axis: a table's columns, or else an array's columns or channels."""
+    if isinstance(model.encoder, SeriesEncoder):
+        return model.encoder.channels
     if encoding := model.encoder.encoding:
         taken = {field.name for field in encoding.schema.inputs}
         fields = (raw.schema or encoding.schema).inputs
@@ -69,7 +73,7 @@ def permutation_importance(
     columns = input_columns(model, raw)
     random = np.random.default_rng(seed)
     count = most_rows or _sample_size(model, len(columns), repeats, seconds)
-    if model.encoder.encoding:
+    if model.encoder.encoding and not raw.timeline:
         sample = _sampled(raw.x, rows, count, random)
         x = sample.x[:].reshape(sample.count, -1)
         encoded = model.prepared(replace(raw, x=Named(x, str(raw.x)), y=None, keep=None), ignore).x

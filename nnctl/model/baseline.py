@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
 from nnctl.data.transforms import Transform
 from nnctl.heads import Head
@@ -36,6 +37,8 @@ def _targets(model: Model, rows: Rows) -> Iterator[tuple[Array, Array | None]]:
 
 def with_baseline(model: Model, training_rows: Rows) -> Head:
     """Feature maps get one mean for each channel."""
+    if model.head.naive_forecasts:
+        return replace(model.head, baseline=[])
     sums = np.zeros(model.head.size)
     for targets, weights in _targets(model, training_rows):
         sums += targets.sum(axis=0, dtype=np.float64) if weights is None else weights @ targets
@@ -43,21 +46,35 @@ def with_baseline(model: Model, training_rows: Rows) -> Head:
     return replace(model.head, baseline=means.tolist())
 
 
-def baseline_metrics(model: Model, rows: Rows) -> Metrics:
+def _naive_forecast_metrics(model: Model, rows: Rows) -> dict[str, Metrics]:
+    forecasts = model.head.naive_forecasts
+    metrics = {name: model.head.baseline_metrics() for name in forecasts}
+    for batch in Batches(rows, model.encoder, model.head, 1 + PIECE // model.encoder.size, model.network.dtype).epoch():
+        assert batch.y is not None
+        weights = None if batch.weights is None else batch.weights[:, 0]
+        for name, forecast in forecasts.items():
+            metrics[name].add(forecast(batch.x.reshape(-1, *model.encoder.shape)), batch.y, weights=weights)
+    return metrics
+
+
+def baseline_metrics(model: Model, rows: Rows) -> dict[str, Metrics]:
+    """By the key that a result gives each: `baseline`, and for a forecast perhaps `seasonal_baseline`."""
+    if model.head.naive_forecasts:
+        return _naive_forecast_metrics(model, rows)
     assert model.head.baseline is not None
     metrics = model.head.baseline_metrics()
     output = np.resize(model.head.baseline, model.head.size)
     for targets, weights in _targets(model, rows):
         metrics.add(np.broadcast_to(output, targets.shape), targets, weights=weights)
-    return metrics
+    return {"baseline": metrics}
 
 
-def shortfall(head: Head, scores: Mapping[str, Any], baseline: Mapping[str, Any], prefix: str = "") -> str | None:
-    """What to say of a model that does not beat the baseline. `prefix` begins the name of each score."""
+def shortfall(head: Head, scores: Mapping[str, Any], prefix: str = "") -> str | None:
+    """What to say of a model that does not beat the baselines among its `scores`. `prefix` begins each name."""
     failures = []
     for score in head.baseline_scores:
         name = prefix + score.name
-        ours, theirs = scores[name], baseline[name]
+        ours, theirs = scores[name], scores[score.key][name]
         if ours is not None and (ours <= theirs if score.goal == "max" else ours >= theirs):
             failures.append(
                 f"its {name} is {rounded(ours)}, and always predicting {score.baseline} gives {rounded(theirs)}"

@@ -22,8 +22,8 @@ def held_out_outputs(model: Model, dataset: Dataset) -> Generator[tuple[Array, A
         parts = [(model.member(index), replace(rows, keep=folds == index, folds=None)) for index in members]
     for member, own in parts:
         with evaluator(member, own) as scorer:
-            for _, outputs, targets in scorer.outputs():
-                yield outputs.predictions.copy(), targets.copy()
+            for x, outputs, targets in scorer.outputs():
+                yield member.head.reduce(outputs.predictions, x), targets.copy()
 
 
 def calibrated_head(model: Model, dataset: Dataset) -> Head:

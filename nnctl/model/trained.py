@@ -7,11 +7,14 @@ from typing import Self
 from nnctl.compiler.options import Options
 from nnctl.config.experiment import Train
 from nnctl.config.resolved import ResolvedExperiment
+from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
+from nnctl.data.series.windows import as_rows
 from nnctl.data.settings import Csv
 from nnctl.encoders import InputEncoder, restore_encoder
+from nnctl.errors import InputError
 from nnctl.events import Listener
 from nnctl.execution.executor import Executor
 from nnctl.heads import HEADS, Head
@@ -39,8 +42,14 @@ def build_network(experiment: ResolvedExperiment, input_shape: Shape, dtype: str
     link, last = experiment.loss.link, layers[index]
     if link and isinstance(last, ParametricLayer) and isinstance(last.activation, link):
         layers[index] = last.replace(activation=Linear())  # the loss works on logits, and applies it itself
+    train = experiment.train
     return Network(
-        layers, input_shape, dtype or experiment.train.dtype, experiment.regularization, experiment.train.ensemble
+        layers,
+        input_shape,
+        dtype or train.dtype,
+        experiment.regularization,
+        train.ensemble,
+        padded=experiment.data.is_padded,
     )
 
 
@@ -72,6 +81,21 @@ class Model:
     def member(self, index: int) -> Self:
         return replace(self, network=self.network.member(index))
 
+    def taking(self, x: LazyArray) -> Self:
+        """The same model for these rows, which may be whole series that are longer than any it has seen."""
+        shape = x.shape[1:]
+        if not self.experiment.data.is_padded or shape == self.encoder.shape:
+            return self
+        network = build_network(self.experiment, shape)
+        if [each.shape for each in network.parameters] != [each.shape for each in self.network.parameters]:
+            raise InputError(
+                f"the longest series has {shape[0]:,} steps, but this network's weights fit at most "
+                f"{self.encoder.shape[0]:,}; shorten it, or train a network that pools over the steps"
+            )
+        head = replace(self.head, shape=shape) if self.reconstructs else self.head
+        encoder = replace(self.encoder, shape=shape)
+        return replace(self, encoder=encoder, network=network.with_values(self.network.values), head=head)
+
     def executor(self) -> Executor:
         train = self.experiment.train
         return Executor(self.threads, compiles=train.compile, options=Options(tf32=train.tf32), device=self.device)
@@ -85,7 +109,7 @@ class Model:
         image = data.image or self.encoder.image_settings(self.reader_version)
         encoding = self.encoder.encoding
         return ReadOptions(
-            data.replace(split="stratified", columns=None, csv=self.csv, image=image),
+            data.replace(split="stratified", until=None, columns=None, csv=self.csv, image=image),
             min(Train().memory_bytes, self.experiment.train.memory_bytes),
             emit,
             schema=encoding.schema if encoding else None,
@@ -96,6 +120,7 @@ class Model:
 
     def prepared(self, samples: Samples, emit: Listener) -> Samples:
         samples = samples.prepared(self.experiment.data, self.encoder.encoding, emit)
+        samples = as_rows(samples, self.encoder.shape[0], emit)
         self.encoder.check_inputs(samples.x)
         if samples.y is not None:
             self.head.check_targets(samples.y)
@@ -103,7 +128,7 @@ class Model:
 
     @property
     def loss(self) -> Loss:
-        return self.experiment.loss
+        return self.head.applied_loss(self.experiment.loss)
 
     @property
     def reconstructs(self) -> bool:

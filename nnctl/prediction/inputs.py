@@ -70,7 +70,7 @@ def from_files(
             yield from _from_table(model, table, key, keep, options, reopener(files, table, known))
     for file in files.arrays:
         source = like_the_runs(file, Source(x=key), model.experiment.data, TEST_FIRST)
-        keys = find_keys(file, source, TEST_FIRST, model.experiment.data.weight, with_targets=False)
+        keys = find_keys(file, source, TEST_FIRST, [model.experiment.data.weight], with_targets=False)
         if not key and len(set(map(split_of, file.shapes))) > 1:
             emit(Notice(f"predicting for {keys.x} in {file.name}; choose another with --x"))
         kept: dict[str, Any] = {name: np.array(labels, object) for name, labels in file.labels_of_rows(keys.x).items()}
@@ -169,13 +169,11 @@ def _arranged(model: Model, x: Array) -> Samples:
 
 def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     """A path, an array with rows first, or any table that `python_records` takes."""
-    if isinstance(rows, str | Path):
-        return from_files(model, [str(rows)], None, (), emit)
-    if isinstance(rows, list | tuple) and rows and all(map(_is_file, rows)):
-        return from_files(model, list(map(str, rows)), None, (), emit)
+    if paths := as_paths(rows):
+        return from_files(model, paths, None, (), emit)
     takes_a_table = model.encoder.encoding is not None
     has_names = hasattr(rows, "columns") or (hasattr(rows, "iloc") and takes_a_table)
-    if not has_names and (array := _numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
+    if not has_names and (array := as_numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
         if array.ndim == 1 and model.encoder.size > 1:
             raise InputError("the input's first axis must count its rows; for one row, pass [row]")
         return _from_array(model, _arranged(model, array).x, {}, model.read_options(emit))
@@ -184,11 +182,18 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     return _from_table(model, python_records(rows), None, (), model.read_options(emit))
 
 
+def as_paths(rows: object) -> list[str]:
+    """None, unless they stand for files."""
+    if isinstance(rows, str | Path):
+        return [str(rows)]
+    return list(map(str, rows)) if isinstance(rows, list | tuple) and all(map(_is_file, rows)) else []
+
+
 def _is_file(row: object) -> bool:
     return isinstance(row, str | Path) and Path(row).is_file()
 
 
-def _numbers(rows: Any) -> Array | None:
+def as_numbers(rows: Any) -> Array | None:
     try:
         array = np.asarray(rows)
     except ValueError:

@@ -146,7 +146,7 @@ def run_section(model: Model, split: str, rows: Rows, raw: Samples, scores: dict
         "split": split,
         "rows": rows.count,
         "scores": _score_cards(scores),
-        "shortfall": shortfall(model.head, scores, scores["baseline"]) if "baseline" in scores else None,
+        "shortfall": shortfall(model.head, scores) if "baseline" in scores else None,
         "classes": scores["classes"] if 0 < len(scores.get("classes", ())) <= MOST_CLASSES else None,
         "confusion": scores.get("confusion"),
         "per_class": list(scores.get("per_class", {}).items())[:MOST_CLASSES],

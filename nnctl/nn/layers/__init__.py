@@ -9,6 +9,7 @@ from nnctl.nn.layers.convolution import Conv1d, Conv2d
 from nnctl.nn.layers.dense import Dense
 from nnctl.nn.layers.dropout import Dropout
 from nnctl.nn.layers.embedding import Embedding, EmbeddingBag
+from nnctl.nn.layers.forecasting import ReversibleNorm, TimeDense
 from nnctl.nn.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
 from nnctl.nn.layers.gru import Gru
 from nnctl.nn.layers.layer_norm import LayerNorm
@@ -21,6 +22,7 @@ from nnctl.nn.layers.upsample import Upsample
 
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
 LAYERS.add(Lstm, Gru, LayerNorm, Attention, GlobalMaxPool)
+LAYERS.add(TimeDense, ReversibleNorm)
 LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding, Backbone)
 LAYERS.add(Embedding, EmbeddingBag)
 

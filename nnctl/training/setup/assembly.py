@@ -24,6 +24,7 @@ from nnctl.training.setup.decisions import head_for_training
 from nnctl.training.setup.design import Design
 from nnctl.training.setup.pretrained import open_source_runs, pretrained_layers
 from nnctl.training.setup.resolving import resolve
+from nnctl.training.setup.series import no_training_windows, training_steps, watching_for_frozen
 from nnctl.training.setup.warm_start import warm_start
 
 
@@ -80,6 +81,8 @@ def _own_device(kind: str, world: World) -> str:
 
 def _check_splits(design: Design, dataset: Dataset, emit: Listener) -> None:
     data = design.experiment.data
+    if "train" not in dataset.splits and data.window:
+        raise no_training_windows(design)
     if "train" not in dataset.splits:
         raise InputError("no rows are left to train on", ("data",))
     if data.validation and "validation" not in dataset.splits:
@@ -89,7 +92,7 @@ def _check_splits(design: Design, dataset: Dataset, emit: Listener) -> None:
 
 
 def _start_from(source: Checkpoint, design: Design, dataset: Dataset, emit: Listener) -> InputEncoder:
-    encoder = warm_start(design, dataset, source, emit)
+    encoder = watching_for_frozen(warm_start(design, dataset, source, emit), design)
     _check_shapes(design, encoder, design.head)
     _check_ranges(design, dataset, encoder, emit)
     return encoder
@@ -109,7 +112,7 @@ def _start_afresh(
     data = design.experiment.data
     rows = dataset.splits["train"]
     pretrained = pretrained_layers(design.network, source_runs)
-    inputs = design.encoder.statistics(rows)
+    inputs = design.encoder.statistics(training_steps(design) or rows)
     if pretrained and data.normalize == "auto":
         scaling = pretrained[0].input_scaling(design.encoder.shape)
     elif backbone_nodes(design.network):
@@ -118,7 +121,7 @@ def _start_afresh(
         scaling = design.encoder.fit_scaling(
             inputs, data.normalize, design.bounds if design.head.reconstructs else None
         )
-    encoder = design.encoder.fit(inputs, scaling)
+    encoder = watching_for_frozen(design.encoder.fit(inputs, scaling), design)
     with design.locating_output_errors():
         head = design.head.fit(rows, data.normalize, design.bounds, inputs, scaling)
     _check_shapes(design, encoder, head)

@@ -83,14 +83,16 @@ def _check_memory(design: Design) -> None:
 
     def values(node: Node) -> int:
         stored = sum(parameter.size * (1 + copies * parameter.trainable) for parameter in node.parameters)
-        return stored + 2 * at_once * math.prod(node.output_shape)
+        return stored + at_once * (2 * math.prod(node.output_shape) + node.layer.hidden_values(node))
 
     if (needed := sum(map(values, network.nodes)) * network.members * network.dtype.itemsize) > (
         limit := usable_memory()
     ):
         largest = max(network.nodes, key=values)
+        shorter = ", take a shorter window" if largest.layer.hidden_values(largest) else ""
         raise InputError(
             f"training this network needs over {needed // 10**9:,} GB, past the limit of {limit / 1e9:.1f} GB "
-            f"of memory here; most is for layer {largest.name}, so make that smaller, or lower train.batch_size",
+            f"of memory here; most is for layer {largest.name}, so make that smaller{shorter}, "
+            "or lower train.batch_size",
             largest.at,
         )

@@ -43,7 +43,11 @@ def with_defaults_of(source: Experiment, experiment: Experiment) -> Experiment:
 
 def check_targets_are_no_inputs(stored: Preprocessing, data: Data) -> None:
     """Before the table is read, which would fail on them for a lesser reason."""
-    if stored.encoding and any(field.name in listed(data.y) for field in stored.encoding.schema.inputs):
+    if (
+        stored.encoding
+        and not data.forecasts
+        and any(field.name in listed(data.y) for field in stored.encoding.schema.inputs)
+    ):
         _check_target_names(stored.encoding.schema, listed(data.y))
 
 
@@ -74,7 +78,7 @@ def _can_grow(experiment: Experiment, head: Head) -> bool:
     """Whether a new input can be given weights that change no prediction."""
     first = next((layer for layer in experiment.layers if not isinstance(layer, REGULARIZERS)), None)
     has_rows = isinstance(first, Dense) or experiment.layers[0].takes_indices
-    return has_rows and not (head.reconstructs or experiment.data.shape)
+    return has_rows and not (head.reconstructs or experiment.data.shape or experiment.data.is_series)
 
 
 def continued_encoding(

@@ -11,6 +11,7 @@ from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.sources import Opener, open_splits
 from nnctl.encoders import encoder_for
+from nnctl.encoders.series import for_steps
 from nnctl.encoders.table import fit_encoding
 from nnctl.errors import InputError
 from nnctl.events import Listener, Status
@@ -25,6 +26,7 @@ from nnctl.system.ranks import ALONE, World
 from nnctl.training.setup.checks import check_design
 from nnctl.training.setup.continuing import check_targets_are_no_inputs, continued_encoding, continued_head
 from nnctl.training.setup.design import Design
+from nnctl.training.setup.series import series_rows, with_earlier_frequency
 from nnctl.wording import some_of
 
 
@@ -43,7 +45,9 @@ def resolve(
         check_targets_are_no_inputs(continued, written.data)
     settings = resolve_train(written.train, world)
     schema = encoding.schema if encoding else None
-    options = ReadOptions(written.data, settings.memory_bytes, emit, schema, version=reader_version)
+    options = ReadOptions(
+        with_earlier_frequency(written.data, earlier), settings.memory_bytes, emit, schema, version=reader_version
+    )
     options = replace(options, backbone_size=backbone_size(written.layers))
     by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
@@ -59,12 +63,18 @@ def resolve(
     takes_indices = written.layers[0].takes_indices
     if takes_indices and head.reconstructs:
         raise InputError("an autoencoder must see its inputs as they are, so remove this layer", ("layers", 0))
+    if takes_indices and data.is_series:
+        raise InputError("this layer takes the rows of a table, not series; remove it", ("layers", 0))
     if continued:
         encoding = continued_encoding(continued, source, written.replace(data=data), head, emit)
     encoding = encoding or fit_encoding(source, data, head, reconstructs=head.reconstructs, indices=takes_indices)
+    encoding = for_steps(encoding) if encoding and data.is_series else encoding
     by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
+    if data.is_series:
+        by_split, encoder = series_rows(by_split, data, encoding, earlier, emit)
+    else:
+        encoder = encoder_for(_input_shape(by_split["train"].x.shape[1:], written), source.x.shape[1:], encoding)
     train = by_split["train"]
-    encoder = encoder_for(_input_shape(train.x.shape[1:], written), source.x.shape[1:], encoding)
 
     activation = last_activation(written.layers)
     loss = head.completed_loss(written.loss or head.default_loss(activation), activation)
@@ -74,7 +84,8 @@ def resolve(
     if encoding:
         layers[0] = layers[0].with_indices([lookup.size for lookup in encoding.lookups])
     last = output_index(layers)
-    layers[last] = layers[last].sized(needed_shape)
+    has_flags = data.is_padded and head.reconstructs  # which the network passes on by itself
+    layers[last] = layers[last].sized((needed_shape[0], needed_shape[1] - 1) if has_flags else needed_shape)
 
     experiment = ResolvedExperiment.model_construct(**dict(written)).replace(
         task=head.task,

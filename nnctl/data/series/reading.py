@@ -1,0 +1,158 @@
+"""Finding the channels, the times and the series in a table or among arrays."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from nnctl.data.frequency import Frequency
+from nnctl.data.lazy_arrays import LazyArray
+from nnctl.data.readers.base import ReadOptions
+from nnctl.data.readers.files import Files
+from nnctl.data.rows import ranges
+from nnctl.data.samples import Samples
+from nnctl.data.series.arrays import Channels
+from nnctl.data.series.ordering import at_even_steps, in_order
+from nnctl.data.series.steps import as_steps
+from nnctl.data.tables.schema import Field, Schema
+from nnctl.errors import InputError
+from nnctl.events import Event, Notice
+from nnctl.file_settings import Source, listed
+from nnctl.ops.arrays import Array
+from nnctl.wording import suggest
+
+CHANNEL_KINDS = ("number", "boolean", "category", "date")
+
+
+def column_of(x: LazyArray, index: int) -> Array:
+    return np.concatenate([x[rows][:, index].copy() for rows in ranges(x, 1 << 26)])
+
+
+def _as_spelt(series: Field) -> Array:
+    spelt = {category: cell.strip() for cell, category in reversed(series.spellings.items())}
+    return np.array([spelt.get(category, category) for category in series.categories], object)
+
+
+def _reading_options(x: list[str], targets: list[str], options: ReadOptions) -> ReadOptions:
+    """Under which the series and the forecast columns come among the inputs, and the time is no news."""
+    data = options.data
+    stated = {name: kind for name, kind in (data.columns or {}).items() if (name, kind) != (data.time, "ignore")}
+    numbers = {name: "number" for name in targets if name != data.time}
+    kinds = numbers | stated | dict.fromkeys(listed(data.series), "category")
+    if schema := options.schema:
+        series = [Field(name, "category", is_text=True) for name in listed(data.series)]
+        schema = replace(schema, inputs=schema.inputs + series)
+
+    def emit(event: Event) -> None:
+        if not (isinstance(event, Notice) and event.text.startswith(f"column {data.time!r} is left out")):
+            options.emit(event)
+
+    split = "stratified" if data.group == data.series else data.split
+    return replace(options, data=data.replace(columns=kinds, split=split), schema=schema, emit=emit)
+
+
+def _channels(schema: Schema, x: list[str], targets: list[str], options: ReadOptions) -> list[Field]:
+    """The forecast columns come first. The time is a channel only if it is listed."""
+    data = options.data
+    fields = {each.name: each for each in schema.inputs if each.name != data.series}
+    if options.schema:
+        return list(fields.values())
+    for name in targets:
+        if name not in fields or fields[name].kind != "number" or name == data.time:
+            numbers = [each.name for each in fields.values() if each.kind == "number" and each.name != data.time]
+            raise InputError(f"a forecast is of numbers that change with time, unlike {name!r}; {suggest('', numbers)}")
+    for each in fields.values():
+        if each.kind not in CHANNEL_KINDS:
+            options.emit(Notice(f"column {each.name!r} is left out: a step of a series holds no {each.kind}"))
+    channels = [
+        each for each in fields.values() if each.kind in CHANNEL_KINDS and (each.name != data.time or each.name in x)
+    ]
+    if data.forecasts and not targets:
+        targets = [each.name for each in channels if each.kind == "number"]
+    return [fields[name] for name in targets] + [each for each in channels if each.name not in targets]
+
+
+def table_steps(files: Files, source: Source, options: ReadOptions) -> Samples:
+    from nnctl.data.tables.loading import read_tables  # Arrow is slow to import
+
+    data, stored = options.data, options.schema
+    x, y = listed(source.x), listed(source.y)
+    forecast = ([each.name for each in stored.targets] if stored else y) if data.forecasts else []
+    wanted = list(dict.fromkeys([*x, *forecast, *listed(data.time), *listed(data.series)])) if x else None
+    samples = read_tables(files, wanted, [] if data.forecasts else y, _reading_options(x, forecast, options))
+    assert samples.schema
+    fields = {each.name: each for each in samples.schema.inputs}
+    channels = _channels(samples.schema, x, forecast, options)
+    targets = samples.schema.targets
+    if data.forecasts:
+        targets = [each for each in channels if each.name in forecast or (each.kind == "number" and not forecast)]
+    if not channels or (data.forecasts and not targets):
+        raise InputError(f"{samples.x} has no columns of values beside its times and series; list them with data.x")
+    series = names = None
+    if data.series:
+        series = column_of(samples.x, list(fields).index(data.series))
+        names = _as_spelt(fields[data.series])
+    are_dates = data.time in fields and fields[data.time].kind != "number"
+    samples = replace(
+        samples,
+        x=Channels([samples.x], [list(fields).index(each.name) for each in channels], samples.x),
+        schema=replace(samples.schema, inputs=channels, targets=targets),
+        groups=series if data.group and data.group == data.series else samples.groups,
+    )
+    return _in_time(samples, series, names, len(targets) if data.forecasts else 0, options, are_dates=are_dates)
+
+
+def array_steps(samples: Samples, series: LazyArray | None, options: ReadOptions) -> Samples:
+    """For a forecast, targets that are not the inputs themselves join them as the first channels."""
+    x, y = samples.x, samples.y
+    if len(x.shape) > 2:
+        raise InputError(
+            f"{x} is {x.shape}, so its rows are sequences already; remove data.window and data.series, "
+            "or give an array of (steps, channels)"
+        )
+    if samples.schema:
+        raise InputError(f"{x} is an imported table; for series, give the table itself")
+    arrays = [x]
+    forecast_columns = 0
+    if options.data.forecasts:
+        if y is not None and y.dtype.kind not in "biuf":
+            raise InputError(f"a forecast is of numbers, but {y} holds text")
+        arrays = [x] if y is None or samples.keys.y == samples.keys.x else [y, x]
+        forecast_columns = math.prod(arrays[0].shape[1:])
+        samples = replace(samples, y=None)
+    codes = names = None
+    if series is not None:
+        if math.prod(series.shape[1:]) > 1:
+            raise InputError(f"{series} must hold one value a row to tell series apart")
+        values, codes = np.unique(series[:].ravel(), return_inverse=True)
+        names = np.array([each.decode() if isinstance(each, bytes) else str(each) for each in values.tolist()], object)
+    width = sum(math.prod(array.shape[1:]) for array in arrays)
+    samples = replace(samples, x=Channels(arrays, range(width), x))
+    return _in_time(samples, codes, names, forecast_columns, options, are_dates=False)
+
+
+def _in_time(
+    samples: Samples,
+    series: Array | None,
+    names: Array | None,
+    forecast_columns: int,
+    options: ReadOptions,
+    *,
+    are_dates: bool,
+) -> Samples:
+    data, times = options.data, samples.times
+    if data.window and data.window.frequency:
+        are_dates = bool(Frequency.parse(data.window.frequency).unit)
+    is_wanted = None if times is None or not data.until else ~(times >= _as_time(data.until, are_dates=are_dates))
+    if is_wanted is not None and not is_wanted.any():
+        raise InputError(f"no row of {samples.x} is before {data.until}; choose a later data.until")
+    timeline = in_order(samples.x, times, series, names, is_wanted, are_dates=are_dates, emit=options.emit)
+    return as_steps(samples, at_even_steps(timeline, data.window, options.emit), forecast_columns, options)
+
+
+def _as_time(text: str, *, are_dates: bool) -> float:
+    try:
+        return float(np.datetime64(text, "us").astype(np.int64) / 1e6 if are_dates or "-" in text[1:] else text)
+    except ValueError:
+        example = "2024-01-31 or 2024-01-31 18:00" if are_dates else "1000, since the times are plain numbers"
+        raise InputError(f"data.until is {text!r}; write it like {example}") from None

@@ -1,0 +1,133 @@
+"""Predictions for series, each with its series' name and its time."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nnctl.data.frequency import Frequency
+from nnctl.data.keys import Keys
+from nnctl.data.lazy_arrays import Named
+from nnctl.data.readers.base import ReadOptions
+from nnctl.data.readers.files import Files
+from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
+from nnctl.data.series.reading import array_steps
+from nnctl.data.sources import TEST_FIRST, like_the_runs, read_source
+from nnctl.data.timeline import Timeline
+from nnctl.events import Listener
+from nnctl.file_settings import Source, listed
+from nnctl.heads.base import Columns
+from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
+from nnctl.prediction.anomalies import anomalous_steps
+from nnctl.prediction.inputs import as_numbers, as_paths, from_rows
+from nnctl.prediction.predictor import Predictor
+
+if TYPE_CHECKING:
+    from nnctl.data.readers.records import TableFile
+
+
+class SeriesRows(NamedTuple):
+    rows: Rows  # windows or whole series
+    steps: Samples  # which they are made of, not encoded
+
+
+class _PythonTable(Files):
+    def __init__(self, table: Any) -> None:
+        self._table = table
+        self.paths = []
+        self.arrays = []
+        self.are_tables = True
+
+    def tables(self, known: Collection[str] = ()) -> Iterator["TableFile"]:
+        from nnctl.data.readers.objects import python_records
+
+        yield python_records(self._table)
+
+
+def _options(model: Model, emit: Listener) -> ReadOptions:
+    """Every step ends a window, and a forecast needs the latest one whatever gaps it has."""
+    options = model.read_options(emit)
+    if window := options.data.window:
+        window = window.replace(stride=1, gaps="fill" if window.horizon and window.gaps == "auto" else window.gaps)
+    return replace(options, data=options.data.replace(window=window, weight=None))
+
+
+def _rows_of(model: Model, steps: Samples, options: ReadOptions) -> SeriesRows:
+    assert steps.timeline
+    samples = model.prepared(replace(steps, y=None, keep=None), options.emit)
+    keep = samples.keep
+    if model.head.forecasts and keep is not None:
+        keep = keep & np.isin(np.arange(len(keep)) + samples.x.shape[1], steps.timeline.bounds)
+    return SeriesRows(Rows(samples.x, None, keep, options.memory), steps)
+
+
+def series_in_files(model: Model, paths: Sequence[str], key: str | None, emit: Listener) -> SeriesRows:
+    """The files are read whole and joined, since their rows may come in any order."""
+    options = _options(model, emit)
+    files = Files(paths, options, beside=listed(key))
+    source = Source()
+    if files.arrays:
+        source = like_the_runs(files.arrays[0], Source(x=key), model.experiment.data, TEST_FIRST)
+    return _rows_of(model, read_source(files, source, TEST_FIRST, options, with_targets=False), options)
+
+
+def series_in_python(model: Model, rows: Any, emit: Listener) -> SeriesRows:
+    """An array is the steps of one series."""
+    if paths := as_paths(rows):
+        return series_in_files(model, paths, None, emit)
+    options = _options(model, emit)
+    if not (model.encoder.encoding or hasattr(rows, "columns")) and (array := as_numbers(rows)) is not None:
+        steps = array_steps(Samples(Named(array, "the input"), None, Keys("", None), {}), None, options)
+    else:
+        steps = read_source(_PythonTable(rows), Source(), TEST_FIRST, options, with_targets=False)
+    return _rows_of(model, steps, options)
+
+
+def _names_and_times(model: Model, timeline: Timeline, steps: Array, times: Array | None, taken: Columns) -> Columns:
+    """Under the names of the data's own columns, unless the output has `taken` those."""
+    data = model.experiment.data
+    columns = {}
+    if timeline.names is not None:
+        columns["series" if data.series in taken else str(data.series)] = timeline.names[timeline.series_of(steps)]
+    if times is not None:
+        columns["time" if data.time in (None, *taken) else str(data.time)] = timeline.written(times)
+    return columns | taken
+
+
+def _labelled(model: Model, timeline: Timeline, numbers: Array, columns: Columns, *, by_step: bool) -> Columns:
+    """With `by_step`, the columns have a row for each step of a forecast."""
+    if not (window := timeline.window):
+        return _names_and_times(model, timeline, timeline.bounds[numbers], None, columns)
+    ends = numbers + window.length - 1
+    if not by_step:
+        return _names_and_times(model, timeline, ends, timeline.times[ends], columns)
+    ahead = np.tile(np.arange(1, 1 + model.head.shape[0]), len(ends))
+    ends = ends.repeat(model.head.shape[0])
+    if any(name.startswith("actual") for name in columns):
+        times = timeline.times[ends + ahead]
+    else:
+        times = Frequency.parse(str(window.frequency)).after(timeline.times[ends], ahead)
+    return _names_and_times(model, timeline, ends, times, {"step": ahead} | columns)
+
+
+def predict_series(
+    model: Model, given: SeriesRows, layer: str | None, emit: Listener, *, stretches: bool = False
+) -> Iterator[Columns]:
+    """A row for each step of a forecast, for each step that an autoencoder sees, and else for each window or series."""
+    rows, steps = given
+    timeline = steps.timeline
+    assert timeline
+    model = model.taking(rows.x)
+    blocks = Predictor(model, layer).run(from_rows(rows, ["row"]))
+    if model.reconstructs and timeline.window and not layer:
+        found = anomalous_steps(model, steps, blocks)
+        found.report(emit)
+        at, columns = found.by_stretch() if stretches else found.by_step()
+        yield _names_and_times(model, timeline, at, None if stretches else timeline.times[at], columns)
+        return
+    for columns in blocks:
+        numbers = columns.pop("row")
+        yield _labelled(model, timeline, numbers, columns, by_step=model.head.forecasts and not layer)

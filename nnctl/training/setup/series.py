@@ -1,0 +1,64 @@
+"""Where setting up a run on series differs: its rows are made of steps, and its statistics come from those."""
+
+from nnctl.data.preprocessing import Preprocessing, SeriesInputs
+from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
+from nnctl.data.series.windows import as_rows
+from nnctl.data.settings import Data, SplitName
+from nnctl.data.tables.encoding import Encoding
+from nnctl.encoders import InputEncoder, encoder_for
+from nnctl.encoders.series import SeriesEncoder
+from nnctl.encoders.table import training_rows
+from nnctl.errors import InputError
+from nnctl.events import Listener
+from nnctl.training.setup.design import Design
+
+
+def with_earlier_frequency(data: Data, earlier: Preprocessing | None) -> Data:
+    if not (data.window and earlier and earlier.series):
+        return data
+    return data.replace(window=data.window.replace(frequency=data.window.frequency or earlier.series.frequency))
+
+
+def series_rows(
+    by_split: dict[SplitName, Samples],
+    data: Data,
+    encoding: Encoding | None,
+    earlier: Preprocessing | None,
+    emit: Listener,
+) -> tuple[dict[SplitName, Samples], InputEncoder]:
+    """From encoded steps. Whole series are all padded to one length, which is at least that of an `earlier` run."""
+    lengths = [int(steps.timeline.lengths.max()) for steps in by_split.values() if steps.timeline]
+    length = max([*lengths, earlier.input_shape[0] if earlier and earlier.series else 0])
+    by_split = {name: as_rows(steps, length, emit) for name, steps in by_split.items()}
+    train = by_split["train"]
+    forecast_columns = train.y.shape[-1] if data.forecasts and train.y is not None else 0
+    shape = train.x.shape[1:]
+    series = SeriesInputs(data.is_padded, data.window.frequency if data.window else None, forecast_columns)
+    return by_split, encoder_for(shape, shape, encoding, series)
+
+
+def training_steps(design: Design) -> Rows | None:
+    steps = design.by_split["train"].steps
+    return training_rows(steps, design.experiment.data, design.head) if steps else None
+
+
+def watching_for_frozen(encoder: InputEncoder, design: Design) -> InputEncoder:
+    """An autoencoder of windows learns how long each sensor may stand still."""
+    if not (isinstance(encoder, SeriesEncoder) and design.head.reconstructs and design.experiment.data.window):
+        return encoder
+    steps, rows = design.by_split["train"].steps, training_steps(design)
+    assert steps
+    assert rows
+    return encoder.watching_for_frozen(steps, rows.keep)
+
+
+def no_training_windows(design: Design) -> InputError:
+    window, steps = design.experiment.data.window, training_steps(design)
+    assert window
+    assert steps
+    return InputError(
+        f"no window of {window.span:,} steps fits into the {steps.count:,} that are not held out; "
+        "shorten it, or hold out a smaller share",
+        ("data", "window"),
+    )
