@@ -44,6 +44,7 @@ def init(
     if STANDARD_INPUT in paths:
         raise InputError("a config must name its data, so save standard input to a file first")
     options = read_options(paths, overrides, listener, y=one_or_list(targets))
+    options = replace(options, finds_text=needs_targets(task))
     data_keys = options.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     if not options.data.y and needs_targets(task) and (target := _likely_target(options)):
@@ -66,6 +67,8 @@ def init(
         remarks.append("The short first axis of a row looks like its channels.")
     if train.schema:
         remarks += _on_columns(train.schema)
+        if texts := train.schema.text_columns:
+            data = data.replace(columns=dict.fromkeys(texts, "text") | (data.columns or {}))
         if "validation" not in by_split and not {"split", "time"} & data_keys:
             data = _split_by_time(data, train, head.classes, remarks)
         if head.reconstructs:
@@ -152,10 +155,11 @@ def _on_columns(schema: Schema) -> list[str]:
         "Booleans": [field.name for field in schema.inputs if field.kind == "boolean"],
         "Dates, as a trend and calendar inputs": [field.name for field in schema.inputs if field.kind == "date"],
         "Categories": [field.name for field in schema.inputs if field.kind == "category"],
+        "Text, as words, word pairs and character n-grams": schema.text_columns,
         "Left out": [f"{name} ({why})" for name, why in schema.left_out.items()],
     }
     remarks = [f"{title}: {some_of(names, 20)}." for title, names in groups.items() if names]
     return [
         *remarks,
-        "To treat a column otherwise, add `columns: {name: category}`, or number, boolean, date or ignore.",
+        "To treat a column otherwise, add `columns: {name: category}`, or number, boolean, date, text or ignore.",
     ]

@@ -139,6 +139,14 @@ class TrainedModel:
         """(rows, values): a layer's outputs."""
         return self.columns(x, layer)[layer]
 
+    def tokens(self, x: Any) -> Array:
+        """(rows, length): the indices that the rows' text becomes, as an exported ONNX file takes them."""
+        encoding = self._model.encoder.encoding
+        if not (encoding and encoding.text):
+            raise InputError("this model takes no text, so its rows have no tokens")
+        blocks = from_python(self._model, x, self._listener)
+        return np.concatenate([block.x[:, encoding.first_token :] for block in blocks]).astype(np.int64)
+
     def stream(
         self,
         data: Sequence[str],

@@ -4,9 +4,8 @@ import textwrap
 from typing import Any
 
 from nnctl.config.document import to_yaml
-from nnctl.config.recipes import recipe
+from nnctl.config.recipes import is_an_ensemble, recipe
 from nnctl.config.recipes.base import LARGE_SET, SMALL_SET, DataSummary
-from nnctl.config.recipes.tables import takes_the_table_recipe
 
 
 def _block(comment: str, values: dict[str, Any]) -> str:
@@ -17,7 +16,7 @@ def _block(comment: str, values: dict[str, Any]) -> str:
 
 def starter_config(found: DataSummary) -> str:
     data, remarks = found.data, found.remarks
-    has_folds = takes_the_table_recipe(found)
+    has_folds = is_an_ensemble(found)
     if has_folds:
         data = {**data, "normalize": data.get("normalize", "robust")}
     if has_folds and data.get("split") != "tail":

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from nnctl.data.readers.base import ArrayFile, ReadOptions, Stored
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import BLOCK_BYTES, ranges
 from nnctl.data.tables.calendar import written_date
-from nnctl.data.tables.schema import Field
+from nnctl.data.tables.schema import Field, missing_cells
 from nnctl.errors import InputError
 from nnctl.events import Notice
 from nnctl.ops.arrays import Array
@@ -47,13 +48,15 @@ class _Summary:
 
     def of(self, index: int, field: Field) -> dict[str, Any]:
         written = {category: cell.strip() for cell, category in reversed(field.spellings.items())}
-        counts = self.counts.get(index) if field.kind != "date" else None
+        counts = self.counts.get(index) if field.kind not in ("date", "text") else None
         names = ["false", "true"] if field.kind == "boolean" else [written.get(each, each) for each in field.categories]
         entry: dict[str, Any] = {"name": field.name, "type": field.kind, "missing": int(self.missing[index])}
         if field.kind == "number":
             entry |= {"min": float(self.low[index]), "max": float(self.high[index])}
         elif field.kind == "date" and self.missing[index] < self.rows:
             entry |= {"min": written_date(self.low[index]), "max": written_date(self.high[index])}
+        elif field.kind == "text":
+            entry["distinct"] = len({cell.strip() for cell in field.cells}.difference(missing_cells(field)))
         else:
             entry["distinct"] = len(names)
         if counts and len(counts) <= MOST_LISTED:
@@ -74,7 +77,7 @@ def _describe_left_out(name: str, column: "ColumnProfile") -> dict[str, Any]:
 def describe_table(files: Files, options: ReadOptions) -> dict[str, Any]:
     from nnctl.data.tables.passes import Passes
 
-    passes = Passes(files, (), (), options, needs_inputs=False)
+    passes = Passes(files, (), (), replace(options, finds_text=True), needs_inputs=False)
     read = passes.run(lambda blocks, schema: _Summary(blocks, len(schema.inputs)))
     schema, profiles = read.schema, passes.profile.columns
     assert read.inputs

@@ -3,6 +3,7 @@
 Checkpoints store these hashes, so the function is part of their format.
 """
 
+import hashlib
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,10 +14,12 @@ import numpy as np
 
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.schema import Schema
+from nnctl.data.tables.tokens import normalized
 from nnctl.ops.arrays import Array
 
 LARGEST_HASH = 2**64 - 1
 PIECE = 1 << 16  # values whose float32 copy stays in cache
+TEXT_VALUES = 4  # that stand for a text, since one float32 would confuse some of a million
 
 
 def _mixed(values: Array) -> Array:
@@ -118,8 +121,15 @@ class RowHashes:
         )
 
 
+def _text_hashes(cells: list[str]) -> Array:
+    """(cells, TEXT_VALUES) of 16 bits each. Case and spacing make no difference, as they make none to a model."""
+    texts = (" ".join(normalized(cell).split()).encode() for cell in cells)
+    digests = b"".join(hashlib.blake2s(text, digest_size=2 * TEXT_VALUES).digest() for text in texts)
+    return np.frombuffer(digests, "<u2").reshape(-1, TEXT_VALUES)
+
+
 class TableContent:
-    """A table's rows in the columns of `wanted`, with each category known by its text rather than by its index.
+    """A table's rows in the columns of `wanted`, with categories and texts known by their content rather than an index.
 
     Encoded rows would not do: they merge rare categories, so that different rows look alike.
     """
@@ -130,7 +140,9 @@ class TableContent:
         self._places = [places[field.name] for field in wanted.inputs]
         self._categories = [found.inputs[place].categories for place in self._places]
         self._checksums: dict[int, Array] = {}
-        self.shape = (source.shape[0], len(self._places))
+        fields = [found.inputs[place] for place in self._places]
+        self._texts = {index: field for index, field in enumerate(fields) if field.kind == "text"}
+        self.shape = (source.shape[0], len(fields) + (TEXT_VALUES - 1) * len(self._texts))
         self.dtype = source.dtype
 
     def _by_text(self, index: int, codes: Array) -> Array:
@@ -149,4 +161,7 @@ class TableContent:
             if categories:
                 block[:, index] = self._by_text(index, block[:, index])
         block[np.isnan(block)] = np.nan  # which has many bit patterns
-        return block
+        if not self._texts:
+            return block
+        hashes = [_text_hashes(field.cells_at(block[:, index])) for index, field in self._texts.items()]
+        return np.hstack([np.delete(block, list(self._texts), axis=1), *hashes])

@@ -41,7 +41,7 @@ def is_sparse(array: LazyArray) -> bool:
     if isinstance(array, Joined):
         return any(map(is_sparse, array.parts))
     source = getattr(array, "source", None)
-    return is_sparse(source) if source else getattr(array, "is_sparse", False)
+    return getattr(array, "is_sparse", False) or bool(source and is_sparse(source))
 
 
 def locate(array: LazyArray, row: int) -> str:

@@ -122,8 +122,9 @@ class Samples:
             x = Encoded(x, encoder)
             for notice in self._findings(encoder) if emit is not ignore else ():
                 emit(Notice(f"{x}: {notice}"))
-        elif self.schema and (text := [field.name for field in self.schema.inputs if field.kind == "category"]):
-            raise InputError(f"the model takes plain numbers, but column {text[0]!r} of {x} holds categories")
+        elif self.schema and (words := [each for each in self.schema.inputs if each.kind in ("category", "text")]):
+            held = "text" if words[0].kind == "text" else "categories"
+            raise InputError(f"the model takes plain numbers, but column {words[0].name!r} of {x} holds {held}")
         if channels_first and y is not None and len(y.shape) == len(x.shape) > 2:  # targets that are images too
             y = Arranged(y, y.shape[1:], channels_first=True)
         if channels_first or data.shape:

@@ -161,7 +161,7 @@ Split = Annotated[
     | Annotated[Grouped, Tag(MAPPING)],
     BY_FORM,
 ]
-ColumnKindName = Literal["number", "category", "boolean", "date", "ignore"]
+ColumnKindName = Literal["number", "category", "boolean", "date", "text", "ignore"]
 ColumnKind = Annotated[ColumnKindName, named(*get_args(ColumnKindName))]
 
 

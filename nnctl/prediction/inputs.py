@@ -1,6 +1,8 @@
 """The rows to predict for, a block at a time, from any source."""
 
 import math
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile
 
 BLOCK_VALUES = 1 << 21  # of the inputs, and of the outputs, that are held at a time
+_NAME_OF_DATA = re.compile(r"\S+\.(csv|tsv|txt|jsonl?|parquet|xlsx|h5|gz)")  # even if no such file is there
 
 
 class Inputs(NamedTuple):
@@ -115,7 +118,7 @@ def _from_table(
     from nnctl.data.tables.parsing import parsed_blocks
 
     encoding = model.encoder.encoding
-    schema = encoding.schema if encoding else _in_order(model, file, key, keep)
+    schema = encoding.schema.without_cells() if encoding else _in_order(model, file, key, keep)
     encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
     findings = Findings(encoder) if encoder else None
     range_check = RangeCheck(model.encoder)
@@ -169,6 +172,9 @@ def _arranged(model: Model, x: Array) -> Samples:
 
 def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     """A path, an array with rows first, or any table that `python_records` takes."""
+    schema = model.encoder.encoding and model.encoder.encoding.schema
+    if schema and (column := schema.only_text_column) and (sentences := _sentences(rows)):
+        rows = {column: sentences}
     if paths := as_paths(rows):
         return from_files(model, paths, None, (), emit)
     takes_a_table = model.encoder.encoding is not None
@@ -189,8 +195,16 @@ def as_paths(rows: object) -> list[str]:
     return list(map(str, rows)) if isinstance(rows, list | tuple) and all(map(_is_file, rows)) else []
 
 
+def _sentences(rows: Any) -> list[Any] | None:
+    """One sentence, or a list, array or series of them. A single string that names a file is a path."""
+    if isinstance(rows, str):
+        return None if _is_file(rows) or _NAME_OF_DATA.fullmatch(rows) else [rows]
+    is_flat = isinstance(rows, list | tuple) or getattr(rows, "ndim", None) == 1
+    return list(rows) if is_flat and all(isinstance(row, str | float | None) for row in rows) else None
+
+
 def _is_file(row: object) -> bool:
-    return isinstance(row, str | Path) and Path(row).is_file()
+    return isinstance(row, str | Path) and os.path.isfile(row)  # noqa: PTH113, which would fail on a long sentence
 
 
 def as_numbers(rows: Any) -> Array | None:

@@ -29,7 +29,7 @@ from nnctl.reports import pictures, trust
 from nnctl.reports.charts import charts_of
 from nnctl.reports.figures import STYLE, draw_chart, without_font_warnings
 from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
-from nnctl.reports.mistakes import Review, review
+from nnctl.reports.mistakes import Review, review, texts_in_row
 from nnctl.runs.history import History
 from nnctl.wording import rounded
 
@@ -86,8 +86,9 @@ def _feature_maps(model: Model, rows: Rows) -> list[dict[str, Any]]:
     return figures
 
 
-def _mistakes(model: Model, reviewed: Review) -> list[dict[str, Any]]:
-    shape, worst = model.encoder.shape, reviewed.worst
+def _mistakes(model: Model, reviewed: Review, source: Samples) -> list[dict[str, Any]]:
+    shape = model.encoder.shape
+    worst = [mistake | {"texts": texts_in_row(source, mistake["row"])} for mistake in reviewed.worst]
     if len(shape) != 3 or not worst:
         return worst
     raw = model.encoder.scaling.undo(np.array([mistake["x"] for mistake in worst]))
@@ -151,7 +152,7 @@ def run_section(model: Model, split: str, rows: Rows, raw: Samples, scores: dict
         "confusion": scores.get("confusion"),
         "per_class": list(scores.get("per_class", {}).items())[:MOST_CLASSES],
         "figures": figures + _importance(model, rows, raw),
-        "mistakes": _mistakes(model, reviewed),
+        "mistakes": _mistakes(model, reviewed, raw),
         "layers": [
             {"name": name, "shape": describe_shape(model.network.node(name).output_shape), **row}
             for name, row in layers.items()

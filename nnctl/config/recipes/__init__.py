@@ -3,7 +3,14 @@
 from nnctl.config.recipes.arrays import one_network
 from nnctl.config.recipes.base import DataSummary, Section
 from nnctl.config.recipes.tables import table_ensemble, takes_the_table_recipe
+from nnctl.config.recipes.text import has_text, takes_a_text_ensemble, text_model
+
+
+def is_an_ensemble(found: DataSummary) -> bool:
+    return takes_a_text_ensemble(found) if has_text(found) else takes_the_table_recipe(found)
 
 
 def recipe(found: DataSummary) -> list[Section]:
+    if has_text(found):
+        return text_model(found)
     return table_ensemble(found) if takes_the_table_recipe(found) else one_network(found)

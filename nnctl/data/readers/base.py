@@ -44,6 +44,7 @@ class ReadOptions:
     as_array: bool = False  # whether a table stands in for an array, every column a number
     stored_dialect: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
     store: Callable[[Iterable[Array]], LazyArray] | None = None  # for a table's rows, in place of a temporary file
+    finds_text: bool = False  # whether sentences are inputs even where data.columns does not say so
     version: int = READER_VERSION
     backbone_size: int | None = None  # up to which image files keep their detail, unless the config gives a size
     first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share

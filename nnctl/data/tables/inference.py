@@ -205,6 +205,8 @@ def _inputs(
     if options.data.weight and not x:
         left_out[options.data.weight] = ""  # as the user expects, so it needs no notice
     inputs = [_field(name, profile, options, is_target=False) for name in candidates if name not in left_out]
+    if options.finds_text:
+        inputs = _with_text(inputs, profile, stated)
     if not (x or options.as_array):
         useless = {
             each.name: why for each in inputs if each.name not in stated and (why := _why_useless(each, profile))

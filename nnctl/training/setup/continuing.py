@@ -15,6 +15,7 @@ from nnctl.heads import HEADS, Head
 from nnctl.nn.layers import Layer, WeightedLayer
 from nnctl.nn.layers.dense import Dense
 from nnctl.nn.layers.dropout import Dropout
+from nnctl.nn.layers.embedding import TokenLayer
 from nnctl.nn.layers.noise import GaussianNoise
 from nnctl.wording import some_of
 
@@ -77,7 +78,7 @@ def continued_head(stored: Preprocessing, train: Samples) -> Head:
 def _can_grow(experiment: Experiment, head: Head) -> bool:
     """Whether a new input can be given weights that change no prediction."""
     first = next((layer for layer in experiment.layers if not isinstance(layer, REGULARIZERS)), None)
-    has_rows = isinstance(first, Dense) or experiment.layers[0].takes_indices
+    has_rows = isinstance(first, Dense | TokenLayer) or experiment.layers[0].takes_indices
     return has_rows and not (head.reconstructs or experiment.data.shape or experiment.data.is_series)
 
 

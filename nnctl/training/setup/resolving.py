@@ -12,7 +12,7 @@ from nnctl.data.settings import Data
 from nnctl.data.sources import Opener, open_splits
 from nnctl.encoders import encoder_for
 from nnctl.encoders.series import for_steps
-from nnctl.encoders.table import fit_encoding
+from nnctl.encoders.table import fit_table
 from nnctl.errors import InputError
 from nnctl.events import Listener, Status
 from nnctl.heads import HEADS, Head, needs_targets
@@ -27,6 +27,7 @@ from nnctl.training.setup.checks import check_design
 from nnctl.training.setup.continuing import check_targets_are_no_inputs, continued_encoding, continued_head
 from nnctl.training.setup.design import Design
 from nnctl.training.setup.series import series_rows, with_earlier_frequency
+from nnctl.training.setup.tokens import fitted_to_tokens, takes_tokens, with_layer_for_text
 from nnctl.wording import some_of
 
 
@@ -48,9 +49,10 @@ def resolve(
     options = ReadOptions(
         with_earlier_frequency(written.data, earlier), settings.memory_bytes, emit, schema, version=reader_version
     )
-    options = replace(options, backbone_size=backbone_size(written.layers))
+    options = replace(options, backbone_size=backbone_size(written.layers), finds_text=takes_tokens(written))
     by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
+    written = with_layer_for_text(written, source.schema, emit)
     has_default_share = written.data.validation is None and "validation" not in by_split
     if settings.ensemble > 1 and has_default_share and data.split != "tail":
         data = data.replace(validation=0.0)  # the folds take its place
@@ -60,14 +62,14 @@ def resolve(
     head_type = _head_type(written, source, emit)
     head = continued_head(continued, source) if continued else head_type.for_samples(source, data)
     data = _with_layout(data, source, written)
-    takes_indices = written.layers[0].takes_indices
+    takes_indices = written.layers[0].takes_indices or takes_tokens(written)
     if takes_indices and head.reconstructs:
         raise InputError("an autoencoder must see its inputs as they are, so remove this layer", ("layers", 0))
     if takes_indices and data.is_series:
         raise InputError("this layer takes the rows of a table, not series; remove it", ("layers", 0))
     if continued:
         encoding = continued_encoding(continued, source, written.replace(data=data), head, emit)
-    encoding = encoding or fit_encoding(source, data, head, reconstructs=head.reconstructs, indices=takes_indices)
+    encoding = encoding or fit_table(source, data, head, written.layers[0], reconstructs=head.reconstructs)
     encoding = for_steps(encoding) if encoding and data.is_series else encoding
     by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
     if data.is_series:
@@ -83,6 +85,7 @@ def resolve(
     layers = list(written.layers)
     if encoding:
         layers[0] = layers[0].with_indices([lookup.size for lookup in encoding.lookups])
+    layers[0], encoder = fitted_to_tokens(layers[0], encoder, train, settings.memory_bytes)
     last = output_index(layers)
     has_flags = data.is_padded and head.reconstructs  # which the network passes on by itself
     layers[last] = layers[last].sized((needed_shape[0], needed_shape[1] - 1) if has_flags else needed_shape)

@@ -10,12 +10,13 @@ import numpy as np
 from nnctl.data.dataset import Dataset
 from nnctl.data.scaling import Scaling
 from nnctl.data.scanning import same_data
-from nnctl.data.tables.growth import NO_INPUT, earlier_inputs, earlier_table_rows
+from nnctl.data.tables.growth import NO_INPUT, earlier_inputs, earlier_table_rows, earlier_token_rows
 from nnctl.encoders import InputEncoder
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.model.trained import Model
 from nnctl.nn.layers import Node
+from nnctl.nn.layers.embedding import TokenLayer
 from nnctl.nn.network import Network
 from nnctl.ops.arrays import Array, describe_shape
 from nnctl.runs.checkpoint import Checkpoint
@@ -27,6 +28,7 @@ from nnctl.training.setup.pretrained import SourceRun
 MAY_DIFFER = {
     *("name", "init", "pretrain", "frozen", "regularization", "sparsity", "activity", "dropconnect", "momentum"),
     *("sigma", "category_dropout", "categories", "layers", "shortcut", "weights", "lr_factor"),
+    *("token_dropout", "vocabulary"),
 }
 SAME_LAYERS = "copy `layers` and `loss` from that run's config.yaml, or train a new model"
 
@@ -78,8 +80,13 @@ def _carry_over(design: Design, source: Model) -> InputEncoder:
         shapes = f"{describe_shape(theirs.shape)}, but these are {describe_shape(ours.shape)}"
         raise InputError(f"the run to start from took rows of {shapes}; give it rows like its own", ("data",))
     if ours.encoding and theirs.encoding and ours.encoding.lookups:
-        table = next(parameter for parameter in first.parameters if parameter.role == "embedding")
+        [columns, *_] = first.children or [first]
+        table = next(parameter for parameter in columns.parameters if parameter.role == "embedding")
         earlier_rows[table.name] = earlier_table_rows(theirs.encoding, ours.encoding)
+    if isinstance(first.layer, TokenLayer):
+        before, after = (node.parameters[0].shape[0] for node in reversed(pairs[0]))
+        has_words = bool(ours.encoding and ours.encoding.text and ours.encoding.text.is_sequence)
+        earlier_rows[first.parameters[0].name] = earlier_token_rows(before, after, has_unknown=has_words)
     for index in range(design.network.members):
         member = source.network.member(index % source.network.members)
         for node, source_node in pairs:
