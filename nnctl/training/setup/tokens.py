@@ -13,6 +13,7 @@ from nnctl.encoders import InputEncoder
 from nnctl.encoders.tokens import TokenEncoder
 from nnctl.errors import InputError
 from nnctl.events import Listener, Status
+from nnctl.heads import needs_targets
 from nnctl.nn.layers import Layer
 from nnctl.nn.layers.embedding import LARGEST_VOCABULARY, EmbeddingBag, TokenLayer
 from nnctl.wording import some_of
@@ -29,7 +30,7 @@ def with_layer_for_text(experiment: Experiment, schema: Schema | None, emit: Lis
     if not (schema and schema.text_columns):
         return experiment
     names = some_of([repr(name) for name in schema.text_columns], 10)
-    if experiment.task == "autoencoder":
+    if not needs_targets(experiment.task):
         raise InputError(f"an autoencoder cannot reproduce text; set {names} to `ignore`", ("data", "columns"))
     if experiment.data.shape:
         raise InputError(f"rows with the text of {names} have no shape; remove it", ("data", "shape"))
