@@ -1,8 +1,10 @@
 """Strict, typed settings: the base of every block of a config, and registries of interchangeable components."""
 
+import inspect
 import re
 from collections.abc import Collection, Iterator
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from functools import cache
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -20,14 +22,20 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, core_schema
 
+from nnctl.entry_points import installed_plugins
+from nnctl.errors import InputError
 from nnctl.wording import suggest
 
 
-def _spelt(name: object, valid: Collection[str]) -> str:
+def _find(name: object, valid: Collection[str]) -> str | None:
     """The valid name that `name` spells, whatever its case and separators: LeakyReLU is leaky_relu."""
-    for candidate in valid:
-        if re.sub(r"[-_ ]", "", candidate) == re.sub(r"[-_ ]", "", str(name).lower()):
-            return candidate
+    letters = re.sub(r"[-_ ]", "", str(name).lower())
+    return next((candidate for candidate in valid if re.sub(r"[-_ ]", "", candidate.lower()) == letters), None)
+
+
+def _spelt(name: object, valid: Collection[str]) -> str:
+    if found := _find(name, valid):
+        return found
     raise ValueError(f"unknown name {name!r}; {suggest(name, valid)}")
 
 
@@ -121,15 +129,40 @@ P = TypeVar("P", bound=Component)
 
 
 class Registry(Generic[P]):
-    """The components of one kind. As a field's annotation it reads `name` or `{type: name, ...}`."""
+    """The components of one kind. As a field's annotation it reads `name` or `{type: name, ...}`.
+
+    It holds the built-in ones. Plug-ins are looked for only when a name is not among those.
+    """
+
+    instances: ClassVar[list["Registry[Any]"]] = []
 
     def __init__(self, kind: str, *components: type[P], default: str | None = None) -> None:
         self.kind, self.default = kind, default
         self.components: dict[str, type[P]] = {}
         self.add(*components)
+        self.instances.append(self)
 
     def add(self, *components: type[P]) -> None:
         self.components |= {each.model_fields["type"].default: each for each in components}
+
+    def accepts(self, component: type[Component]) -> bool:
+        """Whether it derives from the same base, such as Layer, as those that are here."""
+        ancestors = next(iter(self.components.values())).__mro__
+        return issubclass(component, ancestors[ancestors.index(Component) - 1])
+
+    def with_plugins(self) -> dict[str, type[P]]:
+        """This imports every plug-in."""
+        plugins = {name: load_plugin(name) for name in installed_plugins()}
+        return self.components | {name: plugin for name, plugin in plugins.items() if self.accepts(plugin)}
+
+    def _named(self, written: object) -> type[P]:
+        if name := _find(written, self.components):
+            return self.components[name]
+        if not (name := _find(written, installed_plugins())):
+            raise ValueError(f"unknown name {written!r}; {suggest(written, [*self, *installed_plugins()])}")
+        if not self.accepts(plugin := load_plugin(name)):
+            raise ValueError(f"{installed_plugins()[name]} is no {self.kind}; choose from {', '.join(self)}")
+        return plugin  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.components)
@@ -142,16 +175,16 @@ class Registry(Generic[P]):
 
     def read(self, value: object) -> P:
         if isinstance(value, Component):
-            return self.components[value.type].model_validate(value)
+            return self._named(value.type).model_validate(value)
         keys = value if isinstance(value, dict) else {"type": value}
         try:
             if (written := keys.get("type", self.default)) is None:
                 raise ValueError(f"say which {self.kind} with `type`: one of {', '.join(self)}")
-            name = _spelt(written, self.components)
-        except ValueError as error:
+            component = self._named(written)
+        except (ValueError, InputError) as error:
             at = ("type",) if keys is value else ()
             raise ValidationError.from_exception_data(self.kind, [_problem(str(error), at, value)]) from None
-        return self.components[name].model_validate(keys | {"type": name})
+        return component.model_validate(keys | {"type": component.model_fields["type"].default})
 
     @staticmethod
     def _write(component: Component) -> str | dict[str, Any]:
@@ -165,3 +198,31 @@ class Registry(Generic[P]):
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         return {"registry": self.kind}
+
+
+def _check_plugin_names() -> None:
+    """For all plug-ins at once: one with a built-in name would never be asked for."""
+    owners = {name: f"nnctl's {registry.kind} {name!r}" for registry in Registry.instances for name in registry}
+    for name, plugin in installed_plugins().items():
+        if taken := _find(name, owners):
+            raise plugin.error(f"has a name that is taken by {owners[taken]}")
+        owners[name] = str(plugin)
+
+
+@cache
+def load_plugin(name: str) -> Any:
+    """The class of an installed plug-in, imported and checked."""
+    _check_plugin_names()
+    plugin = installed_plugins()[name]
+    component = plugin.load()
+    if not (inspect.isclass(component) and any(registry.accepts(component) for registry in Registry.instances)):
+        raise plugin.error(f"points to {plugin.entry_point.value}, which is no subclass of a base in nnctl.plugins")
+    if component.model_fields["type"].default != name:
+        raise plugin.error(f'needs this line in its class: type: Literal["{name}"] = "{name}"')
+    if inspect.isabstract(component):
+        raise plugin.error(f"does not define {' or '.join(sorted(component.__abstractmethods__))}")
+    try:
+        component.model_rebuild()
+    except Exception as error:
+        raise plugin.error(f"has settings that pydantic cannot check ({str(error).splitlines()[0]})") from error
+    return component

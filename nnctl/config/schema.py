@@ -25,21 +25,22 @@ def _linked(schema: Any) -> Any:
     return linked | ({"$ref": f"#/$defs/{schema['registry']}"} if "registry" in schema else {})
 
 
-def config_schema() -> dict[str, Any]:
-    models: list[type[Settings]] = [
-        Experiment,
-        *(part for registry in REGISTRIES for part in registry.components.values()),
-    ]
-    definitions = _linked(models_json_schema([(model, "validation") for model in models])[1]["$defs"])
-    for registry in REGISTRIES:
+def config_schema(*, with_plugins: bool = False) -> dict[str, Any]:
+    components = {each: each.with_plugins() if with_plugins else each.components for each in REGISTRIES}
+    models: list[type[Settings]] = [Experiment, *(model for named in components.values() for model in named.values())]
+    references, schema = models_json_schema([(model, "validation") for model in models])
+    definitions = _linked(schema["$defs"])
+    # A plug-in's class may have the name of another class, and pydantic then gives both longer keys.
+    keys = {model: reference["$ref"].removeprefix("#/$defs/") for (model, _), reference in references.items()}
+    for registry, named in components.items():
         forms: list[dict[str, Any]] = []
-        for name, part in registry.components.items():
-            required = definitions[part.__name__].setdefault("required", [])
+        for name, model in named.items():
+            required = definitions[keys[model]].setdefault("required", [])
             if not required:  # its name alone will do
                 forms.append({"const": name})
-            forms.append({"$ref": f"#/$defs/{part.__name__}"})
+            forms.append({"$ref": f"#/$defs/{keys[model]}"})
             if name != registry.default:
                 required.append("type")
         definitions[registry.kind] = {"anyOf": forms}
-    root = definitions.pop(Experiment.__name__)
+    root = definitions.pop(keys[Experiment])
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

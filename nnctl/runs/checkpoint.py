@@ -23,6 +23,7 @@ from nnctl.events import Listener, Notice, Status
 from nnctl.ops.arrays import Array
 from nnctl.runs.folder import find_checkpoint, unfinished_run
 from nnctl.runs.migration import migrated_metadata, migrated_tensors
+from nnctl.runs.needed_plugins import plugins_in, require_plugins
 from nnctl.system.files import atomically
 
 FORMAT = 2
@@ -64,6 +65,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "progress": json.dumps(checkpoint.progress),
         "seen_rows": json.dumps(checkpoint.seen.to_json()),
     }
+    if plugins := plugins_in(checkpoint.experiment):
+        metadata["plugins"] = json.dumps(plugins)
     with atomically(path) as partial:
         try:
             safetensors.numpy.save_file(tensors, partial, metadata | {"checksum": _checksum(metadata, tensors)})
@@ -101,6 +104,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if metadata.pop("checksum", None) != _checksum(metadata, tensors):
         raise InputError(f"{path} is damaged: its content does not match its checksum")
     try:
+        if "plugins" in metadata:
+            require_plugins(path, metadata["plugins"])
         folder = path.resolve().parent if path.is_symlink() else path.parent
         experiment = from_portable(json.loads(metadata["config"]), folder)
         if metadata["format_version"] == "1":

@@ -14,6 +14,7 @@ from nnctl.config.experiment import Experiment
 from nnctl.config.loading import portable
 from nnctl.data.settings import SplitName
 from nnctl.runs.folder import CONFIG, ENVIRONMENT
+from nnctl.runs.needed_plugins import plugins_in
 from nnctl.system.files import write_text
 
 
@@ -26,6 +27,7 @@ def describe_run(folder: Path, experiment: Experiment, fingerprints: Mapping[Spl
         "nnctl": __version__,
         "python": platform.python_version(),
         "numpy": np.__version__,
+        "plugins": plugins_in(experiment),
         "blas": next(iter(blas), None),
         "platform": f"{platform.system()} {platform.machine()}",
         "threads": experiment.train.threads,
