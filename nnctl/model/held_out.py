@@ -6,22 +6,42 @@ from dataclasses import replace
 import numpy as np
 
 from nnctl.data.dataset import Dataset
+from nnctl.data.leakage import both
+from nnctl.data.rows import Rows
 from nnctl.heads import Head
 from nnctl.model.evaluation import evaluator
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 
+MOST_VALUES, FEWEST_ROWS = 1 << 22, 1000  # a forecast has many outputs for each of very many windows
+
+
+def _thinned(rows: Rows, most: int) -> Rows:
+    """Evenly spread, with no copy of the inputs."""
+    if rows.count <= most:
+        return rows
+    keep = np.zeros(rows.x.shape[0], bool)
+    keep[rows.numbers()[np.arange(most) * rows.count // most]] = True
+    return replace(rows, keep=keep)
+
+
+def _parts(model: Model, dataset: Dataset) -> list[tuple[Model, Rows]]:
+    """Out of fold, each member with only its own rows, which is quicker than all members on all rows."""
+    if not (rows := dataset.splits.get("validation")):
+        return []
+    rows = _thinned(rows, max(FEWEST_ROWS, MOST_VALUES // model.head.size))
+    if rows.folds is None:
+        return [(model, rows)]
+    return [
+        (model.member(index), replace(rows, keep=both(rows.keep, rows.folds == index), folds=None))
+        for index in range(model.network.members)
+    ]
+
 
 def held_out_outputs(model: Model, dataset: Dataset) -> Generator[tuple[Array, Array], None, None]:
     """Predictions and targets as (rows, values) in the network's units. Nothing, if no rows were held out."""
-    if not (rows := dataset.splits.get("validation")):
-        return
-    parts = [(model, rows)]
-    if (folds := rows.folds) is not None:  # each member sees only its own rows, which is quicker
-        members = range(model.network.members)
-        parts = [(model.member(index), replace(rows, keep=folds == index, folds=None)) for index in members]
-    for member, own in parts:
-        with evaluator(member, own) as scorer:
+    for member, rows in _parts(model, dataset):
+        with evaluator(member, rows) as scorer:
             for x, outputs, targets in scorer.outputs():
                 yield member.head.reduce(outputs.predictions, x), targets.copy()
 
@@ -31,5 +51,6 @@ def calibrated_head(model: Model, dataset: Dataset) -> Head:
     if not batches:
         return model.head
     predictions, targets = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
-    weights = dataset.splits["validation"].kept_weights
+    by_part = [rows.kept_weights for _, rows in _parts(model, dataset) if rows.kept_weights is not None]
+    weights = np.concatenate(by_part) if by_part else None
     return model.head.calibrated(predictions, targets, weights) if np.isfinite(predictions).all() else model.head
