@@ -164,6 +164,15 @@ def test_target_encoding_exports_alike_and_knows_nothing_of_held_out_targets():
     assert evaluate(Path(noise["run"]), split="validation")["auc"] == pytest.approx(0.5, abs=0.15)
 
 
+def test_values_with_a_handful_of_rows_are_learned_in_a_few_epochs():
+    random = np.random.default_rng(0)
+    shop, effects = random.integers(2000, size=10_000), random.normal(size=2000)
+    table = {"shop": [f"s{each}" for each in shop], "x": random.random(len(shop)), "y": effects[shop].round(3)}
+    Path("table.csv").write_text(table_text(table))
+    config = yaml.safe_load(init(["table.csv"], ["y"]))
+    assert train(config, ["train.epochs=3", "train.ensemble=2", "train.compile=false"])["val_r2"] > 0.7
+
+
 def test_robust_scaling_takes_the_median_and_the_quartiles():
     x = np.array([[*range(8), 1000], [0] * 8 + [6]], float).T
     write_h5(x=x, y=np.arange(9) % 2)

@@ -15,7 +15,7 @@ from nnctl.ops.rows import SparseGradient, take_rows
 from nnctl.settings import Count, Fraction, Natural, Positive
 
 SCALE_LR_FACTOR, TABLE_LR_FACTOR = 60, 3  # these must move further than a dense layer's weights
-HALF_DROPOUT_SIZE = 100  # the values of a column whose categories are dropped at half the rate
+MIDDLING_SIZE = 100  # the values of a column that is halfway between few and many
 
 
 def _normal(deviation: float) -> Callable[["np.random.Generator", Shape], Array]:
@@ -70,8 +70,18 @@ class ColumnEmbedding(ParametricLayer):
             ]
         if self.categories:
             shape = (sum(self.categories), self.category_size)
-            parameters.append(Parameter("table", shape, _normal(0.1), "embedding", lr_factor=TABLE_LR_FACTOR))
+            parameters.append(Parameter("table", shape, self._draw_table, "embedding", lr_factor=TABLE_LR_FACTOR))
         return parameters
+
+    def _rarity(self) -> Array:
+        """Of each column's values: near 0 where it has few, and near 1 where it has many."""
+        sizes = np.array(self.categories)
+        return np.asarray(sizes / (sizes + MIDDLING_SIZE))
+
+    def _draw_table(self, random: "np.random.Generator", shape: Shape) -> Array:
+        """A rare value's vector starts near zero, since its few steps could not undo a random start."""
+        deviations = np.repeat(0.1 * (1 - self._rarity()), self.categories or ())
+        return random.normal(0, deviations[:, None], shape)
 
     def flops(self, node: Node) -> int:
         return 2 * self._numbers(node.input_shape) * self.frequencies * self.number_size
@@ -123,8 +133,7 @@ class ColumnEmbedding(ParametricLayer):
     def _embed_categories(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
         is_known = (x > 0) & (x < np.array(self.categories, x.dtype))
         if context.training and self.category_dropout:  # so that rare values are not learned by heart
-            sizes = np.array(self.categories)
-            rates = self.category_dropout * sizes / (sizes + HALF_DROPOUT_SIZE)
+            rates = self.category_dropout * self._rarity()
             is_known = is_known & dropout_mask(context.random.per_row(x.shape), rates)
         indices = np.where(is_known, x, 0).astype(np.int32) + self._first_rows()
         vectors = take_rows(indices, params.table)
