@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.data.augmentation import moved_images
+from nnctl.data.augmentation import Augmentation
 from nnctl.data.batches import Batches, is_plain
 from nnctl.data.rows import Rows
 from nnctl.data.streaming import prefetched
 from nnctl.data.transforms import InputTransform, TargetTransform
-from nnctl.ops.arrays import Array, Batch, Shape
+from nnctl.ops.arrays import Array, Batch
 from nnctl.ops.rows import take_rows
 
 
@@ -27,14 +27,13 @@ class PrefetchedBatches(Batches):
 
 
 class ResidentBatches(Batches):
-    """In place of its values, each row of a batch has its number, and perhaps its `random_moves` after that."""
+    """In place of its values, each row of a batch has its number, and then any `choices` of augmentation."""
 
     stack_bytes = sys.maxsize  # the host gathers nothing
 
     def __init__(self, rows: Rows, encoder: InputTransform, *arguments: Any, **options: Any) -> None:
         options["as_stored"] = True
         super().__init__(rows, encoder, *arguments, **options)
-        self._shape: Shape = encoder.shape
         self._rescale, self.rescaling = self.rescaling, None  # it must come before the moves, whose padding is 0
 
     @staticmethod
@@ -67,9 +66,10 @@ class ResidentBatches(Batches):
             numbers = taken.reshape(shape)
             yield self._batch(numbers[..., None], None, numbers)
 
-    def gather(self, rows: Array) -> Batch:
+    def gather(self, augmentation: Augmentation | None, rows: Array) -> Batch:
         """A batch's values, ready for the network. This is part of the compiled step."""
-        x = take_rows(rows[:, 0], self._inputs)
+        numbers = rows[:, 0].astype(np.int64)
+        x = take_rows(numbers, self._inputs)
         x = self._rescale(x) if self._rescale else x
-        x = moved_images(x, self._shape, rows[:, 1:]) if rows.shape[1] > 1 else x
-        return Batch(x, None if self._targets is None else take_rows(rows[:, 0], self._targets))
+        x = augmentation.changed(x, rows[:, 1:]) if augmentation else x
+        return Batch(x, None if self._targets is None else take_rows(numbers, self._targets))

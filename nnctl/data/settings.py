@@ -13,6 +13,7 @@ from nnctl.settings import (
     Count,
     Fraction,
     Natural,
+    NonNegative,
     Positive,
     Settings,
     Switch,
@@ -61,6 +62,20 @@ class Augment(Settings):
 
     flip: Switch = Field(default=False, description="Mirror half of them left to right.")
     shift: Natural = Field(default=0, description="Move them by up to so many pixels each way.")
+    crop: Annotated[Positive, Field(le=1)] = Field(
+        default=1.0, description="Enlarge a random part of each, of at least this share of its area."
+    )
+    rotate: Annotated[NonNegative, Field(le=180)] = Field(
+        default=0.0, description="Turn them by up to so many degrees each way."
+    )
+    brightness: Fraction = Field(default=0.0, description="Make them brighter or darker by up to this share.")
+    contrast: Fraction = Field(default=0.0, description="Raise or lower their contrast by up to this share.")
+    cutout: Fraction = Field(default=0.0, description="Blank a patch of each, of this share of its height and width.")
+
+    @property
+    def distorts(self) -> bool:
+        """Whether it does more than flip and shift."""
+        return self.crop < 1 or any((self.rotate, self.brightness, self.contrast, self.cutout))
 
 
 class Csv(Settings):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from nnctl.data.augmentation import augmented, random_moves
 from nnctl.data.dataset import Dataset
 from nnctl.data.gpu_batches import ResidentBatches
 from nnctl.events import CheckpointDue, Listener, StepEnded
@@ -116,13 +115,10 @@ class DescentTrainer(Trainer):
         return self.model.experiment.schedule.rate(self._lr, self._clock)
 
     def _augmented(self, x: Array, steps: range, batch_size: int) -> Array:
-        experiment = self.model.experiment
-        if not (augment := experiment.data.augment):
+        if not self.augmentation:
             return x
-        shape, share = self.model.encoder.shape, self.world.share(batch_size)
-        if isinstance(self.batches, ResidentBatches):  # the step will make these moves
-            moves = [random_moves(shape, augment, experiment.seed, step, batch_size)[share] for step in steps]
-            return np.concatenate([x, moves], axis=2)
-        for batch, step in zip(x, steps, strict=True):
-            batch[...] = augmented(batch, shape, augment, experiment.seed, step, batch_size, share)
-        return x
+        share = self.world.share(batch_size)
+        if isinstance(self.batches, ResidentBatches):  # the step will make these changes
+            return np.concatenate([x, self.augmentation.choices(steps, batch_size, share)], axis=2)
+        compiled = batch_size == self.batch_rows and self.repays_compiling(batch_size, self.steps_per_epoch)
+        return self.augmentation.change(x, steps, batch_size, share, compiled=compiled)

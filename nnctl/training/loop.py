@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nnctl.data.augmentation import Augmentation
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
 from nnctl.data.gpu_batches import PrefetchedBatches, ResidentBatches
@@ -52,6 +53,10 @@ class Trainer(ABC):
         self.settings = settings = experiment.train
         self.batch_rows = settings.rows_in_a_batch(rows.count)
         self.executor = model.executor()
+        self.augmentation = None
+        if augment := experiment.data.augment:
+            encoder = model.encoder
+            self.augmentation = Augmentation(augment, encoder.shape, encoder.scaling, experiment.seed, self.executor)
         if settings.batch_size == "full":
             own = rows.part(self.world.share(rows.count))
             self.batches = self._kind_of_batches(own)(
@@ -68,11 +73,12 @@ class Trainer(ABC):
                 network.dtype,
                 experiment.seed if settings.shuffle else None,
                 no_lone_row=bool(network.uses_batch_statistics),
-                as_stored=not experiment.data.augment,
+                as_stored=not augment,
                 most_in_a_stack=steps_in_a_call(network, self.batch_rows, on_gpu=bool(self.executor.gpu)),
                 world=self.world,
             )
             self.steps_per_epoch = self.batches.per_epoch
+        batches = self.batches
         objective: Any = Objective
         if rows.folds is not None:
             held_out = np.bincount(rows.folds, rows.weights, network.members)[: network.members]
@@ -84,8 +90,8 @@ class Trainer(ABC):
             self.executor,
             seed=experiment.seed,
             optimizer=optimizer,
-            rescale=self.batches.rescaling,
-            gather=self.batches.gather if isinstance(self.batches, ResidentBatches) else None,
+            rescale=batches.rescaling,
+            gather=partial(batches.gather, self.augmentation) if isinstance(batches, ResidentBatches) else None,
             world=self.world,
         )
         validation = dataset.splits.get("validation")

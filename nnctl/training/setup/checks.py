@@ -63,6 +63,8 @@ def _check_batches(design: Design) -> None:
     *extent, _ = design.encoder.shape
     if len(extent) not in (1, 2):
         problem = "flips and shifts need images or sequences; give the rows a data.shape"
+    elif len(extent) == 1 and augment.distorts:
+        problem = "sequences can only be flipped and shifted; remove the other keys"
     elif batch_size == "full":
         problem = "it needs mini-batches, which neither `batch_size: full` nor lbfgs has"
     elif design.head.has_spatial_targets:
