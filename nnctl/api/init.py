@@ -12,6 +12,7 @@ from nnctl.config.recipes.base import DataSummary
 from nnctl.config.schema import config_schema
 from nnctl.config.starter import starter_config
 from nnctl.data.arrangement import looks_channels_first
+from nnctl.data.image_summary import summarise_images
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import Label, encode_labels
 from nnctl.data.readers.base import ReadOptions
@@ -39,12 +40,14 @@ def init(
     task: str | None = None,
     overrides: Sequence[str] = (),
     listener: Listener = ignore,
+    *,
+    from_scratch: bool = False,
 ) -> str:
-    """The text of a config that trains on this data."""
+    """The text of a config that trains on this data. With `from_scratch`, it needs no pretrained weights."""
     if STANDARD_INPUT in paths:
         raise InputError("a config must name its data, so save standard input to a file first")
     options = read_options(paths, overrides, listener, y=one_or_list(targets))
-    options = replace(options, finds_text=needs_targets(task))
+    options = replace(options, finds_text=needs_targets(task), finds_images=True)
     data_keys = options.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     if not options.data.y and needs_targets(task) and (target := _likely_target(options)):
@@ -69,6 +72,8 @@ def init(
         remarks += _on_columns(train.schema)
         if texts := train.schema.text_columns:
             data = data.replace(columns=dict.fromkeys(texts, "text") | (data.columns or {}))
+        if column := train.schema.image_column:
+            data = data.replace(columns={column.name: "image"} | (data.columns or {}))
         if "validation" not in by_split and not {"split", "time"} & data_keys:
             data = _split_by_time(data, train, head.classes, remarks)
         if head.reconstructs:
@@ -88,6 +93,8 @@ def init(
         schema=train.schema,
         independent_rows=rows if together is None else len(np.unique(together)),
         is_skewed=bool(train.schema) and head.predicts_quantities and _is_skewed(train, settled),
+        images=summarise_images(train, shape, data, options.data.image),
+        from_scratch=from_scratch,
     )
     return _schema_line() + starter_config(summary)
 
@@ -119,7 +126,10 @@ def _likely_target(options: ReadOptions) -> str | None:
     files = open_files(options.data, replace(options, emit=ignore))
     if not files.are_tables:
         return None
-    names = [name for name in next(files.tables()).names if not name.startswith("Unnamed: ")] or [""]
+    from nnctl.data.tables.image_cells import names_images  # Arrow is slow to import
+
+    table = next(files.tables())
+    names = [name for name in table.names if not (name.startswith("Unnamed: ") or names_images(table, name))] or [""]
     return next((name for name in names[::-1] if name.lower() in TARGET_WORDS | {"class"}), names[-1])
 
 
@@ -156,10 +166,11 @@ def _on_columns(schema: Schema) -> list[str]:
         "Dates, as a trend and calendar inputs": [field.name for field in schema.inputs if field.kind == "date"],
         "Categories": [field.name for field in schema.inputs if field.kind == "category"],
         "Text, as words, word pairs and character n-grams": schema.text_columns,
+        "Images": [field.name for field in schema.inputs if field.kind == "image"],
         "Left out": [f"{name} ({why})" for name, why in schema.left_out.items()],
     }
     remarks = [f"{title}: {some_of(names, 20)}." for title, names in groups.items() if names]
     return [
         *remarks,
-        "To treat a column otherwise, add `columns: {name: category}`, or number, boolean, date, text or ignore.",
+        "To change a column's kind, add `columns: {name: category}`, or number, boolean, date, text, image or ignore.",
     ]

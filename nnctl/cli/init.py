@@ -13,8 +13,11 @@ from nnctl.cli.output import print_bytes
     type=click.Choice(["classification", "multilabel", "regression", "multitarget", "autoencoder", "forecast"]),
     help="Default: going by the targets.",
 )
+@click.option("--from-scratch", is_flag=True, help="Use no pretrained weights, so that training downloads nothing.")
 @data_set_option
-def command(data: tuple[str, ...], targets: tuple[str, ...], task: str | None, overrides: tuple[str, ...]) -> None:
+def command(
+    data: tuple[str, ...], targets: tuple[str, ...], task: str | None, overrides: tuple[str, ...], from_scratch: bool
+) -> None:
     """Print a commented config that trains on DATA.
 
     \b
@@ -26,5 +29,5 @@ def command(data: tuple[str, ...], targets: tuple[str, ...], task: str | None, o
     from nnctl.api.init import init
 
     with progress_display() as display:
-        text = init(data, targets, task, overrides, display)
+        text = init(data, targets, task, overrides, display, from_scratch=from_scratch)
     print_bytes([text.encode()])

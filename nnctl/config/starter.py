@@ -16,6 +16,9 @@ def _block(comment: str, values: dict[str, Any]) -> str:
 
 def starter_config(found: DataSummary) -> str:
     data, remarks = found.data, found.remarks
+    sections = recipe(found)
+    for section in (each for each in sections if "data" in each.keys):
+        data, remarks = data | section.keys["data"], [*remarks, section.why]
     has_folds = is_an_ensemble(found)
     if has_folds:
         data = {**data, "normalize": data.get("normalize", "robust")}
@@ -29,4 +32,4 @@ def starter_config(found: DataSummary) -> str:
         data = data | {"validation": share}
         remarks = [*remarks, "Validation rows pick the best epoch; add `test: 0.2` for an unbiased score."]
     blocks = [_block(found.why_task, {"task": found.head.task}), _block("\n".join(remarks), {"data": data})]
-    return "\n".join([*blocks, *(_block(*section) for section in recipe(found))])
+    return "\n".join([*blocks, *(_block(*section) for section in sections if "data" not in section.keys)])

@@ -11,7 +11,7 @@ from nnctl.data.duplicates import RowCounts, SeenRows, is_among
 from nnctl.data.folds import NO_FOLD, draw_folds
 from nnctl.data.hashing import RowHashes
 from nnctl.data.labels import Label, encode_labels
-from nnctl.data.lazy_arrays import LazyArray, is_sparse
+from nnctl.data.lazy_arrays import SPARSE_MEMORY, LazyArray, is_sparse
 from nnctl.data.leakage import Marks, both, separate_shares, separate_sources
 from nnctl.data.readers.base import READER_VERSION
 from nnctl.data.rows import Rows
@@ -24,8 +24,6 @@ from nnctl.errors import InputError
 from nnctl.events import Listener, ignore
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import ALONE, World
-
-SPARSE_MEMORY = 256_000_000  # the most that the rows of a sparse matrix take at once, when they are made dense
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Lazy arrays: rows that may be too large to hold, read a range at a time."""
 
 import math
+import os
 import tempfile
 import weakref
 from collections import deque
@@ -13,6 +14,8 @@ import numpy as np
 from nnctl.errors import InputError
 from nnctl.ops.arrays import Array, Shape
 from nnctl.system.files import write_all, writing
+
+SPARSE_MEMORY = 256_000_000  # the most that rows take at once if they are `is_sparse`, as images are too
 
 
 class LazyArray(Protocol):
@@ -153,6 +156,7 @@ class Spooled:
         self.shape = (self.shape[0] + len(block), *block.shape[1:])
         self.dtype = block.dtype
         with writing(self._what):
+            self._file.seek(0, os.SEEK_END)  # it may have been read since
             write_all(self._file, np.ascontiguousarray(block).view(np.uint8).ravel().data)
 
     def __getitem__(self, rows: slice) -> Array:

@@ -117,8 +117,10 @@ class Samples:
         x = self.x
         y = self.y
         channels_first = data.layout == "channels_first"
-        if encoding:
+        lone_image = encoding.image if encoding and not encoding.first_token else None
+        if encoding and (self.schema or not lone_image):  # without other columns, images need no table
             encoder = Encoder(encoding, self.schema, math.prod(x.shape[1:]), x)
+            encoder.keep_images(emit)
             x = Encoded(x, encoder)
             for notice in self._findings(encoder) if emit is not ignore else ():
                 emit(Notice(f"{x}: {notice}"))
@@ -127,7 +129,11 @@ class Samples:
             raise InputError(f"the model takes plain numbers, but column {words[0].name!r} of {x} holds {held}")
         if channels_first and y is not None and len(y.shape) == len(x.shape) > 2:  # targets that are images too
             y = Arranged(y, y.shape[1:], channels_first=True)
-        if channels_first or data.shape:
+        if lone_image and self.schema:
+            x = Arranged(x, lone_image.shape, channels_first=False)
+        elif channels_first or data.shape:
             x = Arranged(x, tuple(data.shape or x.shape[1:]), channels_first=channels_first)
-        content = TableContent(self.x, self.schema, encoding.schema) if encoding and self.schema else None
+        content = None
+        if encoding and self.schema and not encoding.image:  # whose pixels tell rows apart
+            content = TableContent(self.x, self.schema, encoding.schema)
         return replace(self, x=x, y=y, schema=None, content=content)

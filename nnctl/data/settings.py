@@ -118,6 +118,14 @@ class ImageSettings(Settings):
         assert self.size
         return self.size if isinstance(self.size, list) else [self.size] * 2
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.height_and_width, 1 if self.mode == "grey" else 3
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.depth in ("mixed", "full") else "uint8"
+
 
 class Fold(Settings):
     """Validate on one of several equal parts of the training rows, counting from 0."""
@@ -176,7 +184,7 @@ Split = Annotated[
     | Annotated[Grouped, Tag(MAPPING)],
     BY_FORM,
 ]
-ColumnKindName = Literal["number", "category", "boolean", "date", "text", "ignore"]
+ColumnKindName = Literal["number", "category", "boolean", "date", "text", "image", "ignore"]
 ColumnKind = Annotated[ColumnKindName, named(*get_args(ColumnKindName))]
 
 

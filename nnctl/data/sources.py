@@ -258,6 +258,10 @@ def open_splits(options: ReadOptions, *, with_targets: bool) -> tuple[dict[Split
         found = find_split_files(data.paths, options.version)
         settled = data.replace(window=train.timeline.window) if train.timeline else data
         options = replace(options, data=settled)
+        if train.schema and (column := train.schema.image_column):
+            from nnctl.data.readers.images import settled_for  # Pillow is slow to import
+
+            settled = settled.replace(image=settled_for(column.cells, options))
         if files.arrays:
             settled = settled.replace(image=getattr(files.arrays[0], "settings", data.image))
             options = replace(options, data=settled)

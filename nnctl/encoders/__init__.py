@@ -7,13 +7,15 @@ from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.array import ArrayEncoder
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
+from nnctl.encoders.image_table import ImageTableEncoder
 from nnctl.encoders.series import SeriesEncoder
 from nnctl.encoders.table import TableEncoder
 from nnctl.ops.arrays import Shape
 
 __all__ = ["InputEncoder", "encoder_for", "restore_encoder"]
 
-ENCODERS: tuple[type[InputEncoder], ...] = (TableEncoder, ImageEncoder, ArrayEncoder)  # the most particular first
+# The most particular first.
+ENCODERS: tuple[type[InputEncoder], ...] = (ImageTableEncoder, TableEncoder, ImageEncoder, ArrayEncoder)
 
 
 def encoder_for(

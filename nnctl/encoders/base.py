@@ -37,6 +37,11 @@ class InputEncoder(ABC):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def spatial_shape(self) -> Shape:
+        """Of the values at the end of a row that may be an image. Only in a table are those not all."""
+        return self.shape
+
     def check_inputs(self, x: LazyArray) -> None:
         if not same_values(x.shape[1:], self.shape):
             raise InputError(f"{x} has rows of shape {x.shape[1:]}, but the model takes {self.shape}")

@@ -12,6 +12,7 @@ from nnctl.data.settings import Data, ImageSettings, Normalize
 from nnctl.data.splits import draw_shares
 from nnctl.data.tables.encoder import Encoder
 from nnctl.data.tables.encoding import Encoding
+from nnctl.data.tables.image_encoding import ImageEncoding
 from nnctl.data.tables.lookups import MISSING_KEY, fit_lookups, indices_of
 from nnctl.data.tables.target_encoding import TargetEncoding
 from nnctl.data.tables.text_encoding import TextEncoding, sampled_texts
@@ -65,6 +66,8 @@ def fit_table(
 ) -> Encoding | None:
     """In the form that this first layer takes."""
     encoding = fit_encoding(train, data, head, reconstructs=reconstructs, indices=layer.takes_indices)
+    if encoding and encoding.schema.image_column and data.image:
+        return replace(encoding, image=ImageEncoding.of(data.image))
     if not (encoding and train.schema and train.schema.text_columns and isinstance(layer, TokenLayer)):
         return encoding
     texts = sampled_texts(train.schema.inputs, training_rows(train, data, head))

@@ -132,4 +132,6 @@ def table_inputs(graph: Builder, encoding: Encoding, precision: type) -> str:
     blocks += [graph.cast(block, precision) for block in (*encoded, *(graph("Unsqueeze", own, [1]) for own in indices))]
     if encoding.text:
         blocks.append(graph.cast(graph.input(tokens_input(encoding), np.int64, [encoding.text.length]), precision))
+    if encoding.image and (column := encoding.schema.image_column):
+        blocks.append(graph("Flatten", graph.input(column.name, precision, encoding.image.shape)))
     return graph("Concat", *blocks, axis=1)

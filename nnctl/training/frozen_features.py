@@ -8,16 +8,16 @@ from itertools import takewhile
 import numpy as np
 
 from nnctl.data.batches import Batches
-from nnctl.data.dataset import SPARSE_MEMORY, Dataset
-from nnctl.data.lazy_arrays import LazyArray, Spooled
+from nnctl.data.dataset import Dataset
+from nnctl.data.lazy_arrays import SPARSE_MEMORY, LazyArray, Spooled
 from nnctl.data.readers.base import Loaded
 from nnctl.data.rows import Rows, ranges
 from nnctl.encoders.array import ArrayEncoder
 from nnctl.events import Listener, Progressed, Status
 from nnctl.execution.features import FeatureExtractor
 from nnctl.model.trained import Model, build_network
-from nnctl.nn.layers import WeightedLayer, flattened
-from nnctl.nn.layers.backbone import Backbone
+from nnctl.nn.layers import Node, WeightedLayer, flattened
+from nnctl.nn.layers.backbone import backbone_size
 from nnctl.ops.arrays import Array, Shape
 from nnctl.runs.checkpoint import Checkpoint
 from nnctl.system.interruption import interruption
@@ -25,16 +25,19 @@ from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
 
 
+def _is_fixed(node: Node) -> bool:
+    return not (node.learns or any(layer.is_random for layer in flattened([node.layer])))
+
+
 def reusable_layers(model: Model) -> int:
-    """How many layers, up to a frozen backbone, give each row the same features in every epoch."""
+    """How many layers, a frozen backbone among them, give each row the same features in every epoch."""
     experiment, stack = model.experiment, model.network.stack
     pretrains = any(isinstance(layer, WeightedLayer) and layer.pretrain for layer in flattened(experiment.layers))
     members_may_differ = model.network.members > 1 and experiment.init  # if they were fine-tuned in that run
     if experiment.data.augment or model.reconstructs or pretrains or members_may_differ:
         return 0
-    leading = takewhile(lambda node: isinstance(node.layer, Backbone) or node.layer.rearranges, stack[:-1])
-    fixed = list(takewhile(lambda node: not node.learns, leading))
-    return len(fixed) if any(isinstance(node.layer, Backbone) for node in fixed) else 0
+    fixed = [node.layer for node in takewhile(_is_fixed, stack[:-1])]
+    return len(fixed) if backbone_size(fixed) else 0
 
 
 class _Store:

@@ -55,8 +55,8 @@ class Trainer(ABC):
         self.executor = model.executor()
         self.augmentation = None
         if augment := experiment.data.augment:
-            encoder = model.encoder
-            self.augmentation = Augmentation(augment, encoder.shape, encoder.scaling, experiment.seed, self.executor)
+            shape, scaling = model.encoder.spatial_shape, model.encoder.scaling
+            self.augmentation = Augmentation(augment, shape, scaling, experiment.seed, self.executor)
         if settings.batch_size == "full":
             own = rows.part(self.world.share(rows.count))
             self.batches = self._kind_of_batches(own)(

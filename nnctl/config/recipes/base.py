@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nnctl.data.image_summary import ImageSummary
 from nnctl.data.tables.schema import Schema
 from nnctl.heads import Head
 from nnctl.ops.arrays import Shape
@@ -22,6 +23,8 @@ class DataSummary:
     schema: Schema | None  # of a table
     independent_rows: int  # the rows, or the groups or times that must stay together
     is_skewed: bool  # whether the targets are quantities of 0 or more, with a long tail
+    images: ImageSummary | None = None
+    from_scratch: bool = False  # whether pretrained weights are ruled out
 
     @property
     def is_table(self) -> bool:
@@ -30,7 +33,7 @@ class DataSummary:
 
 class Section(NamedTuple):
     why: str
-    keys: dict[str, Any]
+    keys: dict[str, Any]  # those under `data` join the block that says where the data is
 
 
 def dense(units: int | None = None, activation: str = "relu", **keys: object) -> dict[str, Any]:

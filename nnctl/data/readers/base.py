@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class ReadOptions:
     stored_dialect: Csv = field(default_factory=Csv)  # of the training file, for where another leaves a doubt
     store: Callable[[Iterable[Array]], LazyArray] | None = None  # for a table's rows, in place of a temporary file
     finds_text: bool = False  # whether sentences are inputs even where data.columns does not say so
+    finds_images: bool = False  # likewise for a column of image files
     version: int = READER_VERSION
     backbone_size: int | None = None  # up to which image files keep their detail, unless the config gives a size
     first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share
@@ -73,6 +74,21 @@ class DataFile(NamedTuple):
     path: Path  # perhaps of a temporary copy
     name: str  # as the user knows it
     identity: Hashable
+
+
+class ImageCell(str):
+    """The whole path of an image that a table names, which can tell the `place` of its row."""
+
+    place: Callable[[], str]
+
+    def __new__(cls, path: Path, place: Callable[[], str]) -> Self:
+        cell = super().__new__(cls, path)
+        cell.place = place
+        return cell
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """A copy that is stored is plain text."""
+        return str, (str(self),)
 
 
 class TimeAxis(NamedTuple):

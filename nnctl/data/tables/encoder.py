@@ -1,16 +1,18 @@
 """Applying a table's encoding to raw rows, and saying what was missing, new or far out in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.tables.calendar import DAY, cycle_inputs, step_in_cycle, written_date
 from nnctl.data.tables.encoding import Encoding, count_by_column
+from nnctl.data.tables.image_encoding import DecodedImages
 from nnctl.data.tables.lookups import indices_of
 from nnctl.data.tables.schema import KINDS_WITH_CELLS, TRUTH, UNLISTED, Field, Schema
 from nnctl.data.tables.text_encoding import texts_of
 from nnctl.errors import InputError
+from nnctl.events import Listener
 from nnctl.ops.arrays import Array, flat_rows
 from nnctl.wording import counted, rounded, some_of
 
@@ -46,7 +48,9 @@ class Encoder:
     def __init__(self, encoding: Encoding, found: Schema | None, width: int, name: object) -> None:
         self.encoding = encoding
         wanted = encoding.schema.inputs
-        if found is None and (width != len(wanted) or any(field.kind in ("category", "text") for field in wanted)):
+        if found is None and (
+            width != len(wanted) or any(field.kind in ("category", *KINDS_WITH_CELLS) for field in wanted)
+        ):
             names = some_of([field.name for field in wanted], 30)
             raise InputError(f"the model takes a table with the columns {names}, which {name} cannot stand for")
         fields = found.inputs if found else wanted
@@ -77,8 +81,18 @@ class Encoder:
             self._not_numbers or self._has_flag.any() or encoding.lookups
         )
         self.dtype = np.dtype(np.float64 if encoding.first_token else np.float32)  # which holds any token's index
+        self._pixels: Callable[[Sequence[str]], Array] | None = None
+        if encoding.image:
+            self._pixels = encoding.image.pixels
+            self._image_place = kinds.tolist().index("image")
+            self.dtype = self.dtype if encoding.first_token else np.dtype(encoding.image.settings.dtype)
         self._value_sources = as_index(np.flatnonzero(self._has_value))
         self._value_places = as_index(self._starts[:-1][self._has_value])
+
+    def keep_images(self, emit: Listener) -> None:
+        """For rows that will be encoded many times."""
+        if image := self.encoding.image:
+            self._pixels = DecodedImages(image, len(self.fields[self._image_place].cells), emit)
 
     def in_order(self, block: Array) -> Array:
         """(rows, fields), with the categories numbered as the encoding has them."""
@@ -98,6 +112,8 @@ class Encoder:
 
     def encode(self, block: Array, inputs: Array) -> None:
         """Into `inputs`. It is quickest for about `piece_rows` rows."""
+        if not len(block):
+            return
         block = self.in_order(block)
         if not self._keeps_columns:  # then most of the work goes column by column
             block = np.asfortranarray(block)
@@ -112,6 +128,11 @@ class Encoder:
         if text := self.encoding.text:
             inputs, tokens = np.hsplit(inputs, [self.encoding.first_token])
             tokens[:] = text.inputs(texts_of(self.fields, block))
+        if self._pixels:
+            inputs, pixels = np.hsplit(inputs, [self.encoding.first_token])
+            pixels[:] = self._pixels(self.fields[self._image_place].cells_at(block[:, self._image_place]))
+            if not inputs.size:
+                return
         inputs.fill(0)
         indices, first_index = indices_of(self.encoding.lookups, block), self.encoding.first_index
         inputs[:, first_index:] = indices.T
@@ -192,7 +213,7 @@ class Encoded:
     def __init__(self, source: LazyArray, encoder: Encoder) -> None:
         self.source, self._encoder = source, encoder
         self.shape, self.dtype = (source.shape[0], encoder.encoding.width), encoder.dtype
-        self.is_sparse = encoder.encoding.text is not None
+        self.is_sparse = bool(encoder.encoding.text or encoder.encoding.image)
 
     def __str__(self) -> str:
         return str(self.source)

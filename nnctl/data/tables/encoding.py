@@ -11,6 +11,7 @@ import numpy as np
 
 from nnctl.data.scaling import over_rows
 from nnctl.data.tables.calendar import Cycle, CycleFinder, cycle_inputs
+from nnctl.data.tables.image_encoding import ImageEncoding
 from nnctl.data.tables.lookups import FEWEST_ROWS, Lookup
 from nnctl.data.tables.schema import KINDS_WITH_CELLS, Field, Schema
 from nnctl.data.tables.target_encoding import TargetEncoding
@@ -102,6 +103,7 @@ class Encoding:
     lookups: list[Lookup] = field(default_factory=list)  # an index each, after the inputs of the columns
     target_encoding: TargetEncoding | None = None  # of the lookups, whose inputs come just before them
     text: TextEncoding | None = None  # whose inputs come last
+    image: ImageEncoding | None = None  # or else its pixels do
 
     @classmethod
     def fit(cls, schema: Schema, blocks: Iterable[Array], most_categories: int | None, *, clips: bool) -> Self:
@@ -150,7 +152,7 @@ class Encoding:
 
     @property
     def width(self) -> int:
-        return self.first_token + (self.text.length if self.text else 0)
+        return self.first_token + (self.text.length if self.text else self.image.width if self.image else 0)
 
     @property
     def is_number(self) -> Array:

@@ -14,6 +14,7 @@ from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
 from nnctl.data.tables.categories import MOST_CATEGORIES, aliases_of
 from nnctl.data.tables.cells import folded, truth_of
+from nnctl.data.tables.image_cells import with_image_column
 from nnctl.data.tables.passes import Passes
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
@@ -104,6 +105,7 @@ def _new_columns(names: Sequence[str], x: Sequence[str], y: Sequence[str], optio
 def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options: ReadOptions) -> Samples:
     """Rows without a target stay, unmarked in `keep`, so that every reading of a file numbers its rows alike."""
     store = options.store or partial(collected, memory=min(options.memory // 2, HELD_BYTES))
+    options = with_image_column(lambda: next(files.tables()), x or (), y, options)
     passes = Passes(files, x or (), y, options)
     read = passes.run(lambda blocks, schema: store(_with_head_joined(blocks)))
     name, schema = read.name, read.schema

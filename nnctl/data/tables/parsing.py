@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from nnctl.data.streaming import prefetched
 from nnctl.data.tables.categories import Vocabulary, kept_cells
 from nnctl.data.tables.cells import ColumnCells
 from nnctl.data.tables.encoder import as_index
+from nnctl.data.tables.image_cells import folder_of_images, image_cells
 from nnctl.data.tables.notations import NOTATIONS, Alternatives, Notations, UnsettledError
 from nnctl.data.tables.numbers import WITH_UNIT, as_marks, currencies, matches
 from nnctl.data.tables.schema import IN_LIST, KINDS_WITH_CELLS, UNLISTED, Field, Notation, Schema
@@ -130,6 +132,7 @@ class Parser:
         self._is_training = not (options.schema or options.as_array)
         self._fields = schema.inputs + schema.targets
         self._missing = missing_by_column(schema, options)
+        self._folder: Path | None = None  # of its images
         stored = _stored_notations(file, schema, options)
         self._notations = Notations(options.data.table, stored, trusts_points=file.delimiter != ";")
 
@@ -180,6 +183,9 @@ class Parser:
             cells = block[field.name]
             if field.kind == "category":
                 column[:] = vocabularies[field.name].indices(cells)
+            elif field.kind == "image":
+                self._folder = self._folder or folder_of_images(self._file, field.name)
+                column[:] = image_cells(field, cells.cells, self._folder, block.cells.place)
             elif field.kind in KINDS_WITH_CELLS:
                 column[:] = kept_cells(field, cells)
             elif field.kind == "boolean":

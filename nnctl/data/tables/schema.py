@@ -1,7 +1,7 @@
 """The columns of a table.
 
-Its rows are held as numbers: a category as its index, a text as its place among its field's `cells`, a boolean as 0 or
-1, a date as seconds since 1970 in UTC, and a missing cell as NaN.
+Its rows are held as numbers: a category as its index, a text or an image's path as its place among its field's `cells`,
+a boolean as 0 or 1, a date as seconds since 1970 in UTC, and a missing cell as NaN.
 """
 
 import re
@@ -10,8 +10,8 @@ from typing import Literal, Self
 
 from nnctl.ops.arrays import Array
 
-Kind = Literal["number", "category", "boolean", "date", "text"]
-KINDS_WITH_CELLS = ("text",)
+Kind = Literal["number", "category", "boolean", "date", "text", "image"]
+KINDS_WITH_CELLS = ("text", "image")
 # What settles cells such as 2.500 and 01/02/2024: a decimal mark, or the order of a date.
 Notation = Literal[".", ",", "day first", "month first"]
 
@@ -74,6 +74,10 @@ class Schema:
     def only_text_column(self) -> str | None:
         """Its name, if there are no other inputs."""
         return self.inputs[0].name if [each.kind for each in self.inputs] == ["text"] else None
+
+    @property
+    def image_column(self) -> Field | None:
+        return next((each for each in self.inputs if each.kind == "image"), None)
 
     def without_cells(self) -> Self:
         """For reading further rows by categories that are settled."""

@@ -12,6 +12,7 @@ from nnctl.nn.layers.embedding import Embedding, EmbeddingBag
 from nnctl.nn.layers.forecasting import ReversibleNorm, TimeDense
 from nnctl.nn.layers.global_pooling import GlobalAvgPool, GlobalMaxPool
 from nnctl.nn.layers.gru import Gru
+from nnctl.nn.layers.image_column import ImageColumn
 from nnctl.nn.layers.layer_norm import LayerNorm
 from nnctl.nn.layers.lstm import Lstm
 from nnctl.nn.layers.noise import GaussianNoise
@@ -23,7 +24,7 @@ from nnctl.nn.layers.upsample import Upsample
 LAYERS.add(Dense, Dropout, BatchNorm, Conv2d, Conv1d, MaxPool, AvgPool, GlobalAvgPool)
 LAYERS.add(Lstm, Gru, LayerNorm, Attention, GlobalMaxPool)
 LAYERS.add(TimeDense, ReversibleNorm)
-LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding, Backbone)
+LAYERS.add(Upsample, Reshape, Flatten, Residual, GaussianNoise, ColumnEmbedding, Backbone, ImageColumn)
 LAYERS.add(Embedding, EmbeddingBag)
 
 __all__ = [

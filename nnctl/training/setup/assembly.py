@@ -115,7 +115,7 @@ def _start_afresh(
     inputs = design.encoder.statistics(training_steps(design) or rows)
     if pretrained and data.normalize == "auto":
         scaling = pretrained[0].input_scaling(design.encoder.shape)
-    elif backbone_nodes(design.network):
+    elif backbone_nodes(design.network) and not (design.encoder.encoding and design.encoder.encoding.image):
         scaling = pixel_scaling(inputs, data)
     else:
         scaling = design.encoder.fit_scaling(

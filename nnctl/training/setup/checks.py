@@ -60,7 +60,7 @@ def _check_batches(design: Design) -> None:
             )
     if not augment:
         return
-    *extent, _ = design.encoder.shape
+    *extent, _ = shape = design.encoder.spatial_shape
     if len(extent) not in (1, 2):
         problem = "flips and shifts need images or sequences; give the rows a data.shape"
     elif len(extent) == 1 and augment.distorts:
@@ -70,7 +70,7 @@ def _check_batches(design: Design) -> None:
     elif design.head.has_spatial_targets:
         problem = "it would move the inputs but not their targets"
     elif augment.shift >= max(extent):
-        problem = f"a shift of {augment.shift} leaves nothing of {describe_shape(design.encoder.shape)}"
+        problem = f"a shift of {augment.shift} leaves nothing of {describe_shape(shape)}"
     else:
         return
     raise InputError(problem, ("data", "augment"))

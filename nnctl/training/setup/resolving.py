@@ -26,6 +26,7 @@ from nnctl.system.ranks import ALONE, World
 from nnctl.training.setup.checks import check_design
 from nnctl.training.setup.continuing import check_targets_are_no_inputs, continued_encoding, continued_head
 from nnctl.training.setup.design import Design
+from nnctl.training.setup.image_tables import with_layer_for_images
 from nnctl.training.setup.series import series_rows, with_earlier_frequency
 from nnctl.training.setup.tokens import fitted_to_tokens, takes_tokens, with_layer_for_text
 from nnctl.wording import some_of
@@ -49,7 +50,8 @@ def resolve(
     options = ReadOptions(
         with_earlier_frequency(written.data, earlier), settings.memory_bytes, emit, schema, version=reader_version
     )
-    options = replace(options, backbone_size=backbone_size(written.layers), finds_text=takes_tokens(written))
+    size = backbone_size(written.layers)
+    options = replace(options, backbone_size=size, finds_images=bool(size), finds_text=takes_tokens(written))
     by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
     written = with_layer_for_text(written, source.schema, emit)
@@ -71,6 +73,7 @@ def resolve(
         encoding = continued_encoding(continued, source, written.replace(data=data), head, emit)
     encoding = encoding or fit_table(source, data, head, written.layers[0], reconstructs=head.reconstructs)
     encoding = for_steps(encoding) if encoding and data.is_series else encoding
+    written = with_layer_for_images(written, encoding, reconstructs=head.reconstructs)
     by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
     if data.is_series:
         by_split, encoder = series_rows(by_split, data, encoding, earlier, emit)
