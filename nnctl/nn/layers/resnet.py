@@ -16,15 +16,15 @@ RELU, LINEAR = Relu.model_construct(), Linear.model_construct()
 
 
 class _Filters(NamedTuple):
-    count: int
+    channels: int
     kernel: int
     stride: int = 1
 
 
 def _convolution(name: str, filters: _Filters) -> Layer:
-    count, kernel, stride = filters
+    channels, kernel, stride = filters
     return Conv2d.model_construct(
-        name=name, filters=count, kernel=kernel, stride=stride, padding=kernel // 2, init="zeros"
+        name=name, filters=channels, kernel=kernel, stride=stride, padding=kernel // 2, init="zeros"
     )
 
 
@@ -34,7 +34,7 @@ def _block(name: str, channels: int, convolutions: list[_Filters]) -> Layer:
         activation = RELU if number < len(convolutions) else LINEAR
         layers.append(_convolution(f"{name}.conv{number}", filters))
         layers.append(BatchNorm.model_construct(name=f"{name}.bn{number}", activation=activation))
-    projection = _Filters(convolutions[-1].count, 1, max(filters.stride for filters in convolutions))
+    projection = _Filters(convolutions[-1].channels, 1, max(filters.stride for filters in convolutions))
     shortcut = [
         _convolution(f"{name}.downsample.0", projection),
         BatchNorm.model_construct(name=f"{name}.downsample.1"),
@@ -63,7 +63,7 @@ class ResNet(NamedTuple):
             for index in range(blocks):
                 convolutions = self._convolutions(STEM_FILTERS * 2**stage, 2 if stage and not index else 1)
                 yield _block(f"{prefix}layer{stage + 1}.{index}", channels, convolutions)
-                channels = convolutions[-1].count
+                channels = convolutions[-1].channels
         yield GlobalAvgPool.model_construct(name=f"{prefix}global_pool")
 
 
