@@ -124,6 +124,10 @@ class Component(Settings):
 
     type: str
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.__module__.startswith("nnctl.")
+
 
 P = TypeVar("P", bound=Component)
 

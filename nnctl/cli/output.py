@@ -1,20 +1,22 @@
 """Standard output carries the result alone; everything else goes to standard error."""
 
+import errno
 import json
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TextIO
 
 from nnctl.errors import WorkError
 from nnctl.events import Event, Notice
+from nnctl.system.files import redirect_to_null
 from nnctl.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 Result = dict[str, Any]
+CLOSED_PIPE = (errno.EPIPE, errno.ESHUTDOWN, errno.EINVAL)  # the last is what Windows says
 
 
 def _write(stream: TextIO, text: str) -> bool:
@@ -23,8 +25,8 @@ def _write(stream: TextIO, text: str) -> bool:
         stream.flush()
     except OSError as error:
         # Nobody is listening any more, which is no reason to stop the work.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+        redirect_to_null(stream.fileno())
+        if stream is sys.stdout and error.errno not in CLOSED_PIPE:
             raise WorkError(f"cannot write the result: {error.strerror}") from None
         return False
     return True

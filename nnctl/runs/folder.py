@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from nnctl.errors import InputError, StoppedError, WorkError
-from nnctl.system.files import remove_partials, write_text, writing
+from nnctl.system.files import remove, remove_partials, write_text, writing
 from nnctl.system.locks import holder, is_held, locked_by_name
 
 RUNS = Path("runs")
@@ -82,13 +82,13 @@ def run_status(folder: Path) -> str:
     """running, finished, stopped by a signal, failed, or killed without a word."""
     if is_held(folder / LOCK):
         return "running"
-    return (folder / STATUS).read_text().strip() if (folder / STATUS).exists() else "killed"
+    return (folder / STATUS).read_text(encoding="utf-8").strip() if (folder / STATUS).exists() else "killed"
 
 
 @contextmanager
 def noting_the_end(folder: Path) -> Iterator[None]:
     """A run without a status was killed."""
-    (folder / STATUS).unlink(missing_ok=True)
+    remove(folder / STATUS)
     try:
         yield
     except Exception as error:

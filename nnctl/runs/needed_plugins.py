@@ -22,7 +22,7 @@ def _components(value: object) -> Iterator[Component]:
 
 def plugins_in(settings: Settings) -> dict[str, dict[str, str]]:
     """The package and the version of each, by its name."""
-    names = {each.type for each in _components(settings) if not type(each).__module__.startswith("nnctl.")}
+    names = {each.type for each in _components(settings) if not each.is_built_in}
     plugins = {name: installed_plugins()[name] for name in sorted(names) if name in installed_plugins()}
     return {name: {"package": plugin.package, "version": plugin.version} for name, plugin in plugins.items()}
 

@@ -17,7 +17,7 @@ SILENT_SECONDS = 15.0  # after which a process counts as dead; timed here, so th
 def _machine() -> str:
     """Where a process id means one thing. Containers and cloned machines may share a host name."""
     with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="utf-8").strip()
         return f"{platform.node()} {boot} {Path('/proc/self/ns/pid').stat().st_ino}"
     return platform.node()
 

@@ -1,9 +1,9 @@
 """Handing a study's trials to worker processes."""
 
 import multiprocessing
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
@@ -20,12 +20,17 @@ if TYPE_CHECKING:
 
 Job = tuple["Trial", dict[str, Any]]  # with its values
 POLL_SECONDS = 0.5
+# Python's default comes first. Where that is to spawn, as on Windows and macOS, forking is impossible or unsafe.
+START_METHOD = "spawn" if multiprocessing.get_all_start_methods()[0] == "spawn" else "forkserver"
 
 
 def warm_up() -> None:
     """Let the workers' common parent do its imports while this process does its own."""
-    multiprocessing.set_forkserver_preload([serve.__module__])
-    forkserver.ensure_running()
+    if START_METHOD == "forkserver":
+        from multiprocessing import forkserver
+
+        multiprocessing.set_forkserver_preload([serve.__module__])
+        forkserver.ensure_running()
 
 
 class Pool:
@@ -55,20 +60,23 @@ class Pool:
                     is_waiting = True
                     self._emit(Status("waiting for the trials that other processes took; any that died are redone"))
                 self._emit(Progressed("trials", self._study.size - remaining, self._study.size))
-                for worker in wait(list(self._busy), POLL_SECONDS if remaining or self._busy else 0):
-                    self._hear(worker)
+                if self._busy:
+                    for worker in wait(list(self._busy), POLL_SECONDS):
+                        self._hear(worker)
+                elif remaining:
+                    time.sleep(POLL_SECONDS)
         finally:
             for process in self._processes:
                 process.kill()
                 process.join()
 
     def _start(self) -> Connection:
-        context = multiprocessing.get_context("forkserver")
+        context: Any = multiprocessing.get_context(START_METHOD)
         ours, theirs = context.Pipe()
         with theirs:
             self._processes.append(context.Process(target=serve, args=(theirs, self._rules)))
             self._processes[-1].start()
-        return ours
+        return ours  # type: ignore[no-any-return]
 
     def _assign(self, job: Job) -> None:
         try:

@@ -1,21 +1,22 @@
 """Writing files so that each appears whole or not at all."""
 
 import errno
-import fcntl
 import os
 import shutil
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 
 from nnctl.errors import WorkError
 
 PARTIAL = ".partial"
 CANNOT_SYNC = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP)  # as SMB says of a folder
+IN_USE = (5, 32)  # Windows' ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
+CLOSED_WITHIN = 30.0  # seconds
 
 
 def cache_folder() -> Path:
@@ -36,20 +37,49 @@ def writing(what: Path | str) -> Iterator[None]:
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Gives a name to write under, which replaces `path` only once all of it is on the disk."""
-    # A folder of its own, since some writers make further temporary files beside theirs.
-    with writing(path), TemporaryDirectory(PARTIAL, ".nnctl-", path.parent) as folder:
-        partial = Path(folder, path.name)
-        partial.touch()
-        mode = partial.stat().st_mode
-        yield partial
-        partial.chmod(mode)  # safetensors makes its files private
-        flush_to_disk(partial)
-        partial.replace(path)
-        flush_to_disk(path.parent)
+    # A folder of its own, since some writers make further temporary files beside theirs. It is not one of tempfile's,
+    # whose files stay private on Windows when they are moved out.
+    folder = path.parent / f".nnctl-{os.urandom(6).hex()}{PARTIAL}"
+    with writing(path):
+        folder.mkdir()
+        try:
+            partial = folder / path.name
+            partial.touch()
+            mode = partial.stat().st_mode
+            yield partial
+            partial.chmod(mode)  # safetensors makes its files private
+            flush_to_disk(partial)
+            once_closed(lambda: partial.replace(path))
+            with suppress(PermissionError):  # Windows opens no folder, and keeps a journal of renamings
+                _sync(path.parent, os.O_RDONLY)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def flush_to_disk(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def once_closed(change: Callable[[], object]) -> None:
+    """Windows neither replaces nor deletes a file while a reader, or a virus scanner, has it open."""
+    deadline = time.monotonic() + CLOSED_WITHIN
+    while True:
+        try:
+            change()
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in IN_USE or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+        else:
+            return
+
+
+def remove(file: Path) -> None:
+    once_closed(lambda: file.unlink(missing_ok=True))
+
+
+def flush_to_disk(file: Path) -> None:
+    _sync(file, os.O_WRONLY)  # Windows syncs only what is open for writing
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -66,12 +96,17 @@ def write_all(file: IO[bytes], content: bytes | memoryview) -> None:
         rest = rest[os.write(file.fileno(), rest) :]
 
 
-def clear_of_standard_streams(descriptor: int) -> int:
-    """In its place, one above 2: where a standard stream is closed, what is meant for that would go here."""
-    try:
-        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
-    finally:
-        os.close(descriptor)
+def redirect_to_null(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, descriptor)
+    if null != descriptor:  # as it is where that had been closed
+        os.close(null)
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """For storing: with slashes, which every system reads. Both are absolute."""
+    is_reachable = path.drive == folder.drive
+    return Path(os.path.relpath(path, folder) if is_reachable else path).as_posix()
 
 
 def remove_partials(folder: Path) -> None:
@@ -118,4 +153,4 @@ def lines_from_the_end(path: Path, block_bytes: int = 8192) -> Iterator[bytes]:
 
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", newline="\n")

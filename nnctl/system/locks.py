@@ -1,11 +1,11 @@
 """Locks between processes, which end with their holder however it ends.
 
-They are `flock` where the file system has it. Elsewhere, as on Lustre, they are leases: a file that its holder touches
-every second. A dead holder's lease is taken over at once on its own host, and after `LEASE_SECONDS` from another.
+They are `flock`, or Windows' own, where the file system has it. Elsewhere, as on Lustre, they are leases: a file that
+its holder touches every second. A dead holder's lease is taken over at once on its own host, and after `LEASE_SECONDS`
+from another.
 """
 
 import errno
-import fcntl
 import os
 import platform
 import time
@@ -14,11 +14,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nnctl.system.files import remove
+
 if TYPE_CHECKING:
     from filelock import BaseFileLock, SoftFileLease
 
 LEASE_SECONDS = 15.0
 PROBE_SECONDS = 0.2  # longer than `is_held` keeps a lock
+PROBES = 3  # since it may be another `is_held` that has the lock
 NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
@@ -76,25 +79,50 @@ def locked_by_name(path: Path) -> Iterator[None]:
     """For a long hold, of which `holder` can tell."""
     with locked(path, wait=False):
         try:
-            _name_file(path).write_text(f"process {os.getpid()} on {platform.node()}")
+            _name_file(path).write_text(f"process {os.getpid()} on {platform.node()}", encoding="utf-8")
             yield
         finally:
-            _name_file(path).unlink(missing_ok=True)
+            remove(_name_file(path))
 
 
 def holder(path: Path) -> str:
     with suppress(OSError):
-        return _name_file(path).read_text() or "another process"
+        return _name_file(path).read_text(encoding="utf-8") or "another process"
     return "another process"
 
 
 def is_held(path: Path) -> bool:
-    """Does not wait, and needs no right to write."""
+    """Of a lock by name. Does not wait for its holder, and needs no right to write."""
+    if not _name_file(path).exists():
+        return False
     try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with path.open("r+b" if os.access(path, os.W_OK) else "rb") as file:
+            return not _can_lock(file.fileno())
     except OSError as error:
-        return _is_leased(path) if error.errno in NO_FLOCK else isinstance(error, BlockingIOError)
+        return error.errno in NO_FLOCK and _is_leased(path)
+
+
+def _can_lock(descriptor: int) -> bool:
+    from filelock import lock_descriptor, unlock_descriptor
+
+    for _ in range(PROBES):
+        try:
+            if lock_descriptor(descriptor, blocking=False):
+                unlock_descriptor(descriptor)
+                return True
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            return _is_free_on_nfs(descriptor)
+        time.sleep(0.005)
+    return False
+
+
+def _is_free_on_nfs(descriptor: int) -> bool:
+    """NFS locks only a file that is open for writing. But there `flock` is a record lock, which a reader can test."""
+    with suppress(BlockingIOError, PermissionError):
+        os.lockf(descriptor, os.F_TEST, 0)
+        return True
     return False
 
 

@@ -14,7 +14,7 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def _read(file: Path) -> str:
     try:
-        return file.read_text()
+        return file.read_text(encoding="utf-8")
     except OSError:
         return ""
 
@@ -62,6 +62,8 @@ def fair_share(world: World) -> tuple[int, int]:
 
 
 def usable_memory() -> int:
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    import psutil  # which --help should not wait for
+
+    physical: int = psutil.virtual_memory().total
     files = ("memory.max", "memory.high", "memory.limit_in_bytes")
     return min([physical, *(limit for file in files for (limit,) in _limits("memory", file))])

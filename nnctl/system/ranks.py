@@ -1,6 +1,5 @@
 """The processes that train together: this one alone, or the ranks that an MPI launcher has started."""
 
-import os
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from nnctl.errors import InputError, require_extra
 from nnctl.system.failures import explain
+from nnctl.system.files import redirect_to_null
 from nnctl.system.launchers import detect_launch
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class MpiWorld(World):
             time.sleep(RANK_ZERO_SPEAKS_WITHIN)
         complain()
         time.sleep(0.1)  # for the launcher to pass the message on
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        redirect_to_null(sys.stderr.fileno())
         self._all.Abort(code)
 
 

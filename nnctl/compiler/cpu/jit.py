@@ -18,7 +18,11 @@ def machine_for(target: Target) -> Any:
 
 @cache
 def host() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM lists none for Apple's processors, whose name says it all
+        features = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def parse(source: str, machine: Any) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnctl.compiler.cpu import system_calls
 from nnctl.compiler.cpu.builder import INDEX, Index, IrBuilder, Value, Variable
 from nnctl.compiler.options import Target
 
@@ -55,9 +56,9 @@ def _run_stage(builder: IrBuilder, stage: str, tasks: Value, step: Value, goal: 
         for _ in builder.when((count % PATIENCE).equals(0)):
             for task in builder.loop(1, tasks):  # the first is always the calling thread's
                 _try_task(builder, stage, builder.index(task), step, goal)
-            builder.assign("call i32 @sched_yield()")
+            system_calls.yield_core(builder)
             for _ in builder.when(count > SLEEP_AFTER):
-                builder.assign("call i32 @usleep(i32 50)")
+                system_calls.sleep_briefly(builder)
     builder.repeat(again, is_waiting)
 
 
@@ -84,8 +85,7 @@ def runner(target: Target, stage_tasks: Sequence[int]) -> str:
         builder.emit(f"call void @llvm.x86.sse.ldmxcsr(ptr {callers})")
     return "\n".join(
         [
-            "declare i32 @sched_yield()",
-            "declare i32 @usleep(i32)",
+            system_calls.declarations(target),
             _constants("@stages", "ptr", [f"@stage{index}" for index in range(len(stage_tasks))]),
             _constants("@tasks", "i64", stage_tasks),
             f"define void @run(ptr %table, ptr %counters, i64 %worker, i64 %finished, i64 %steps) {builder.body()}",

@@ -3,7 +3,6 @@
 import codecs
 import math
 import os
-import select
 from collections.abc import Iterator
 from io import BufferedReader
 from itertools import chain
@@ -14,18 +13,18 @@ import numpy as np
 from nnctl.data.readers.base import ReadOptions, reporting
 from nnctl.errors import InputError
 from nnctl.events import Progressed
+from nnctl.system.pipes import as_it_arrives, is_pipe
 
 PIECE = 1 << 23
 CACHED_BYTES = 1 << 17
 LONGEST_ROW = 1 << 26
-PATIENCE = 0.005  # seconds that a pipe may fall silent before what it has sent is dealt with
 
 
 def pieces(stream: IO[bytes], name: str, options: ReadOptions, start: bytes = b"") -> Iterator[bytes]:
     """`start` is what has been taken from the stream already."""
     with stream, reporting(name):
-        if isinstance(stream, BufferedReader) and not stream.seekable():
-            yield from _as_they_arrive(stream, start)
+        if isinstance(stream, BufferedReader) and is_pipe(stream):
+            yield from as_it_arrives(stream, start, PIECE)
             return
         size = os.fstat(stream.fileno()).st_size if isinstance(stream, BufferedReader) else 0
         while piece := start + stream.read(PIECE):
@@ -33,18 +32,6 @@ def pieces(stream: IO[bytes], name: str, options: ReadOptions, start: bytes = b"
                 options.emit(Progressed(f"reading {name}", stream.tell(), size))
             start = b""
             yield piece
-
-
-def _as_they_arrive(pipe: BufferedReader, start: bytes) -> Iterator[bytes]:
-    piece = bytearray(start)
-    while True:
-        if piece and (len(piece) >= PIECE or not select.select([pipe], [], [], PATIENCE)[0]):
-            yield bytes(piece)
-            piece.clear()
-        if not (more := pipe.read1(1 << 20)):
-            break
-        piece += more
-    yield bytes(piece)
 
 
 def as_utf8(raw: Iterator[bytes], name: str, options: ReadOptions) -> Iterator[bytes]:

@@ -20,7 +20,7 @@ def temporary_copy(stream: IO[bytes], name: str, options: ReadOptions, start: by
     what = f"a temporary copy of {name} in {tempfile.gettempdir()} (set TMPDIR to move it)"
     with writing(what):
         path = Path(tempfile.mkdtemp(prefix="nnctl-"), COMPRESSION_SUFFIX.sub("", Path(name).name) or "data")
-        weakref.finalize(options, shutil.rmtree, path.parent)
+        weakref.finalize(options, shutil.rmtree, path.parent, ignore_errors=True)  # Windows keeps an open file
         with path.open("wb") as copy:
             copy.write(start)
             while piece := _next_piece(stream, name):
