@@ -9,7 +9,7 @@ from nnctl.data.dataset import Dataset
 from nnctl.data.leakage import both
 from nnctl.data.rows import Rows
 from nnctl.heads import Head
-from nnctl.model.evaluation import evaluator
+from nnctl.model.evaluation import Evaluator
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 
@@ -40,9 +40,9 @@ def _parts(model: Model, dataset: Dataset) -> list[tuple[Model, Rows]]:
 
 def held_out_outputs(model: Model, dataset: Dataset) -> Generator[tuple[Array, Array], None, None]:
     """Predictions and targets as (rows, values) in the network's units. Nothing, if no rows were held out."""
-    for member, rows in _parts(model, dataset):
-        with evaluator(member, rows) as scorer:
-            for x, outputs, targets in scorer.outputs():
+    with model.executor() as executor:
+        for member, rows in _parts(model, dataset):
+            for x, outputs, targets in Evaluator(member, rows, executor).outputs():
                 yield member.head.reduce(outputs.predictions, x), targets.copy()
 
 

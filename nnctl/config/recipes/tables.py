@@ -15,13 +15,13 @@ def table_ensemble(found: DataSummary) -> list[Section]:
     """After RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024), cut down for speed."""
     is_wide = math.prod(found.shape) > WIDE_TABLE
     embedding = {"type": "column_embedding", "number_size": 0} if is_wide else "column_embedding"
-    hidden = [layer for _ in range(3) for layer in (dense(128, "relu", init="lecun_normal"), dropout(0.1))]
+    hidden = [layer for _ in range(3) for layer in (dense(128, "silu", init="lecun_normal"), dropout(0.1))]
     why_layers = "Each column gets learned features, which three hidden layers mix. Raise the dropout if they overfit."
     log_scale = Section("The targets are skewed, so they are learned on a log scale.", {"loss": "poisson"})
     optimizer = {"type": "adamw", "lr": 0.008, "betas": [0.9, 0.95], "weight_decay": 0.15}
     rate = {"optimizer": optimizer, "schedule": {"type": "one_cycle", "rise": 0.15}}
     batch_size = 64 if found.rows < 3200 else 256 if found.rows < LARGE_SET else 1024
-    epochs = min(96, max(6 if found.rows < LARGE_SET else 4, round(1100 * batch_size / found.rows)))
+    epochs = min(64, max(6 if found.rows < LARGE_SET else 4, round(1100 * batch_size / found.rows)))
     train: dict[str, Any] = {"ensemble": 6, "epochs": epochs, "batch_size": batch_size}
     if monitor := next((name for name in MONITORS if name in found.head.metric_names), None):
         train["monitor"] = f"val_{monitor}"

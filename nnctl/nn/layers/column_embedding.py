@@ -28,7 +28,7 @@ class ColumnEmbedding(ParametricLayer):
 
     type: Literal["column_embedding"] = "column_embedding"
     clip: Positive = Field(default=3.0, description="A number x becomes x / √(1 + (x / clip)²).")
-    frequencies: Count = Field(default=16, description="Of the learned cosines of each number.")
+    frequencies: Count = Field(default=8, description="Of the learned cosines of each number.")
     sigma: Positive = Field(default=1.0, description="The deviation of the frequencies at the start.")
     number_size: Natural = Field(default=3, description="The features that are mixed from a number's cosines.")
     category_size: Count = Field(default=8, description="The length of a category's vector.")
