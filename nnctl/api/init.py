@@ -3,10 +3,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nnctl import __version__
+from nnctl.api.init_series import Asked, holds_sequences, recognised_series, summarise_series, with_series_columns
 from nnctl.api.data import read_options
 from nnctl.config.recipes.base import DataSummary
 from nnctl.config.schema import config_schema
@@ -40,30 +42,52 @@ def init(
     task: str | None = None,
     overrides: Sequence[str] = (),
     listener: Listener = ignore,
-    *,
-    from_scratch: bool = False,
+    **choices: Any,
 ) -> str:
-    """The text of a config that trains on this data. With `from_scratch`, it needs no pretrained weights."""
+    """The text of a config file for this data. `choices` are those of `starter`."""
     if STANDARD_INPUT in paths:
         raise InputError("a config must name its data, so save standard input to a file first")
+    text = starter(paths, targets, task, overrides, listener, **choices)
+    return _schema_line() + text
+
+
+def starter(
+    paths: Sequence[str],
+    targets: Sequence[str],
+    task: str | None,
+    overrides: Sequence[str],
+    listener: Listener,
+    *,
+    from_scratch: bool = False,
+    window: int | None = None,
+    horizon: int | None = None,
+) -> str:
+    """A config that trains on this data. With `from_scratch`, it needs no pretrained weights."""
     options = read_options(paths, overrides, listener, y=one_or_list(targets))
     options = replace(options, finds_text=needs_targets(task), finds_images=True)
     data_keys = options.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
-    if not options.data.y and needs_targets(task) and (target := _likely_target(options)):
+    asked = Asked(task, window, horizon)
+    forecasts = asked.forecasts(options.data)
+    if not (options.data.y or forecasts) and needs_targets(task) and (target := _likely_target(options)):
         remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
         listener(Notice(remarks[-1]))
         options = replace(options, data=options.data.replace(y=target))
+    if forecasts or window or horizon or options.data.is_series:
+        return _for_series(replace(options, data=with_series_columns(options)), asked, remarks)
     by_split, settled = open_splits(options, with_targets=needs_targets(task))
     train = by_split["train"]
     if task and needs_targets(task) and train.y is None:
         raise InputError(f"found no targets for {train.x}; name them with --target")
     head_type, why_task = (HEADS[task], "As asked.") if task else suggest_head(train.y)
     head = head_type.for_samples(train, settled)
+    may_be_series = STANDARD_INPUT not in paths and "split" not in data_keys  # an estimator predicts row by row
+    if may_be_series and (series := recognised_series(train, options.data, head)):
+        remarks.append("The rows look like steps in time. To take each by itself, give init `--set data.split=tail`.")
+        return _for_series(replace(options, data=series[0]), asked._replace(length=series[1]), remarks)
     if head.classes:
         why_task += f" There are {len(head.classes):,} classes."
-    data = options.data.replace(x=settled.x, y=settled.y, image=settled.image)
-    data = moved(data, lambda path, at: str(Path(path).absolute()))
+    data = _with_absolute_paths(options.data.replace(x=settled.x, y=settled.y, image=settled.image))
     shape = tuple(data.shape or train.x.shape[1:]) or (1,)
     if not data.layout and len(shape) == 3 and looks_channels_first(shape):
         data = data.replace(layout="channels_first")
@@ -96,7 +120,21 @@ def init(
         images=summarise_images(train, shape, data, options.data.image),
         from_scratch=from_scratch,
     )
-    return _schema_line() + starter_config(summary)
+    if not head.reconstructs and holds_sequences(train, shape):
+        summary = replace(summary, is_series=True, shape=(*shape, 1)[:2], images=None)
+    return starter_config(summary)
+
+
+def _with_absolute_paths(data: Data) -> Data:
+    return moved(data, lambda path, at: str(Path(path).absolute()))
+
+
+def _for_series(options: ReadOptions, asked: Asked, remarks: list[str]) -> str:
+    data, summary = summarise_series(options, asked, remarks)
+    block = _with_absolute_paths(data).model_dump(exclude_defaults=True)
+    if data.window:  # whose default is another
+        block["split"] = block.get("split", "stratified")
+    return starter_config(replace(summary, data=block))
 
 
 def _is_skewed(train: Samples, data: Data) -> bool:

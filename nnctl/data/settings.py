@@ -195,8 +195,8 @@ class Data(Selection):
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
     time: Text | None = Field(default=None, description="The column that orders rows. The latest are held out.")
-    series: Text | None = Field(
-        default=None, description="The column that tells series apart. Without a window, each is one row."
+    series: Names | None = Field(
+        default=None, description="The column, or columns, that tell series apart. Without a window, each is one row."
     )
     window: Window | None = None
     until: Text | None = Field(default=None, description="For series: leave out the rows from this time on.")
@@ -262,8 +262,8 @@ class Data(Selection):
             raise ValueError("each row of a series is one step, so remove `shape` and `layout`")
         if self.until and not (self.is_series and self.time):
             raise ValueError("`until` is a time of a series, so it needs `time`, and `window` or `series`")
-        if self.series and self.series in (self.time, *listed(self.y)):
-            raise ValueError(f"{self.series!r} tells the series apart, so it is neither their time nor a target")
+        if both := set(listed(self.series)) & {self.time, *listed(self.y)}:
+            raise ValueError(f"{both.pop()!r} tells the series apart, so it is neither their time nor a target")
         return self
 
     @model_validator(mode="after")

@@ -142,7 +142,7 @@ def _read_steps(
     if files.are_tables:
         return table_steps(files, source, options)
     wants_y = bool(source.y) if data.forecasts else with_targets
-    beside = [data.weight, data.time, data.series, data.group]
+    beside = [data.weight, data.time, data.group, *listed(data.series)]
     return _array_steps(files.arrays, find_keys(files.arrays[0], source, splits, beside, with_targets=wants_y), options)
 
 
@@ -153,8 +153,8 @@ def _array_steps(files: Sequence[ArrayFile], keys: Keys, options: ReadOptions) -
     data = options.data
     samples = with_array_weights(read_arrays(files, keys, data.group and own(data.group)), files, data.weight)
     samples = replace(samples, times=_times(files, samples, own(data.time)) if data.time else None)
-    series = read_arrays(files, keys._replace(y=own(data.series))).y if data.series else None
-    return array_steps(samples, series, options)
+    series = (read_arrays(files, keys._replace(y=own(name))).y for name in listed(data.series))
+    return array_steps(samples, list(filter(None, series)), options)
 
 
 def _times(files: Sequence[ArrayFile], samples: Samples, name: str) -> Array:

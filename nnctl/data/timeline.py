@@ -22,7 +22,7 @@ class Timeline:
     rows: Array  # for each step, its row of the source; one that fills a gap has that of the step before
     times: Array
     bounds: Array  # each series' first step, and then the number of steps
-    names: Array | None  # of the series, if a column tells them apart
+    names: Array | None  # (series, columns) of text, if any columns tell series apart
     are_dates: bool
     window: Window | None  # with what the times decided spelt out
     breaks: Array  # the steps that follow a gap too long to fill
@@ -57,10 +57,14 @@ class Timeline:
         usual = as_written(np.append(self.times[:: 1 + len(self.times) // 997], times), are_dates=self.are_dates)
         return usual[len(usual) - times.size :].reshape(times.shape)
 
+    def name(self, series: int) -> str:
+        """For a message."""
+        return "the series" if self.names is None else repr(", ".join(self.names[series]))
+
     def moment(self, step: int) -> str:
         """For a message."""
         time = str(self.written(self.times[[step]])[0]).replace("T", " ")
-        return time if self.names is None else f"{time} of {self.names[self.series_of(np.array(step))]!r}"
+        return time if self.names is None else f"{time} of {self.name(int(self.series_of(np.array(step))))}"
 
     def place(self, step: int) -> str:
         return locate(self.source, int(self.rows[step]))

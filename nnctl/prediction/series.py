@@ -80,7 +80,7 @@ def series_in_python(model: Model, rows: Any, emit: Listener) -> SeriesRows:
         return series_in_files(model, paths, None, emit)
     options = _options(model, emit)
     if not (model.encoder.encoding or hasattr(rows, "columns")) and (array := as_numbers(rows)) is not None:
-        steps = array_steps(Samples(Named(array, "the input"), None, Keys("", None), {}), None, options)
+        steps = array_steps(Samples(Named(array, "the input"), None, Keys("", None), {}), [], options)
     else:
         steps = read_source(_PythonTable(rows), Source(), TEST_FIRST, options, with_targets=False)
     return _rows_of(model, steps, options)
@@ -91,7 +91,8 @@ def _names_and_times(model: Model, timeline: Timeline, steps: Array, times: Arra
     data = model.experiment.data
     columns = {}
     if timeline.names is not None:
-        columns["series" if data.series in taken else str(data.series)] = timeline.names[timeline.series_of(steps)]
+        for name, texts in zip(listed(data.series), timeline.names.T, strict=True):
+            columns["series" if name in taken else name] = texts[timeline.series_of(steps)]
     if times is not None:
         columns["time" if data.time in (None, *taken) else str(data.time)] = timeline.written(times)
     return columns | taken

@@ -73,8 +73,8 @@ def _without_repeats(timeline: Timeline, emit: Listener) -> Timeline:
         return timeline
     finding = f"{timeline.source} repeats a time in {counted(len(repeats), 'row')}: {_between(timeline, repeats)}"
     if len(repeats) > max(MOST_NAMED, MOST_REPEATS * len(timeline.rows)):
-        which = "the column that tells them apart" if timeline.names is None else "one column that tells all apart"
-        raise InputError(f"{finding}. If it holds several series, set data.series to {which}; or remove the repeats")
+        cure = "If it holds several series, set data.series to the columns that tell them apart; or remove the repeats"
+        raise InputError(f"{finding}. {cure}")
     emit(Notice(f"{finding}; the last row of each time is used"))
     return replace(
         timeline,

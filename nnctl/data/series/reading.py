@@ -1,6 +1,7 @@
 """Finding the channels, the times and the series in a table or among arrays."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,19 @@ def _as_spelt(series: Field) -> Array:
     return np.array([spelt.get(category, category) for category in series.categories], object)
 
 
+def _combined(columns: Sequence[tuple[Array, Array]]) -> tuple[Array | None, Array | None]:
+    """Each row's series and their names, from each column's indices and its texts. NaN is a row that names none."""
+    if not columns:
+        return None, None
+    series = np.zeros(len(columns[0][0]))
+    for indices, texts in columns:
+        combined = series * len(texts) + indices
+        present, first, series = np.unique(combined, return_index=True, return_inverse=True)
+        series = np.where(np.isnan(combined), np.nan, series)
+    first = first[~np.isnan(present)]
+    return series, np.column_stack([texts[indices[first].astype(int)] for indices, texts in columns])
+
+
 def _reading_options(x: list[str], targets: list[str], options: ReadOptions) -> ReadOptions:
     """Under which the series and the forecast columns come among the inputs, and the time is no news."""
     data = options.data
@@ -47,14 +61,14 @@ def _reading_options(x: list[str], targets: list[str], options: ReadOptions) -> 
         if not (isinstance(event, Notice) and event.text.startswith(f"column {data.time!r} is left out")):
             options.emit(event)
 
-    split = "stratified" if data.group == data.series else data.split
+    split = "stratified" if data.group in listed(data.series) else data.split
     return replace(options, data=data.replace(columns=kinds, split=split), schema=schema, emit=emit)
 
 
 def _channels(schema: Schema, x: list[str], targets: list[str], options: ReadOptions) -> list[Field]:
     """The forecast columns come first. The time is a channel only if it is listed."""
     data = options.data
-    fields = {each.name: each for each in schema.inputs if each.name != data.series}
+    fields = {each.name: each for each in schema.inputs if each.name not in listed(data.series)}
     if options.schema:
         return list(fields.values())
     for name in targets:
@@ -88,21 +102,29 @@ def table_steps(files: Files, source: Source, options: ReadOptions) -> Samples:
         targets = [each for each in channels if each.name in forecast or (each.kind == "number" and not forecast)]
     if not channels or (data.forecasts and not targets):
         raise InputError(f"{samples.x} has no columns of values beside its times and series; list them with data.x")
-    series = names = None
-    if data.series:
-        series = column_of(samples.x, list(fields).index(data.series))
-        names = _as_spelt(fields[data.series])
+    codes = {name: column_of(samples.x, list(fields).index(name)) for name in listed(data.series)}
+    series, names = _combined([(own, _as_spelt(fields[name])) for name, own in codes.items()])
     are_dates = data.time in fields and fields[data.time].kind != "number"
     samples = replace(
         samples,
         x=Channels([samples.x], [list(fields).index(each.name) for each in channels], samples.x),
         schema=replace(samples.schema, inputs=channels, targets=targets),
-        groups=series if data.group and data.group == data.series else samples.groups,
+        groups=codes.get(data.group or "", samples.groups),
     )
     return _in_time(samples, series, names, len(targets) if data.forecasts else 0, options, are_dates=are_dates)
 
 
-def array_steps(samples: Samples, series: LazyArray | None, options: ReadOptions) -> Samples:
+def _indices_and_texts(column: LazyArray) -> tuple[Array, Array]:
+    if math.prod(column.shape[1:]) > 1:
+        raise InputError(f"{column} must hold one value a row to tell series apart")
+    values, indices = np.unique(column[:].ravel(), return_inverse=True)
+    texts = [
+        each.decode(errors="backslashreplace") if isinstance(each, bytes) else str(each) for each in values.tolist()
+    ]
+    return indices, np.array(texts, object)
+
+
+def array_steps(samples: Samples, series: Sequence[LazyArray], options: ReadOptions) -> Samples:
     """For a forecast, targets that are not the inputs themselves join them as the first channels."""
     x, y = samples.x, samples.y
     if len(x.shape) > 2:
@@ -120,12 +142,7 @@ def array_steps(samples: Samples, series: LazyArray | None, options: ReadOptions
         arrays = [x] if y is None or samples.keys.y == samples.keys.x else [y, x]
         forecast_columns = math.prod(arrays[0].shape[1:])
         samples = replace(samples, y=None)
-    codes = names = None
-    if series is not None:
-        if math.prod(series.shape[1:]) > 1:
-            raise InputError(f"{series} must hold one value a row to tell series apart")
-        values, codes = np.unique(series[:].ravel(), return_inverse=True)
-        names = np.array([each.decode() if isinstance(each, bytes) else str(each) for each in values.tolist()], object)
+    codes, names = _combined(list(map(_indices_and_texts, series)))
     width = sum(math.prod(array.shape[1:]) for array in arrays)
     samples = replace(samples, x=Channels(arrays, range(width), x))
     return _in_time(samples, codes, names, forecast_columns, options, are_dates=False)

@@ -40,7 +40,7 @@ def _report_short_series(timeline: Timeline, span: int, emit: Listener) -> None:
     places = []
     for index in short[:3]:
         rows = timeline.rows[timeline.bounds[index] : timeline.bounds[index + 1]]
-        name = "it" if timeline.names is None else repr(timeline.names[index])
+        name = "it" if timeline.names is None else timeline.name(index)
         places.append(f"{name} has {longest[index]:,}, in rows {rows.min()} to {rows.max()}")
     listing = some_of(places + [""] * (len(short) - len(places)), 3, "; ")
     need = f"a window takes {span:,} steps" + (" without a long gap" if len(timeline.breaks) else "")
@@ -104,12 +104,9 @@ def _whole_series(steps: Samples, timeline: Timeline, shortest: int, emit: Liste
     if steps.y is not None:
         _check_one_label(steps, timeline, labelled, emit)
 
-    def place(row: int) -> str:
-        return "the series" if timeline.names is None else f"the series {timeline.names[row]!r}"
-
     return replace(
         steps.at(labelled),
-        x=Padded(steps.x, timeline.bounds, max(shortest, int(timeline.lengths.max())), place),
+        x=Padded(steps.x, timeline.bounds, max(shortest, int(timeline.lengths.max())), timeline.name),
         content=_content(steps, starts, stops),
         target_steps=(starts, stops),
     )
