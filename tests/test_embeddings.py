@@ -177,7 +177,7 @@ def test_robust_scaling_takes_the_median_and_the_quartiles():
     x = np.array([[*range(8), 1000], [0] * 8 + [6]], float).T
     write_h5(x=x, y=np.arange(9) % 2)
     scaling = stored(fit(data={"normalize": "robust", "validation": 0})).preprocessing.inputs
-    assert (scaling.offset, scaling.factor) == ([4, 0], pytest.approx([1 / 4, 1 / 3]))
+    assert (scaling.offset, scaling.factor) == ([4, 0], pytest.approx([1 / 4, 1 / x[:, 1].std()]))
 
 
 def test_poisson_predicts_the_mean_in_the_targets_units():

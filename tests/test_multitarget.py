@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import dense, fit_table, same_weights, table_text
+from helpers import dense, fit_table, log_of, same_weights, table_text
 from helpers import nnctl as command
 from sklearn import metrics
 
@@ -69,6 +69,13 @@ def test_scores_and_baselines_are_those_of_each_targets_predictions():
     assert min(result["val_accuracy_colour"], result["val_accuracy_sold"]) > 0.9
     assert 0.7 < np.mean((held["lower_price"] <= price) & (price <= held["upper_price"])) < 0.95
     assert model.predict({"a": [2.0], "b": [2.0]}, threshold=0.3)[0, 1:].tolist() == ["blue", "yes"]
+
+
+def test_one_targets_score_can_pick_the_best_epoch():
+    result = fit(train={"monitor": "val_rmse_price", "epochs": 12})
+    assert result["val_rmse_price"] == min(record["val_rmse_price"] for record in log_of(result))
+    with pytest.raises(InputError, match=r"there is no val_rmse_colour .* val_accuracy_colour"):
+        fit(train={"monitor": "val_rmse_colour"})
 
 
 def test_another_file_may_meet_the_classes_in_another_order():

@@ -94,7 +94,7 @@ def _examine(base: Experiment, listener: Listener) -> tuple[str, list[str]]:
     model, dataset = set_up(for_fold(base, 0, base.sweep.folds), listener)
     if "validation" not in dataset.splits:
         raise InputError("trials are ranked on validation rows; set data.validation, or sweep.folds", ("sweep",))
-    scores = [f"val_{name}" for name in (*model.head.metric_names, "loss")]
+    scores = model.head.validation_scores
     if (metric := base.sweep.metric or scores[0]) not in scores:
         raise InputError(f"this task has no {metric}; choose from {', '.join(scores)}", ("sweep", "metric"))
     return metric, signatures(base, dataset.fingerprints)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, TypeAdapter, model_validator
 
-from nnctl.config.scores import MONITORS
+from nnctl.config.scores import MONITORS, named_score
 from nnctl.config.sweep import Sweep
 from nnctl.data.settings import Data
 from nnctl.file_settings import PretrainedWeights
@@ -68,7 +68,7 @@ class Train(Settings):
     tf32: Switch = Field(default=False, description="On a GPU, round the factors of float32 products to TF32.")
     threads: Threads = "auto"
     memory: Size = Field(default="auto", description="The most data to hold in memory; a larger set is streamed.")
-    monitor: Annotated[Text, named(*MONITORS)] | None = Field(
+    monitor: Annotated[Text, named_score(*MONITORS)] | None = Field(
         default=None, description="What picks the best epoch: loss, objective or a val_ score."
     )
     early_stopping: EarlyStopping | None = None

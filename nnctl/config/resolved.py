@@ -3,16 +3,16 @@
 from typing import Annotated
 
 from nnctl.config.experiment import Experiment, TaskName, Train
-from nnctl.config.scores import MONITORS
+from nnctl.config.scores import MONITORS, named_score
 from nnctl.nn.losses import AnyLoss
-from nnctl.settings import Count, Text, named
+from nnctl.settings import Count, Text
 from nnctl.system.machine import fair_share
 from nnctl.system.ranks import World
 
 
 class ResolvedTrain(Train):
     threads: Count  # of each rank
-    monitor: Annotated[Text, named(*MONITORS)]
+    monitor: Annotated[Text, named_score(*MONITORS)]
 
 
 class ResolvedExperiment(Experiment):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, Tag, model_validator
 
-from nnctl.config.scores import SCORES
+from nnctl.config.scores import SCORES, named_score
 from nnctl.settings import BY_FORM, MAPPING, PLAIN, Count, Positive, Settings, Switch, Text, named
 
 # Changing these would move rows between the splits, so that trials saw test rows or were scored on different ones.
@@ -56,7 +56,7 @@ class Sweep(Settings):
     )
     trials: Count | None = Field(default=None, description="Default: the whole grid, or 20.")
     folds: Annotated[Count, Field(ge=2, le=100)] | None = Field(default=None, description="Cross-validate each trial.")
-    metric: Annotated[Text, named(*SCORES)] | None = Field(
+    metric: Annotated[Text, named_score(*SCORES)] | None = Field(
         default=None, description="Default: val_accuracy or val_rmse."
     )
     prune: Switch | None = Field(

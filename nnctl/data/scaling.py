@@ -186,10 +186,10 @@ def standardise(statistics: Statistics) -> Scaling:
 
 
 def scale_robustly(statistics: Statistics) -> Scaling:
-    """By the median and the interquartile range, or by half the whole range where most values are equal."""
+    """By the median and the interquartile range, or by the standard deviation where most values are equal."""
     lower, median, upper = statistics.quartiles
-    low, high = statistics.extremes
-    spread = np.where(statistics.varies(median, upper - lower), upper - lower, high / 2 - low / 2)
+    _, deviation = statistics.moments
+    spread = np.where(statistics.varies(median, upper - lower), upper - lower, deviation)
     return Scaling(median.tolist(), (1 / np.where(statistics.varies(median, spread), spread, 1)).tolist())
 
 

@@ -199,14 +199,19 @@ class Head(ABC):
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        """The first is the headline score, by which a sweep ranks its trials."""
+        """The first is the headline score."""
         return tuple(self.metrics.goals)
+
+    @property
+    def validation_scores(self) -> list[str]:
+        """As the log names them. A sweep ranks its trials by the first."""
+        return [f"val_{name}" for name in (*self.metric_names, "loss")]
 
     def monitor(self, stated: str | None, *, validates: bool) -> str:
         """The logged score that picks the best epoch."""
         logged = ["loss", "objective"]
         if validates:
-            logged += [f"val_{name}" for name in ("loss", *self.metric_names)]
+            logged += self.validation_scores
         if stated and stated not in logged:
             reason = f"for this {self.task} task" if validates else "without validation rows"
             raise InputError(f"there is no {stated} {reason}; choose from {', '.join(logged)}", ("train", "monitor"))

@@ -212,6 +212,11 @@ class Multitarget(Head):
             for score in head.baseline_scores
         ]
 
+    @property
+    def validation_scores(self) -> list[str]:
+        by_target = {name: dict.fromkeys(head.metric_names) for name, head in self.heads.items()}
+        return [f"val_{name}" for name in ("loss", *named_by_target(by_target))]
+
     def row_errors(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(sum(head.row_errors(outputs[:, own], targets[:, own]) for _, head, own in self._sliced()))
 
