@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnctl import __version__
-from nnctl.api.init_series import Asked, holds_sequences, recognised_series, summarise_series, with_series_columns
 from nnctl.api.data import read_options
+from nnctl.api.init_series import Asked, holds_sequences, recognised_series, summarise_series, with_series_columns
 from nnctl.config.recipes.base import DataSummary
 from nnctl.config.schema import config_schema
 from nnctl.config.starter import starter_config

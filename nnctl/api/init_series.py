@@ -109,7 +109,7 @@ def _forecast_window(steps: Samples, timeline: Timeline, data: Data, asked: Aske
     total = int(np.median(timeline.lengths))
     keep = draw_shares(steps, data, None)["train"]
     season = data.window.season or find_season(steps.y, keep, timeline, min(total // 3, 2 * LONGEST_WINDOW))
-    horizon = asked.horizon or min(season or 12, max(1, total // 10))
+    horizon = asked.horizon or min(season or 12, max(1, total // 5))
     if data.validation is None:
         data = data.replace(validation=min(0.4, max(0.15, math.ceil(150 * horizon / total) / 100)))
     shares = sum(share for share in (data.validation, data.test) if isinstance(share, float))

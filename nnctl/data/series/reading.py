@@ -38,7 +38,7 @@ def _combined(columns: Sequence[tuple[Array, Array]]) -> tuple[Array | None, Arr
     """Each row's series and their names, from each column's indices and its texts. NaN is a row that names none."""
     if not columns:
         return None, None
-    series = np.zeros(len(columns[0][0]))
+    series: Array = np.zeros(len(columns[0][0]))
     for indices, texts in columns:
         combined = series * len(texts) + indices
         present, first, series = np.unique(combined, return_index=True, return_inverse=True)
