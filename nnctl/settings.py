@@ -1,6 +1,5 @@
 """Strict, typed settings: the base of every block of a config, and registries of interchangeable components."""
 
-import inspect
 import re
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -149,10 +148,10 @@ class Registry(Generic[P]):
     def add(self, *components: type[P]) -> None:
         self.components |= {each.model_fields["type"].default: each for each in components}
 
-    def accepts(self, component: type[Component]) -> bool:
+    def accepts(self, component: object) -> bool:
         """Whether it derives from the same base, such as Layer, as those that are here."""
         ancestors = next(iter(self.components.values())).__mro__
-        return issubclass(component, ancestors[ancestors.index(Component) - 1])
+        return isinstance(component, type) and issubclass(component, ancestors[ancestors.index(Component) - 1])
 
     def with_plugins(self) -> dict[str, type[P]]:
         """This imports every plug-in."""
@@ -219,11 +218,11 @@ def load_plugin(name: str) -> Any:
     _check_plugin_names()
     plugin = installed_plugins()[name]
     component = plugin.load()
-    if not (inspect.isclass(component) and any(registry.accepts(component) for registry in Registry.instances)):
+    if not any(registry.accepts(component) for registry in Registry.instances):
         raise plugin.error(f"points to {plugin.entry_point.value}, which is no subclass of a base in nnctl.plugins")
     if component.model_fields["type"].default != name:
         raise plugin.error(f'needs this line in its class: type: Literal["{name}"] = "{name}"')
-    if inspect.isabstract(component):
+    if component.__abstractmethods__:
         raise plugin.error(f"does not define {' or '.join(sorted(component.__abstractmethods__))}")
     try:
         component.model_rebuild()

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,8 @@ from pyarrow import csv
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.chunks import CACHED_BYTES, whole_rows
 from nnctl.data.readers.dialect import ONE_COLUMN, SAMPLE_LINES, SPACES, Dialect, Row, sniff
-from nnctl.data.readers.header import MOST_TITLES, find_header, footer_kind
+from nnctl.data.readers.early_rows import leaves_no_doubt
+from nnctl.data.readers.header import MOST_TITLES, Header, find_header, footer_kind
 from nnctl.data.readers.records import Cells, Shortcut, TableFile, numbered_names
 from nnctl.data.tables.numbers import matches
 from nnctl.data.tables.schema import GAPS
@@ -65,19 +68,37 @@ def _stated_header(options: ReadOptions) -> bool | None:
     return options.data.table.header
 
 
+def _fills_the_sample(start: bytes) -> bool:
+    return len(start) > SAMPLE_BYTES or start.count(b"\n") > SAMPLE_LINES
+
+
+class _Layout(NamedTuple):
+    dialect: Dialect
+    header: Header
+    rows: list[Row]  # which these were found in
+
+
 class DelimitedFile(TableFile):
     def __init__(
-        self, name: str, identity: Hashable, text: Iterator[bytes], options: ReadOptions, known: Collection[str]
+        self,
+        name: str,
+        identity: Hashable,
+        text: Iterator[bytes],
+        options: ReadOptions,
+        known: Collection[str],
+        *,
+        is_live: bool = False,
     ) -> None:
-        """`known` are names that the header is expected to hold."""
+        """`known` are names that the header is expected to hold. `is_live` says that the next line may take long."""
         super().__init__(name, identity)
+        self._options = options
+        self._known = known
         chunks = whole_rows(text, name, quoted=True)
-        start = self._start_of(chunks)
-        dialect = sniff(start[: _after_lines(start, SAMPLE_LINES)], options.data.table.delimiter, known)
-        self._dialect = dialect if options.version > 1 else Dialect(dialect.delimiter)  # which knew only one quote
-        self.delimiter = None if dialect.delimiter == ONE_COLUMN else dialect.delimiter
-        rows = self._sample(start)
-        header = find_header(rows, name, _stated_header(options), known, needs_all=not options.schema)
+        start = self._start_of(chunks, is_live=is_live)
+        self._dialect, header, rows = self._layout(start)
+        if is_live and not _fills_the_sample(start):
+            chunks = self._confirming(chunks, start, header)
+        self.delimiter = None if self._dialect.delimiter == ONE_COLUMN else self._dialect.delimiter
         self.names = header.names
         self.headed = header.is_present
         self.notices += [f"{name}: skipped {lines}" for lines in header.skipped]
@@ -91,10 +112,50 @@ class DelimitedFile(TableFile):
         self.head = self._parse(header.first_line, first[:head_end], self.names, NO_SHORTCUT)
         self._after_head = header.first_line + head_lines, first[head_end:]
 
-    def _sample(self, start: bytes) -> list[Row]:
+    def _dialect_of(self, start: bytes) -> Dialect:
+        dialect = sniff(start[: _after_lines(start, SAMPLE_LINES)], self._options.data.table.delimiter, self._known)
+        return dialect if self._options.version > 1 else Dialect(dialect.delimiter)  # which knew only one quote
+
+    def _layout(self, start: bytes) -> _Layout:
+        options = self._options
+        dialect = self._dialect_of(start)
+        rows = self._sample(start, dialect)
+        header = find_header(rows, self.name, _stated_header(options), self._known, needs_all=not options.schema)
+        return _Layout(dialect, header, rows)
+
+    def _is_enough(self, start: bytes) -> bool:
+        with suppress(InputError):  # further lines may clear it up
+            _, header, rows = self._layout(start)
+            is_stated = _stated_header(self._options) is not None
+            return leaves_no_doubt(header, rows, self._options.schema, is_stated=is_stated)
+        return False
+
+    def _confirming(
+        self, chunks: Iterator[tuple[int, bytes]], start: bytes, header: Header
+    ) -> Iterator[tuple[int, bytes]]:
+        """The chunks after a `start` that was answered early, as long as they agree with how it was read."""
+        for line, chunk in chunks:
+            dialect = self._dialect_of(start + chunk)
+            if dialect != self._dialect and dialect.delimiter == self._dialect.delimiter:
+                if list(dialect.rows(start)) != list(self._dialect.rows(start)):
+                    raise self._answered_too_early("how its cells are quoted", "give it as a file")
+                self._dialect = dialect
+            start += chunk
+            yield line, chunk
+            if _fills_the_sample(start):
+                break
+        found = self._layout(start).header
+        if (found.names, found.first_line) != (header.names, header.first_line):
+            raise self._answered_too_early("where its rows begin", "give it as a file, or set data.csv.header")
+        yield from chunks
+
+    def _answered_too_early(self, what: str, cure: str) -> InputError:
+        return InputError(f"later lines of {self.name} show {what}, so its first answers are wrong; {cure}")
+
+    def _sample(self, start: bytes, dialect: Dialect) -> list[Row]:
         """The first rows, and fewer of them the wider they are."""
         rows, cells = [], 0
-        for row in islice(self._dialect.rows(start), SAMPLE_LINES):
+        for row in islice(dialect.rows(start), SAMPLE_LINES):
             rows.append(row)
             cells += len(row.cells)
             if cells > SAMPLE_CELLS and len(rows) > MOST_TITLES:
@@ -103,11 +164,11 @@ class DelimitedFile(TableFile):
             raise InputError(f"{self.name} is empty")
         return rows
 
-    def _start_of(self, chunks: Iterator[tuple[int, bytes]]) -> bytes:
+    def _start_of(self, chunks: Iterator[tuple[int, bytes]], *, is_live: bool) -> bytes:
         start = b""
         for _, chunk in chunks:
             start += chunk
-            if len(start) > SAMPLE_BYTES or start.count(b"\n") > SAMPLE_LINES:  # however slowly a pipe sends them
+            if _fills_the_sample(start) or (is_live and self._is_enough(start)):
                 break
         if (place := start.find(b"\0")) >= 0:
             line = start.count(b"\n", 0, place) + 1
@@ -117,11 +178,14 @@ class DelimitedFile(TableFile):
             )
         return start
 
-    def _footer(self, chunk: bytes) -> tuple[int, list[str]]:
+    def _footer(self, chunk: bytes, *, is_first: bool) -> tuple[int, list[str]]:
         """Where the lines begin that would be totals or notes if nothing followed, and what to say of each."""
         start = end = len(chunk)
         remarks: list[str] = []
-        for line in chunk[-CACHED_BYTES:].splitlines(keepends=True)[:0:-1][: 100 * MOST_FOOTER_LINES]:
+        lines = chunk[-CACHED_BYTES:].splitlines(keepends=True)
+        if is_first or len(chunk) > CACHED_BYTES:  # a table's first row, or a part of a line
+            del lines[:1]
+        for line in lines[::-1][: 100 * MOST_FOOTER_LINES]:
             end -= len(line)
             if (row := next(self._dialect.rows(line), None)) is None:
                 continue
@@ -139,9 +203,9 @@ class DelimitedFile(TableFile):
 
     def _without_footer(self, chunks: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
         held, remarks = b"", list[str]()
-        for line, chunk in chunks:
+        for index, (line, chunk) in enumerate(chunks):
             line, chunk = line - len(held.splitlines()), held + chunk
-            end, remarks = self._footer(chunk)
+            end, remarks = self._footer(chunk, is_first=index == 0)
             held = chunk[end:]
             yield line, chunk[:end]
         self.notices += [f"{self.name}: skipped {remark}" for remark in remarks]

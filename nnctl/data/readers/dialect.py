@@ -63,12 +63,18 @@ def _is_in_columns(lines: list[str]) -> bool:
     return usual > 1 and widths.count(usual) >= 0.8 * len(widths)
 
 
+def _parts_names(line: str, delimiter: str, known: Collection[str]) -> bool:
+    cells = {cell.strip(" \"'").casefold() for cell in line.split(delimiter)}
+    return len(cells.intersection(map(str.casefold, known))) > 1
+
+
 def _candidates(lines: list[str], known: Collection[str]) -> list[str]:
     """The delimiters that most lines have outside quotes."""
     if lines[0].strip().strip('"').casefold() in set(map(str.casefold, known)) and len(known) == 1:
         return []
     outside_quotes = re.sub(r'"[^"]*"', "x", "\n".join(lines)).split("\n")
     usual = [each for each in DELIMITERS if 2 * sum(each in line for line in outside_quotes) >= len(outside_quotes)]
+    usual = [each for each in usual if _parts_names(lines[0], each, known)] or usual
     has_decimal_commas = usual == [","] and re.search(r"\d,\d+ +[-+]?\d", lines[-1])
     return [*usual, SPACES] if (not usual or has_decimal_commas) and _is_in_columns(lines) else usual
 

@@ -37,7 +37,7 @@ class Header:
     skipped: list[str]  # what stands above the data, each for a notice
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     """A number or a date. Their patterns are slow to compile and to match, and most cells need neither."""
     if PLAIN_NUMBER.fullmatch(cell):
         return True
@@ -54,7 +54,7 @@ class _Body:
 
     @cached_property
     def _hold_values(self) -> list[bool]:
-        return [sum(map(_is_value, column)) > 0.8 * len(column) for column in self.columns]
+        return [sum(map(is_value, column)) > 0.8 * len(column) for column in self.columns]
 
     def above(self, cells: list[str], *, values: bool) -> list[tuple[str, list[str]]]:
         """Those of a row's cells that stand above values, or else above text, each with its column."""
@@ -74,7 +74,7 @@ def _are_numbered_names(cells: list[str], body: _Body) -> bool:
         steps = [after - before for before, after in pairwise(numbers)]
         if not steps or min(steps) * max(steps) <= 0:
             return False
-        ranges = [sorted(map(float, filter(_is_value, column))) for _, column in pairs]
+        ranges = [sorted(map(float, filter(is_value, column))) for _, column in pairs]
         outside = sum(
             not 2 * each[0] - each[-1] <= n <= 2 * each[-1] - each[0] for n, each in zip(numbers, ranges, strict=True)
         )
@@ -96,9 +96,9 @@ def _is_header(cells: list[str], body: _Body, known: Collection[str]) -> bool:
     if _hits(cells, known):
         return True
     if not body.rows:
-        return not any(map(_is_value, cells))
+        return not any(map(is_value, cells))
     if above_values := body.above(cells, values=True):
-        has_words = any(cell not in _GAPS and not _is_value(cell) for cell, _ in above_values)
+        has_words = any(cell not in _GAPS and not is_value(cell) for cell, _ in above_values)
         return has_words or _are_numbered_names(cells, body)
     return not any(cell in column for cell, column in body.above(cells, values=False))
 
@@ -107,7 +107,7 @@ def _are_units(cells: list[str], body: _Body) -> bool:
     """Words above the numbers, and nothing above the text that also stands in it."""
     above_values = [cell for cell, _ in body.above(cells, values=True) if cell not in _GAPS]
     above_text = [(cell, column) for cell, column in body.above(cells, values=False) if cell not in _GAPS]
-    if not above_values or any(_is_value(cell) or cell[0].isdigit() or cell.lower() in TRUTH for cell in above_values):
+    if not above_values or any(is_value(cell) or cell[0].isdigit() or cell.lower() in TRUTH for cell in above_values):
         return False
     return (
         not any(cell in column for cell, column in above_text)
@@ -118,14 +118,14 @@ def _are_units(cells: list[str], body: _Body) -> bool:
 
 def _is_title(row: Row, below: Row | None, width: int) -> bool:
     cells = row.cells
-    if not any(cells[1:]) and not _is_value(cells[0]) and (width > 2 or cells[0].startswith(("#", "//"))):
+    if not any(cells[1:]) and not is_value(cells[0]) and (width > 2 or cells[0].startswith(("#", "//"))):
         return True
     if len(cells) not in (width, width - 1) or len(cells) == 1 < width:
         return True
-    if len(cells) < width and any(map(_is_value, cells)):
+    if len(cells) < width and any(map(is_value, cells)):
         return True
     # A title with one cell less than the header, or the names of groups of columns, above a fuller row of names.
-    has_names_below = below and len(below.cells) == width and not any(map(_is_value, below.cells))
+    has_names_below = below and len(below.cells) == width and not any(map(is_value, below.cells))
     return bool(below and has_names_below and sum(map(bool, below.cells)) > sum(map(bool, cells)))
 
 
@@ -138,7 +138,7 @@ def _top(rows: list[Row], width: int, known: Collection[str]) -> int:
     top = next((index for index, (row, below) in enumerate(pairs) if not _is_title(row, below, width)), 0)
     # Details of an export, padded to the table's width, fill far fewer cells than the names below them.
     for index, row in enumerate(rows[top + 1 : MOST_TITLES], top + 1):
-        if len(row.cells) == width > 2 and all(row.cells[1:]) and not any(map(_is_value, row.cells)):
+        if len(row.cells) == width > 2 and all(row.cells[1:]) and not any(map(is_value, row.cells)):
             return index if all(not any(above.cells[2:]) for above in rows[:index]) else top
     return top
 

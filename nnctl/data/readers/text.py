@@ -32,4 +32,4 @@ def text_table(
         if not names_column(first, column):
             options.emit(Status(f"{name} has no header with {column!r}, so each line is taken as one text"))
             return Records(name, identity, sentence_blocks(text, name, column))
-    return DelimitedFile(name, identity, text, options, known)
+    return DelimitedFile(name, identity, text, options, known, is_live=bool(start))
