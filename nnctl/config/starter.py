@@ -30,6 +30,6 @@ def starter_config(found: DataSummary) -> str:
     elif not found.has_validation and "validation" not in data:
         share = 0.15 if found.rows < SMALL_SET else 0.1 if found.rows < LARGE_SET else 0.02
         data = data | {"validation": share}
-        remarks = [*remarks, "Validation rows pick the best epoch; add `test: 0.2` for an unbiased score."]
+        remarks = [*remarks, "Validation rows are scored after each epoch; add `test: 0.2` for an unbiased score."]
     blocks = [_block(found.why_task, {"task": found.head.task}), _block("\n".join(remarks), {"data": data})]
     return "\n".join([*blocks, *(_block(*section) for section in sections if "data" not in section.keys)])

@@ -2,9 +2,11 @@
 
 import base64
 import io
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -16,8 +18,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from nnctl import __version__
+from nnctl.data.image_summary import image_files
+from nnctl.data.readers.images import printable_path
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
+from nnctl.inspection.activation_maps import activation_maps
 from nnctl.inspection.diagnosis import diagnose, layer_outputs, sample_of
 from nnctl.inspection.importance import permutation_importance
 from nnctl.model.baseline import shortfall
@@ -87,13 +92,22 @@ def _feature_maps(model: Model, rows: Rows) -> list[dict[str, Any]]:
 
 
 def _mistakes(model: Model, reviewed: Review, source: Samples) -> list[dict[str, Any]]:
-    shape = model.encoder.shape
+    shape = model.encoder.spatial_shape
     worst = [mistake | {"texts": texts_in_row(source, mistake["row"])} for mistake in reviewed.worst]
     if len(shape) != 3 or not worst:
         return worst
-    raw = model.encoder.scaling.undo(np.array([mistake["x"] for mistake in worst]))
+    x = np.array([mistake["x"] for mistake in worst])
+    raw = model.encoder.scaling.undo(x)[:, -math.prod(shape) :]
     images = as_images((raw - raw.min()) / (np.ptp(raw) or 1), shape)
-    return [mistake | {"png": _png(image)} for mistake, image in zip(worst, images, strict=True)]
+    files = image_files(source, [mistake["row"] for mistake in worst])
+    maps = activation_maps(model, x) if images.shape[1:] == shape else None
+    for index, mistake in enumerate(worst):
+        mistake["png"] = _png(images[index])
+        if maps is not None:
+            mistake["map"] = _png(pictures.with_heat(images[index], maps[index]))
+        if files:  # with its folder, which tells files of one name apart
+            mistake["file"] = printable_path(Path(*Path(files[index]).parts[-2:]))
+    return worst
 
 
 def _probability_curves(reviewed: Review, scores: dict[str, Any]) -> list[dict[str, Any]]:
@@ -107,9 +121,8 @@ def _probability_curves(reviewed: Review, scores: dict[str, Any]) -> list[dict[s
 
 def _importance(model: Model, rows: Rows, raw: Samples) -> list[dict[str, Any]]:
     """Not for pixels, which are too many to name and to shuffle quickly."""
-    shape = model.encoder.shape
     columns = raw.x.shape[-1]
-    if len(shape) > 1 or not 1 < columns <= MOST_SHUFFLED_COLUMNS or rows.count < 2:
+    if len(model.encoder.spatial_shape) > 1 or not 1 < columns <= MOST_SHUFFLED_COLUMNS or rows.count < 2:
         return []
     return [_svg(partial(trust.draw_importance, permutation_importance(model, rows, raw, seconds=SHUFFLING_SECONDS)))]
 

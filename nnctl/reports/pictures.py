@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from PIL import Image
 
 from nnctl.data.rows import Rows
 from nnctl.errors import InputError
@@ -25,6 +27,13 @@ def with_transparency(picture: Array) -> Array:
     """Values in [0, 1] as RGBA, with NaN left transparent."""
     colours = np.broadcast_to(picture, (*picture.shape[:2], 3)).clip(0, 1)
     return np.dstack([np.nan_to_num(colours), ~np.isnan(picture[..., 0])])
+
+
+def with_heat(image: Array, heat: Array) -> Array:
+    """An image in grey, under a coarser map of values from 0 to 1 in colour."""
+    height, width, _ = image.shape
+    smooth = np.asarray(Image.fromarray(heat.astype(np.float32)).resize((width, height), Image.Resampling.BICUBIC))
+    return np.asarray(0.4 * image.mean(axis=2, keepdims=True) + 0.6 * colormaps["inferno"](smooth.clip(0, 1))[..., :3])
 
 
 def show(axes: Axes, picture: Array) -> None:

@@ -68,11 +68,13 @@ def _augmentation(found: DataSummary, images: ImageSummary) -> list[Section]:
     return [Section(f"{why} Add `flip: true` unless they may be digits or letters.", {"data": {"augment": augment}})]
 
 
-def _training(found: DataSummary, optimizer: dict[str, Any], epochs: int, batch_size: int) -> list[Section]:
-    train: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size}
+def _training(optimizer: dict[str, Any], **train: object) -> list[Section]:
+    why = "The schedule runs to its end, and the best epoch is kept."
+    if "monitor" in train:
+        why = "The last epochs are the most accurate, though their validation loss is not the least, so one is kept."
     return [
         Section("The rate rises briefly and then falls to zero.", {"optimizer": optimizer, "schedule": "one_cycle"}),
-        Section("The schedule runs to its end, and the best epoch is kept.", {"train": train}),
+        Section(why, {"train": train}),
     ]
 
 
@@ -86,7 +88,7 @@ def _pretrained(found: DataSummary, images: ImageSummary) -> list[Section]:
     why = (
         f"{found.rows:,} colour photographs are few, so a frozen network that learned from ImageNet gives their "
         f"features. `nnctl train` downloads its weights once: {BACKBONE.repository} from the Hugging Face Hub, "
-        f"102 MB, under the {LICENCE} licence. To train without them, run `nnctl init` with --from-scratch."
+        f"102 MB, under the {LICENCE} licence.\nTo train without them, write a config with `nnctl init --from-scratch`."
     )
     backbone = {"type": "backbone", "name": BACKBONE.name, "size": size}
     mixing = [dense(128), dropout(0.1)] if _has_other_columns(found) else [dropout(0.3)]
@@ -95,7 +97,7 @@ def _pretrained(found: DataSummary, images: ImageSummary) -> list[Section]:
     if images.file_size:
         read_at = found.data["image"] | {"size": [min(each, size) for each in images.file_size]}
         sections.append(Section("", {"data": {"image": read_at}}))
-    return sections + _training(found, {"type": "adam", "lr": 0.003}, epochs, 32)
+    return sections + _training({"type": "adam", "lr": 0.003}, epochs=epochs, batch_size=32)
 
 
 def _for_photographs(found: DataSummary, shape: Shape) -> list[Section]:
@@ -110,7 +112,15 @@ def _for_photographs(found: DataSummary, shape: Shape) -> list[Section]:
     network = layer_section(why, *layers, _convolution(128), norm, "global_avg_pool", *mixing, dense())
     epochs = min(100, max(10, math.ceil(200_000 / found.rows)))
     batch_size = 32 if found.rows < FEW_PHOTOGRAPHS else 128
-    return [network, *_training(found, {"type": "adamw", "lr": 0.005, "weight_decay": 0.1}, epochs, batch_size)]
+    optimizer = {"type": "adamw", "lr": 0.005, "weight_decay": 0.1}
+    if not found.head.classes:
+        return [network, *_training(optimizer, epochs=epochs, batch_size=batch_size)]
+    smoothed = {"type": "cross_entropy", "label_smoothing": 0.1}
+    return [
+        network,
+        Section("Smoothed labels keep a long run from growing overconfident.", {"loss": smoothed}),
+        *_training(optimizer, epochs=epochs, batch_size=batch_size, monitor="loss"),
+    ]
 
 
 def image_model(found: DataSummary, images: ImageSummary, plain: list[Section]) -> list[Section]:

@@ -30,6 +30,11 @@ WHITES = (1, 255, 4095, 65535)  # of floats, and of 8, 12 and 16 bits
 MOST_MEASURED = 32  # images, to find which of those fits
 
 
+def printable_path(path: Path) -> str:
+    """A file's name need not be valid UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def _read(reader: Callable[[Path], T], file: File) -> T:
     try:
         return reader(Path(file))
@@ -160,5 +165,4 @@ class Images(ArrayFile):
         return Loaded.of(name, identity, np.array([os.fsencode(label) for label in labels]))
 
     def labels_of_rows(self, key: str) -> Mapping[str, list[str]]:
-        paths = (example.path for example in self._groups[key[:-1]])
-        return {"file": [os.fsencode(path).decode(errors="backslashreplace") for path in paths]}
+        return {"file": [printable_path(example.path) for example in self._groups[key[:-1]]]}
