@@ -23,6 +23,7 @@ from nnctl.execution.sizes import micro_batch_size, repays_compiling, steps_in_a
 from nnctl.model.evaluation import Evaluator
 from nnctl.model.trained import Model
 from nnctl.nn.optimizers import Descent
+from nnctl.nn.schedules import Spanning
 from nnctl.nn.step import Term
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import World
@@ -132,9 +133,17 @@ class Trainer(ABC):
     def train(self, emit: Listener) -> None:
         """Call `end_epoch` after each epoch, until `is_done`."""
 
+    @property
+    def _planned_epochs(self) -> int:
+        """Not `train.epochs`, of which a resumed run may have more. It keeps the length of its schedule."""
+        schedule = self.model.experiment.schedule
+        length = schedule.length if isinstance(schedule, Spanning) else None
+        steps = length.in_steps(self.steps_per_epoch) if length else 0
+        return max(int(steps / self.steps_per_epoch), self.epochs_sharing_code)
+
     def repays_compiling(self, batch_size: int, steps_per_epoch: int) -> bool:
-        """By the end of this epoch. The epochs still to come do not count: a resumed run may have more of them."""
-        epochs = max(self.progress.epoch + 1, self.epochs_sharing_code)
+        """By the end of this epoch, or of those that are planned."""
+        epochs = max(self.progress.epoch + 1, self._planned_epochs)
         calls = self.model.network.members * steps_per_epoch * epochs
         return repays_compiling(self.trained.network, math.ceil(batch_size / self.world.size), calls, training=True)
 
@@ -175,7 +184,8 @@ class Trainer(ABC):
             return {}
         epoch, totals = self.progress.epoch + 1, None
         if self._members:
-            self.progress.best_epochs, totals = self._members.update(epoch, self.progress.best_epochs)
+            best_epochs = self.progress.best_epochs
+            self.progress.best_epochs, totals = self._members.update(epoch, best_epochs, self._planned_epochs)
         if not (totals and self._is_out_of_fold) or self.model.reconstructs:
             totals = self._validator.totals(passes=epoch)
         scores = totals.scores()

@@ -38,9 +38,9 @@ class BestMembers:
             )
         self._best: dict[int, _Result] = {}
 
-    def _evaluate(self, index: int, values: Array, epoch: int) -> _Result:
+    def _evaluate(self, index: int, values: Array, epoch: int, planned_epochs: int) -> _Result:
         self._executor.on_host(self._candidate.values)[...] = values[index]
-        totals = self._evaluators[index].totals(passes=epoch * len(self._evaluators))
+        totals = self._evaluators[index].totals(passes=max(epoch, planned_epochs) * len(self._evaluators))
         if not self._monitor.startswith("val_"):  # under a score of training, the latest epoch counts
             return _Result(totals, -epoch)
         score = totals.scores()[self._monitor.removeprefix("val_")]
@@ -48,15 +48,15 @@ class BestMembers:
             return _Result(totals, math.inf)
         return _Result(totals, score if is_minimised(self._monitor) else -score)
 
-    def update(self, epoch: int, best_epochs: list[int]) -> tuple[list[int], Totals]:
+    def update(self, epoch: int, best_epochs: list[int], planned_epochs: int) -> tuple[list[int], Totals]:
         """Take in an epoch. Returns each member's best epoch, and the out-of-fold totals of the members at those."""
         kept = self._executor.on_host(self.model.network.values)
         self._executor.on_host(self._current, read_only=True)
         best_epochs = list(best_epochs) or [epoch] * len(kept)
         for index, best_epoch in enumerate(best_epochs):
             if best_epoch < epoch and index not in self._best:  # after a resume
-                self._best[index] = self._evaluate(index, kept, best_epoch)
-            result = self._evaluate(index, self._current, epoch)
+                self._best[index] = self._evaluate(index, kept, best_epoch, planned_epochs)
+            result = self._evaluate(index, self._current, epoch, planned_epochs)
             if best_epoch == epoch or result.error < self._best[index].error or self._best[index].error == math.inf:
                 kept[index] = self._current[index]
                 best_epochs[index] = epoch
