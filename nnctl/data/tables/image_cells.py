@@ -18,6 +18,7 @@ from nnctl.ops.arrays import Array
 from nnctl.wording import some_of
 
 SAMPLED_CELLS = 100
+TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()  # perhaps as the values of a dictionary
 
 
 def _as_path(cell: object) -> str:
@@ -39,8 +40,13 @@ def _likely_folders(table: Path, paths: Sequence[str]) -> list[Path]:
 
 
 def _first_paths(file: TableFile, name: str) -> list[str]:
-    cells = file.head.table[name][:SAMPLED_CELLS].to_pylist() if name in file.head.table.column_names else []
-    return list(filter(None, map(_as_path, cells)))
+    table = file.head.table
+    if table.schema.get_field_index(name) < 0:
+        return []
+    cells = table[name][:SAMPLED_CELLS]
+    if getattr(cells.type, "value_type", cells.type) not in TEXT_TYPES or pa.types.is_nested(cells.type):
+        return []
+    return list(filter(None, map(_as_path, cells.to_pylist())))
 
 
 def names_images(file: TableFile, name: str) -> bool:
