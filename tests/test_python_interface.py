@@ -50,7 +50,7 @@ def test_unseen_categories_are_a_warning_and_known_ones_are_not():
 
 @pytest.mark.parametrize("rows", [FRAME, np.ones((500, 3))], ids=["frame", "array"])
 def test_data_in_place_of_a_path_is_refused_with_a_cure(rows):
-    with pytest.raises(nnctl.NnctlError, match="names its data by a path; save the data first"):
+    with pytest.raises(nnctl.NnctlError, match="names its data by a path; pass data in memory as"):
         nnctl.train({"data": {"path": rows, "y": "kind"}, "layers": SMALL})
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnctl.api.opening import open_model
+from nnctl.api.opening import OpenedModel, open_model
 from nnctl.data.dataset import load_dataset, load_rows
 from nnctl.data.keys import of_split, split_of
 from nnctl.data.rows import Rows
@@ -31,7 +31,7 @@ class SelectedRows(NamedTuple):
 
 
 def evaluate(
-    path: Path,
+    path: Path | OpenedModel,
     data: Sequence[str] = (),
     split: SplitName | None = None,
     x: str | None = None,
@@ -88,7 +88,7 @@ def select_rows(
 def own_rows(model: Model, checkpoint: Checkpoint, split: SplitName | None, listener: Listener) -> SelectedRows:
     """A split of the data that the run was trained with."""
     if STANDARD_INPUT in model.experiment.data.paths:
-        raise InputError("this run read its data from standard input; give the data to evaluate on")
+        raise InputError("this run read its data from standard input or from Python; give the data to evaluate on")
     # What reading the data turns up was said when the run was trained.
     options = model.read_options(lambda event: None if isinstance(event, Notice) else listener(event))
     try:

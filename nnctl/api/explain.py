@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.api.evaluate import select_rows
-from nnctl.api.opening import open_model
+from nnctl.api.opening import OpenedModel, open_model
 from nnctl.data.settings import Csv, SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice, Status, ignore
@@ -11,7 +11,7 @@ from nnctl.inspection.importance import REPEATS, permutation_importance
 
 
 def explain(
-    path: Path,
+    path: Path | OpenedModel,
     data: Sequence[str] = (),
     split: SplitName | None = None,
     x: str | None = None,

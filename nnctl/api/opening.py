@@ -17,8 +17,12 @@ class OpenedModel(NamedTuple):
     model: Model
 
 
-def open_model(path: Path, listener: Listener, csv: Csv | None = None, device: str = "cpu") -> OpenedModel:
-    """The model that a file, a run or a config's folder of runs stands for."""
+def open_model(
+    path: Path | OpenedModel, listener: Listener, csv: Csv | None = None, device: str = "cpu"
+) -> OpenedModel:
+    """The model that a file, a run or a config's folder of runs stands for, unless it is open already."""
+    if isinstance(path, OpenedModel):
+        return path
     if device not in DEVICES:
         raise InputError(f"there is no device {device!r}; {suggest(device, DEVICES)}")
     path, checkpoint = open_checkpoint(path, listener)

@@ -1,102 +1,94 @@
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from nnctl.api.opening import open_model
+from nnctl.api.opening import OpenedModel, open_model
 from nnctl.data.labels import Label
 from nnctl.data.preprocessing import Threshold
+from nnctl.data.readers.given import as_standard_input, given_for
+from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
 from nnctl.data.settings import Csv, SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, warn
-from nnctl.file_settings import paths_in
+from nnctl.file_settings import STANDARD_INPUT, paths_in
 from nnctl.heads.base import Columns, Head
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
-from nnctl.prediction.inputs import from_files, from_python, from_rows
-from nnctl.prediction.predictor import Predictor, with_rows
+from nnctl.prediction.inputs import as_paths, from_python
+from nnctl.prediction.passes import ForwardPasses
+from nnctl.prediction.predictor import with_rows
+from nnctl.prediction.sources import RowSource, predicted_blocks
+from nnctl.runs.checkpoint import save_checkpoint
 from nnctl.runs.overwriting import check_output
 from nnctl.system.files import atomically
 from nnctl.wording import require_suffix, suggest
-
-if TYPE_CHECKING:
-    from nnctl.api.evaluate import SelectedRows
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
-class _Given(NamedTuple):
-    """Rows from Python, or else files, or else a split of the run's own data."""
-
-    x: Any = None
-    paths: Sequence[str] = ()
-    key: str | None = None
-    keep: Sequence[str] = ()
-    split: SplitName | None = None
-
-
 class TrainedModel:
-    """A checkpoint, loaded. Each method takes raw rows, in any of these forms:
+    """A checkpoint, loaded. It keeps its compiled code, can be pickled, and lets several threads take turns.
 
-    an array with rows first; a data frame, a mapping of columns or a list of mappings; or the path of a file.
+    Each method takes raw rows: an array with rows first, a data frame, a mapping of columns, a list of mappings, or
+    the path of a file.
     """
 
     def __init__(
         self, checkpoint: str | Path, listener: Listener = warn, csv: Csv | None = None, *, device: str = "cpu"
     ) -> None:
-        self.path, stored, model = open_model(Path(checkpoint), listener, csv, device)
+        self._take(open_model(Path(checkpoint), listener, csv, device), listener)
+
+    def _take(self, opened: OpenedModel, listener: Listener) -> None:
+        self.path, stored, model = opened
+        self._checkpoint = replace(stored, tensors=model.network.named(model.network.values))
         self._model = model
         self._head = model.head.for_python(model.reader_version)
         self._listener = listener
+        self._passes = ForwardPasses(model)
+        self._lock = threading.RLock()
         self.task: str = self._head.task
         self.classes: Sequence[Label] | None = self._head.labels
         self.detects_anomalies: bool = self._head.reconstructs
         self.threshold: Threshold | None = self._head.threshold
-        self._checkpoint = replace(stored, tensors={})
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.path, self._checkpoint, self._model.csv, self._model.device, self.threshold
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        path, checkpoint, csv, device, threshold = state
+        self._take(OpenedModel(path, checkpoint, Model.restore(checkpoint, csv, device=device)), warn)
+        self.threshold = threshold
+
+    def save(self, path: str | Path) -> None:
+        """Write it as a checkpoint."""
+        save_checkpoint(self._checkpoint, Path(path))
 
     def _deciding(self, head: Head, layer: str | None, threshold: Threshold | None, interval: float | None) -> Model:
         if layer and (threshold is not None or interval is not None):
             raise InputError("a layer's outputs have no threshold and no interval; leave out one or the other")
         if layer:
             self._model.network.node(layer)
-        if (threshold := self.threshold if threshold is None else threshold) is not None:
-            head = head.with_threshold(threshold)
-        if interval is not None:
-            head = head.with_interval(interval)
-        return replace(self._model, head=head)
+        return replace(self._model, head=head).deciding(self.threshold if threshold is None else threshold, interval)
 
-    def _own_rows(self, split: SplitName) -> "SelectedRows":
+    def _own_rows(self, split: SplitName | None) -> tuple[Rows, Samples] | None:
+        if split is None:
+            return None
         from nnctl.api.evaluate import own_rows
 
         if split not in (names := get_args(SplitName)):
             raise InputError(f"there is no split {split!r}; {suggest(split, names)}")
-        return own_rows(self._model, self._checkpoint, split, self._listener)
-
-    def _blocks(self, model: Model, given: _Given, layer: str | None, *, stretches: bool = False) -> Iterator[Columns]:
-        x, paths, key, keep, split = given
-        data, emit = model.experiment.data, self._listener
-        if stretches and (layer or not (model.reconstructs and data.window)):
-            raise InputError("stretches are the anomalies that an autoencoder with a data.window finds; leave them out")
-        if not data.is_series:
-            predictor = Predictor(model, layer)
-            if split:
-                return predictor.run(from_rows(self._own_rows(split).rows, keep))
-            return predictor.run(from_files(model, paths, key, keep, emit) if paths else from_python(model, x, emit))
-        if keep:
-            raise InputError("predictions for series come with their names and times, so join on those without --keep")
-        from nnctl.prediction import series
-
-        if split:
-            rows = series.SeriesRows(*self._own_rows(split)[1:])
-        else:
-            rows = series.series_in_files(model, paths, key, emit) if paths else series.series_in_python(model, x, emit)
-        return series.predict_series(model, rows, layer, emit, stretches=stretches)
+        return own_rows(self._model, self._checkpoint, split, self._listener)[1:]
 
     def _gathered(self, x: Any, prefix: str, threshold: Threshold | None = None) -> dict[str, Array]:
-        return _joined(self._blocks(self._deciding(self._head, None, threshold, None), _Given(x), None), prefix)
+        model = self._deciding(self._head, None, threshold, None)
+        with self._lock:
+            return _joined(predicted_blocks(model, RowSource(x), self._passes, self._listener), prefix)
 
     def columns(
         self,
@@ -112,20 +104,38 @@ class TrainedModel:
         if (x is None) == (split is None):
             raise InputError("give either rows or a split of the run's own data")
         model = self._deciding(self._head, layer, threshold, interval)
-        blocks = self._blocks(model, _Given(x, split=split), layer, stretches=stretches)
-        return next(blocks) if stretches else _joined(blocks)
+        source = RowSource(x, own=self._own_rows(split))
+        with self._lock:
+            blocks = predicted_blocks(model, source, self._passes, self._listener, layer, stretches=stretches)
+            return next(blocks) if stretches else _joined(blocks)
 
     def predict(self, x: Any, *, threshold: Threshold | None = None) -> Array:
         """Labels, values in the targets' units, 0 or 1 for each of several labels, or reconstruction errors."""
         return self._head.answer(list(self._gathered(x, self._head.answer_prefix, threshold).values()))
 
-    def explain(self, data: str | Path | None = None, **options: Any) -> dict[str, Any]:
-        """The result of `nnctl explain`, for a file or for the run's own data. `options` are the command's."""
+    def evaluate(self, data: Any = None, **options: Any) -> dict[str, Any]:
+        """The result of `nnctl eval`, whose options it takes.
+
+        `data` is a file, a table with its targets, or a pair of inputs and targets. By default it is the run's own.
+        """
+        from nnctl.api.evaluate import evaluate
+
+        return self._on_data(evaluate, data, options)
+
+    def explain(self, data: Any = None, **options: Any) -> dict[str, Any]:
+        """The result of `nnctl explain`, for `data` as `evaluate` takes it."""
         from nnctl.api.explain import explain
 
-        paths = [str(data)] if data else []
-        model = self._model
-        return explain(self.path, paths, listener=self._listener, csv=model.csv, device=model.device, **options)
+        return self._on_data(explain, data, options)
+
+    def _on_data(self, command: Callable[..., dict[str, Any]], data: Any, options: dict[str, Any]) -> dict[str, Any]:
+        given, paths = None, [] if data is None else as_paths(data)
+        if data is not None and not paths:
+            encoding = self._model.encoder.encoding
+            given, paths = given_for(encoding.schema if encoding else None, data), [STANDARD_INPUT]
+        opened = OpenedModel(self.path, self._checkpoint, self._deciding(self._model.head, None, None, None))
+        with self._lock, as_standard_input(given):
+            return command(opened, paths, listener=self._listener, **options)
 
     def probabilities(self, x: Any) -> Array:
         """(rows, classes), in the order of `classes`."""
@@ -161,7 +171,8 @@ class TrainedModel:
     ) -> Iterator[Columns]:
         """Columns for each block of the files' rows as it is read, or of a `split` of the run's own data."""
         model = self._deciding(self._model.head, layer, threshold, interval)
-        return self._blocks(model, _Given(None, data, key, keep, split), layer, stretches=stretches)
+        source = RowSource(None, data, key, keep, self._own_rows(split))
+        return predicted_blocks(model, source, ForwardPasses(model), self._listener, layer, stretches=stretches)
 
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
         inputs = [str(self.path), *data, *paths_in(self._model.experiment)]

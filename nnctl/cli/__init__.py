@@ -25,6 +25,7 @@ from nnctl.cli import (
     report,
     runs,
     schema,
+    serve,
     summary,
     sweep,
     train,
@@ -51,7 +52,7 @@ def nnctl() -> None:
     """
 
 
-for module in (init, train, evaluate, explain, predict, plot, report, runs, sweep, export):
+for module in (init, train, evaluate, explain, predict, serve, plot, report, runs, sweep, export):
     nnctl.add_command(module.command)
 for module in (data, gradcheck, summary, examples, schema, completion):
     nnctl.add_command(module.command)

@@ -39,6 +39,25 @@ csv_option = click.option(
 )
 
 
+def _threshold(context: click.Context, option: click.Parameter, text: str | None) -> float | str | None:
+    try:
+        return text if text is None or text == "f1" else float(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is neither a number nor f1") from None
+
+
+threshold_option = click.option(
+    "--threshold",
+    metavar="NUMBER|f1",
+    callback=_threshold,
+    help="For two classes, the probability from which the positive one is predicted; f1 is the best on validation "
+    "rows. For an autoencoder, the reconstruction error above which a row is an anomaly.",
+)
+interval_option = click.option(
+    "--interval", type=float, metavar="SHARE", help="Add lower and upper, to cover this share of rows."
+)
+
+
 def data_files(context: click.Context, argument: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
     """Numbered files come in natural order, also where the shell has expanded the glob."""
     if len(paths) < 3:

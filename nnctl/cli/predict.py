@@ -5,19 +5,12 @@ from typing import TYPE_CHECKING
 import click
 
 from nnctl.cli.display import progress_display
-from nnctl.cli.options import SPLITS, csv_option, data_files, device_option
+from nnctl.cli.options import SPLITS, csv_option, data_files, device_option, interval_option, threshold_option
 from nnctl.cli.output import print_bytes, say_notices
 
 if TYPE_CHECKING:
     from nnctl.data.preprocessing import Threshold
     from nnctl.data.settings import SplitName
-
-
-def _threshold(context: click.Context, option: click.Parameter, text: str | None) -> float | str | None:
-    try:
-        return text if text is None or text == "f1" else float(text)
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is neither a number nor f1") from None
 
 
 @click.command("predict")
@@ -26,14 +19,8 @@ def _threshold(context: click.Context, option: click.Parameter, text: str | None
 @click.option("--x", metavar="KEY", help="The key of the inputs in DATA.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Pass a column of the input on. Repeatable.")
 @click.option("--layer", metavar="NAME", help="Give this layer's outputs in place of predictions.")
-@click.option(
-    "--threshold",
-    metavar="NUMBER|f1",
-    callback=_threshold,
-    help="For two classes, the probability from which the positive one is predicted; f1 is the best on validation "
-    "rows. For an autoencoder, the reconstruction error above which a row is an anomaly.",
-)
-@click.option("--interval", type=float, metavar="SHARE", help="Add lower and upper, to cover this share of rows.")
+@threshold_option
+@interval_option
 @click.option("--split", type=SPLITS, help="Predict this split of the run's own data, and add actual.")
 @click.option("--stretches", is_flag=True, help="For an autoencoder of windows: a row for each anomalous stretch.")
 @click.option(

@@ -23,9 +23,7 @@ def config_name(config: Config) -> str:
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "columns") or getattr(value, "ndim", 0) > 1:
-        raise InputError(
-            "a config names its data by a path; save the data first, for example with frame.to_parquet(path)"
-        )
+        raise InputError("a config names its data by a path; pass data in memory as nnctl.train(config, data=...)")
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

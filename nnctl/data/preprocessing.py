@@ -7,6 +7,7 @@ from nnctl.data.conformal import ConformalScores
 from nnctl.data.labels import Label
 from nnctl.data.outliers import InputRange
 from nnctl.data.readers.base import READER_VERSION
+from nnctl.data.readers.given import LabelType
 from nnctl.data.scaling import Scaling
 from nnctl.data.tables.encoding import Encoding
 from nnctl.ops.arrays import Shape
@@ -34,6 +35,7 @@ class Preprocessing:
     stored_shape: Shape = ()
     reader_version: int = READER_VERSION
     boolean_targets: bool = False
+    label_type: LabelType | None = None
     input_range: InputRange | None = None
     baseline: list[float] | None = None
     class_weights: list[float] | None = None

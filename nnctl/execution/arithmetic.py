@@ -1,11 +1,13 @@
 """The settings of NumPy and BLAS under which networks run. The caller gets its own back, however uses overlap."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 # BLAS has one setting for the process. A second thread would take the first one's limit for the caller's, and put
 # that back last, so only one thread at a time may change it.
@@ -23,6 +25,12 @@ class _Uses(threading.local):
 _uses = _Uses()
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding the loaded libraries takes longer than predicting for a row, and only an import can load another."""
+    return ThreadpoolController()
+
+
 def _apply() -> None:
     _uses.applied.close()
     if not _uses.blas_threads:
@@ -30,7 +38,8 @@ def _apply() -> None:
     _uses.applied.enter_context(np.errstate(all="ignore"))  # overflow shows in the objective, which is checked
     if _may_limit_blas.acquire(blocking=False):
         _uses.applied.callback(_may_limit_blas.release)
-        _uses.applied.enter_context(threadpool_limits(_uses.blas_threads[-1], "blas"))
+        pools = _thread_pools(len(sys.modules))
+        _uses.applied.enter_context(pools.limit(limits=_uses.blas_threads[-1], user_api="blas"))
 
 
 @contextmanager

@@ -78,7 +78,7 @@ class Inference:
             partial(_infer, network, loss), state, executor, rows, like._function if like else None
         )
 
-    def expect(self, rows: int) -> None:
+    def expect(self, rows: float) -> None:
         """Say how many rows there will have been in all. If those repay it, the runs from now on are compiled."""
         self._compiled = repays_compiling(
             self._network, self.batch_size, self._network.members * rows / self.batch_size, training=False

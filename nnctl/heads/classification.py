@@ -12,6 +12,7 @@ import numpy as np
 from nnctl.data.labels import Label, encode_labels, find_classes
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.preprocessing import Preprocessing, Threshold
+from nnctl.data.readers.given import LabelType, label_type
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
@@ -25,7 +26,7 @@ from nnctl.nn.losses import BinaryCrossEntropy, CrossEntropy, Loss
 from nnctl.ops.arrays import Array, Shape
 from nnctl.wording import suggest
 
-STORED_FIELDS = ("boolean_targets", "class_weights", "threshold", "f1_threshold")
+STORED_FIELDS = ("boolean_targets", "label_type", "class_weights", "threshold", "f1_threshold")
 
 
 def _one_hot(labels: Array, classes: int, dtype: np.dtype[Any]) -> Array:
@@ -44,7 +45,8 @@ class Classification(Head):
 
     classes: list[Label] = field(default_factory=list)
     boolean_targets: bool = False  # whether the classes 0 and 1 were stored as booleans
-    booleans: list[bool] | None = None  # to predict in place of the classes
+    label_type: LabelType | None = None  # of labels that came from Python
+    python_labels: list[Any] | None = None  # to predict in place of the classes
     class_weights: list[float] | None = None  # for which the probabilities are corrected
     f1_threshold: float | None = None  # the best on held-out rows
 
@@ -53,7 +55,8 @@ class Classification(Head):
         assert train.y is not None
         cls._refuse_mixed_targets(train.y)
         is_boolean = train.y.dtype == bool and math.prod(train.y.shape[1:]) == 1
-        return cls(classes=find_classes(train.y, data.classes), boolean_targets=is_boolean)
+        classes = find_classes(train.y, data.classes)
+        return cls(classes=classes, boolean_targets=is_boolean, label_type=label_type(train.keys.y))
 
     @property
     def is_binary(self) -> bool:
@@ -165,15 +168,17 @@ class Classification(Head):
         }
 
     def for_python(self, reader_version: int) -> Self:
-        """Two classes that are booleans come back as such. Those of a run of format 1 stay as they were."""
+        """Labels come back in the type that they were given in. Those of a run of format 1 stay as they were."""
+        if self.label_type:
+            return replace(self, python_labels=list(map(str if self.label_type == "str" else float, self.classes)))
         words = [str(label).lower() for label in self.classes]
         if self.boolean_targets or (sorted(words) == ["false", "true"] and reader_version > 1):
-            return replace(self, booleans=[word in ("1", "true") for word in words])
+            return replace(self, python_labels=[word in ("1", "true") for word in words])
         return self
 
     @property
     def labels(self) -> Sequence[Label]:
-        return self.booleans or self.classes
+        return self.python_labels or self.classes
 
     def _label_array(self) -> Array:
         return np.array(self.labels, object if isinstance(self.labels[0], str) else None)

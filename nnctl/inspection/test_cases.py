@@ -1,4 +1,4 @@
-"""Small networks that between them use every built-in component, for the gradient check."""
+"""Small networks that between them use every component, plug-ins too, for the gradient check."""
 
 import math
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def small_case(
 def all_cases() -> Iterator[tuple[str, Case]]:
     hidden = {"type": "dense", "units": 4, "activation": "sigmoid"}
     sparsity = {"target": 0.1, "weight": 3}
-    for name, layer in LAYERS.components.items():
+    for name, layer in LAYERS.with_plugins().items():
         if not layer.test_case:
             continue
         # Each layer follows one that learns, so that the gradient it passes back is checked too.
@@ -51,9 +51,9 @@ def all_cases() -> Iterator[tuple[str, Case]]:
             {"type": "reshape", "shape": list(shape)},
         ]
         yield name, small_case([*before, {"type": name, **own}])
-    for name in ACTIVATIONS:
-        yield name, small_case([hidden | {"activation": name}])
-    for name, loss in LOSSES.components.items():
+    for name, activation in ACTIVATIONS.with_plugins().items():
+        yield name, small_case([hidden | {"activation": {"type": name, **activation.test_case}}])
+    for name, loss in LOSSES.with_plugins().items():
         yield name, small_case([hidden], {"type": name, **loss.test_case})
     for name in Regularization.model_fields:
         yield name, small_case([hidden | {"regularization": {name: 0.1}}])

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 from nnctl.compiler.options import Options
 from nnctl.config.experiment import Train
 from nnctl.config.resolved import ResolvedExperiment
 from nnctl.data.lazy_arrays import LazyArray
-from nnctl.data.preprocessing import Preprocessing
+from nnctl.data.preprocessing import Preprocessing, Threshold
 from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
 from nnctl.data.series.windows import as_rows
@@ -51,6 +52,12 @@ def build_network(experiment: ResolvedExperiment, input_shape: Shape, dtype: str
         train.ensemble,
         padded=experiment.data.is_padded,
     )
+
+
+@cache
+def _memory_for_reading(stated: str) -> int:
+    """Asking the system takes longer than predicting for a row."""
+    return min(Train().memory_bytes, Train.model_construct(memory=stated).memory_bytes)
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,13 @@ class Model:
         encoder = replace(self.encoder, shape=shape)
         return replace(self, encoder=encoder, network=network.with_values(self.network.values), head=head)
 
+    def deciding(self, threshold: Threshold | None, interval: float | None) -> Self:
+        """With another threshold than its own, or with intervals of this coverage."""
+        head = self.head
+        if (threshold := head.threshold if threshold is None else threshold) is not None:
+            head = head.with_threshold(threshold)
+        return replace(self, head=head if interval is None else head.with_interval(interval))
+
     def executor(self) -> Executor:
         train = self.experiment.train
         return Executor(self.threads, compiles=train.compile, options=Options(tf32=train.tf32), device=self.device)
@@ -110,7 +124,7 @@ class Model:
         encoding = self.encoder.encoding
         return ReadOptions(
             data.replace(split="stratified", until=None, columns=None, csv=self.csv, image=image),
-            min(Train().memory_bytes, self.experiment.train.memory_bytes),
+            _memory_for_reading(self.experiment.train.memory),
             emit,
             schema=encoding.schema if encoding else None,
             as_array=encoding is None,

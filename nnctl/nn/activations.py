@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
+from nnctl.errors import InputError
 from nnctl.nn.context import Backward, Gradients, Params, sum_per_channel
 from nnctl.nn.onnx_graph import Graph
 from nnctl.nn.parameters import Parameter
@@ -36,7 +37,8 @@ def log_softmax(z: Array) -> Array:
 
 class Activation(Component):
     bounds: ClassVar[Bounds] = UNBOUNDED
-    onnx_operator: ClassVar[str]
+    onnx_operator: ClassVar[str | None] = None
+    test_case: ClassVar[dict[str, object]] = {}  # settings for the gradient check
 
     def parameters(self, channels: int) -> list[Parameter]:
         return []
@@ -46,6 +48,8 @@ class Activation(Component):
 
     def export(self, graph: Graph, z: str, parameters: list[Parameter], axes: int) -> str:
         """`axes` counts those of a row, its channels among them."""
+        if not self.onnx_operator:
+            raise InputError(f"the activation {self.type!r} has no ONNX form, since its plug-in defines no `export`")
         return graph(self.onnx_operator, z)
 
 

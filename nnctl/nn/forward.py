@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnctl.nn.checking import checked
 from nnctl.nn.context import Backward, Context, Gradients, InputBackward, Mask, Params, filled
 from nnctl.nn.layers import Node, ParametricLayer
 from nnctl.nn.network import Network
@@ -110,6 +111,8 @@ class ForwardPass:
             real_steps=self._step_counter(node, self.mask, x),
         )
         a, layer_backward = layer.forward(params, x, context)
+        if not layer.is_built_in:
+            a, layer_backward = checked(node, x, a, layer_backward)
         self.mask = mask = layer.output_mask(x, self.mask) if node.gives_sequences else None
         backwards = [layer_backward]
         if isinstance(layer, ParametricLayer):

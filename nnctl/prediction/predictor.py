@@ -12,6 +12,7 @@ from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array, Batch
 from nnctl.prediction.inputs import BLOCK_VALUES, Inputs
+from nnctl.prediction.passes import ForwardPasses
 
 
 def with_rows(blocks: Iterable[Columns]) -> Iterator[Columns]:
@@ -21,13 +22,12 @@ def with_rows(blocks: Iterable[Columns]) -> Iterator[Columns]:
 class Predictor:
     """With a `layer`, gives its outputs in place of predictions."""
 
-    def __init__(self, model: Model, layer: str | None = None) -> None:
+    def __init__(self, model: Model, layer: str | None = None, passes: ForwardPasses | None = None) -> None:
         self._model = model
         self._layer = layer and model.network.node(layer).name
         network = model.network
         size = model.encoder.size
-        self._executor = model.executor()
-        self._inference = Inference(network, self._executor, model.loss, watched=[self._layer] if self._layer else [])
+        self._passes = passes or ForwardPasses(model)
         output_shape = network.node(self._layer).output_shape if self._layer else network.output_shape
         self._block_rows = max(1, BLOCK_VALUES // math.prod(output_shape))
         self._rescaling = cache(partial(model.encoder.scaling.rescaling, size, dtype=network.dtype))
@@ -35,9 +35,9 @@ class Predictor:
     def run(self, blocks: Iterable[Inputs]) -> Iterator[Columns]:
         done = 0
         for x, kept, y, folds in (piece for block in blocks for piece in block.slices(self._block_rows)):
-            self._inference.expect(done + len(x))
-            with self._executor:  # whose settings of BLAS and NumPy must not reach the caller between blocks
-                outputs = self._outputs(x, folds)
+            inference = self._passes.for_rows(self._model, self._layer, len(x), done)
+            with self._passes.executor:  # whose settings of BLAS and NumPy must not reach the caller between blocks
+                outputs = self._outputs(inference, x, folds)
                 if not self._model.reconstructs and not (finite := np.isfinite(outputs).all(axis=1)).all():
                     raise InputError(
                         f"row {done + finite.argmin()} (counting from 0) has values too large to compute with"
@@ -51,13 +51,13 @@ class Predictor:
                 )
             yield kept | columns
 
-    def _outputs(self, x: Array, folds: Array | None) -> Array:
+    def _outputs(self, inference: Inference, x: Array, folds: Array | None) -> Array:
         parts = []
-        for start in range(0, len(x) or 1, self._inference.batch_size):
-            span = slice(start, start + self._inference.batch_size)
+        for start in range(0, len(x) or 1, inference.batch_size):
+            span = slice(start, start + inference.batch_size)
             inputs = self._rescaling(x.dtype)(x[span])
             own_folds = None if folds is None else folds[span, None]
-            outputs = self._inference.run(*Batch(inputs, folds=own_folds))
+            outputs = inference.run(*Batch(inputs, folds=own_folds))
             if self._layer:
                 parts.append(outputs.layers[self._layer].copy())
             else:

@@ -1,8 +1,8 @@
 """Predictions for series, each with its series' name and its time."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,40 +11,26 @@ from nnctl.data.keys import Keys
 from nnctl.data.lazy_arrays import Named
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
+from nnctl.data.readers.given import GivenTable, as_standard_input
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.series.reading import array_steps
 from nnctl.data.sources import TEST_FIRST, like_the_runs, read_source
 from nnctl.data.timeline import Timeline
 from nnctl.events import Listener
-from nnctl.file_settings import Source, listed
+from nnctl.file_settings import STANDARD_INPUT, Source, listed
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 from nnctl.prediction.anomalies import anomalous_steps
 from nnctl.prediction.inputs import as_numbers, as_paths, from_rows
+from nnctl.prediction.passes import ForwardPasses
 from nnctl.prediction.predictor import Predictor
-
-if TYPE_CHECKING:
-    from nnctl.data.readers.records import TableFile
 
 
 class SeriesRows(NamedTuple):
     rows: Rows  # windows or whole series
     steps: Samples  # which they are made of, not encoded
-
-
-class _PythonTable(Files):
-    def __init__(self, table: Any) -> None:
-        self._table = table
-        self.paths = []
-        self.arrays = []
-        self.are_tables = True
-
-    def tables(self, known: Collection[str] = ()) -> Iterator["TableFile"]:
-        from nnctl.data.readers.objects import python_records
-
-        yield python_records(self._table)
 
 
 def _options(model: Model, emit: Listener) -> ReadOptions:
@@ -78,11 +64,11 @@ def series_in_python(model: Model, rows: Any, emit: Listener) -> SeriesRows:
     """An array is the steps of one series."""
     if paths := as_paths(rows):
         return series_in_files(model, paths, None, emit)
+    if model.encoder.encoding or hasattr(rows, "columns") or (array := as_numbers(rows)) is None:
+        with as_standard_input(GivenTable.of(rows)):
+            return series_in_files(model, [STANDARD_INPUT], None, emit)
     options = _options(model, emit)
-    if not (model.encoder.encoding or hasattr(rows, "columns")) and (array := as_numbers(rows)) is not None:
-        steps = array_steps(Samples(Named(array, "the input"), None, Keys("", None), {}), [], options)
-    else:
-        steps = read_source(_PythonTable(rows), Source(), TEST_FIRST, options, with_targets=False)
+    steps = array_steps(Samples(Named(array, "the input"), None, Keys("", None), {}), [], options)
     return _rows_of(model, steps, options)
 
 
@@ -115,14 +101,20 @@ def _labelled(model: Model, timeline: Timeline, numbers: Array, columns: Columns
 
 
 def predict_series(
-    model: Model, given: SeriesRows, layer: str | None, emit: Listener, *, stretches: bool = False
+    model: Model,
+    given: SeriesRows,
+    layer: str | None,
+    emit: Listener,
+    passes: ForwardPasses,
+    *,
+    stretches: bool = False,
 ) -> Iterator[Columns]:
     """A row for each step of a forecast, for each step that an autoencoder sees, and else for each window or series."""
     rows, steps = given
     timeline = steps.timeline
     assert timeline
     model = model.taking(rows.x)
-    blocks = Predictor(model, layer).run(from_rows(rows, ["row"]))
+    blocks = Predictor(model, layer, passes).run(from_rows(rows, ["row"]))
     if model.reconstructs and timeline.window and not layer:
         found = anomalous_steps(model, steps, blocks)
         found.report(emit)

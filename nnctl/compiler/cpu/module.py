@@ -1,6 +1,5 @@
 """A schedule as one module of LLVM IR: a function for each kernel, and one for each stage that calls them."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -11,6 +10,7 @@ from nnctl.compiler.cpu.nests import Loop, chunks
 from nnctl.compiler.cpu.products import emit_product
 from nnctl.compiler.cpu.runner import STAGE_ARGUMENTS, runner
 from nnctl.compiler.cpu.schedule import Stage
+from nnctl.compiler.cpu.system_calls import nanoseconds
 from nnctl.compiler.graph import Kernel, View
 from nnctl.compiler.options import Target
 
@@ -112,27 +112,19 @@ class _StageFunction:
         if not self.timed:
             yield
             return
-        start = self.nanoseconds()
+        start = nanoseconds(self.builder)
         yield
-        spent = self.nanoseconds() - start
+        spent = nanoseconds(self.builder) - start
         for _ in self.builder.when(self.task.equals(0)):
             self.builder.assign(
                 f"atomicrmw add ptr {self.builder.offset(self.entry(TIMES), number, 8)}, {spent} monotonic"
             )
 
-    def nanoseconds(self) -> Value:
-        builder = self.builder
-        timespec = builder.allocate("[2 x i64]")
-        builder.assign(f"call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr {timespec})")
-        seconds, rest = (builder.value(f"load i64, ptr {builder.offset(timespec, field, 8)}") for field in (0, 1))
-        total: Value = seconds * 10**9 + rest
-        return total
-
 
 def module_source(stages: Sequence[Stage], memory: Memory, target: Target, *, timed: bool) -> str:
     """Kernels are numbered through all the stages, in the callback and in the table of times."""
     functions: dict[str, str] = {}
-    definitions = ["declare i32 @clock_gettime(i32, ptr)", runner(target, [stage.tasks for stage in stages])]
+    definitions = [runner(target, [stage.tasks for stage in stages])]
     number = 0
     for index, stage in enumerate(stages):
         body = _StageFunction(stage, memory, target, functions, timed=timed).body(number)

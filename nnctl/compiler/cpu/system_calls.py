@@ -6,6 +6,7 @@ from nnctl.compiler.options import Target
 POSIX = """
 declare i32 @sched_yield()
 declare i32 @usleep(i32)
+declare i32 @clock_gettime(i32, ptr)
 """
 WINDOWS = """
 declare i32 @SwitchToThread()

@@ -13,6 +13,7 @@ from nnctl.data.readers.array_tables import ArrayTable, table_in
 from nnctl.data.readers.base import READER_VERSION, ArrayFile, DataFile, ReadOptions
 from nnctl.data.readers.compression import is_compressed, unpacked
 from nnctl.data.readers.formats import COLUMNAR, FAMILIES, SNIFFED_BYTES, kind_by_start
+from nnctl.data.readers.given import NAME, GivenArrays, given
 from nnctl.data.readers.opening import recognise, start_of_pipe, temporary_copy
 from nnctl.data.readers.paths import exists, expand
 from nnctl.errors import InputError
@@ -48,7 +49,10 @@ class Files:
         self._start = b""  # what has been taken from the pipe
         if STANDARD_INPUT in patterns and len(patterns) > 1:
             raise InputError("standard input cannot be joined with files")
-        if patterns[0] == STANDARD_INPUT or (exists(patterns[0]) and Path(patterns[0]).is_fifo()):
+        self._given = given.get() if patterns[0] == STANDARD_INPUT else None
+        if self._given is not None:
+            self._files, self.paths = [DataFile("text", Path(STANDARD_INPUT), NAME, NAME)], []
+        elif patterns[0] == STANDARD_INPUT or (exists(patterns[0]) and Path(patterns[0]).is_fifo()):
             pipe = sys.stdin.buffer if patterns[0] == STANDARD_INPUT else Path(patterns[0]).open("rb")  # noqa: SIM115
             self._files = [self._take_pipe(pipe, once=once)]
             self.paths = [] if self._pipe else [self._files[0].path]
@@ -79,6 +83,8 @@ class Files:
 
     def _open_arrays(self, beside: Sequence[str], *, apart: bool, is_training: bool) -> list[ArrayFile]:
         """Those that turn out to hold tables are set aside."""
+        if self._given is not None:
+            return [self._given] if isinstance(self._given, GivenArrays) else []
         by_family: dict[str, list[DataFile]] = {}
         for file in self._files:
             by_family.setdefault(FAMILIES.get(file.kind, file.kind), []).append(file)
@@ -136,6 +142,8 @@ class Files:
         from nnctl.data.readers.records import Records
         from nnctl.data.readers.text import text_table
 
+        if self._given is not None and not isinstance(self._given, GivenArrays):
+            return self._given.open(self._options, known)
         if table := self._array_tables.get(file):
             from nnctl.data.readers.array_records import array_blocks
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from itertools import chain, compress
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nnctl.data.readers.given import NAME
 from nnctl.data.readers.records import Cells, Records, counted_from, numbered_names
 from nnctl.data.tables.numbers import as_marks
 from nnctl.errors import InputError
 
-NAME = "the input"
+BLOCK_VALUES = 1 << 20
 KINDS = (bool, date, datetime)  # of values that no other can stand for
 
 
@@ -76,20 +77,44 @@ def _is_column(value: object) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
 
 
-def python_records(rows: Any) -> Records:
+def _with_index(frame: Any, names: Collection[str] | None) -> Any:
+    """With those levels of a pandas index as columns, or with all that have a name."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    levels = [name for name in levels if names is None or name in names]
+    return frame.reset_index(levels) if levels else frame
+
+
+def python_cells(rows: Any, index: Collection[str] | None = None) -> Cells:
     """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
     place = counted_from(NAME, 0)
     try:
-        if hasattr(rows, "iloc") and not hasattr(rows, "columns"):  # one row of a pandas frame
-            rows = rows.to_frame().T
-        if hasattr(rows, "iloc") or (isinstance(rows, Mapping) and all(map(_is_column, rows.values()))):
-            cells = from_columns(rows, place)
-        elif hasattr(rows, "__arrow_c_stream__"):
-            cells = Cells(pa.table(rows), place)
-        else:
-            cells = from_rows([rows] if isinstance(rows, Mapping) else list(rows), place)
+        if hasattr(rows, "iloc"):
+            is_one_row = not hasattr(rows, "columns")
+            return from_columns(rows.to_frame().T if is_one_row else _with_index(rows, index), place)
+        if isinstance(rows, Mapping) and all(map(_is_column, rows.values())):
+            return from_columns(rows, place)
+        if hasattr(rows, "__arrow_c_stream__"):
+            return Cells(pa.table(rows), place)
+        if isinstance(rows, np.ndarray) and rows.ndim == 2:
+            return from_columns(dict(zip(numbered_names(rows.shape[1]), rows.T, strict=True)), place)
+        return from_rows([rows] if isinstance(rows, Mapping) else list(rows), place)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"cannot read the input as rows ({error}); give an array, a data frame or a list of rows"
+            f"cannot read {NAME} as rows ({error}); give an array, a data frame or a list of rows"
         ) from None
-    return Records(NAME, None, [cells], may_omit=cells.rows is not None)
+
+
+def _in_blocks(cells: Cells) -> Iterator[Cells]:
+    """So that no copy of the whole table is made while it is parsed."""
+    step = max(256, BLOCK_VALUES // max(1, cells.table.num_columns))
+    for start in range(0, len(cells.table), step):
+        rows = cells.rows and cells.rows[start : start + step]
+        yield Cells(cells.table.slice(start, step), counted_from(NAME, start), rows, cells.optional)
+
+
+def records_of(cells: Cells) -> Records:
+    return Records(NAME, NAME, _in_blocks(cells), may_omit=cells.rows is not None)
+
+
+def python_records(rows: Any) -> Records:
+    return records_of(python_cells(rows))

@@ -65,12 +65,12 @@ class Vocabulary:
         self._missing = set(missing_cells(field))
         self._seen: dict[str, float] = {}
 
-    def _index(self, cell: str, cells: ColumnCells) -> float:
+    def index(self, cell: str, missing: Collection[str] = (), *, is_numeric: bool = False) -> float:
         text = unicodedata.normalize("NFC", cell.strip())
-        if text in self._missing or text in cells.missing:
+        if text in self._missing or text in missing:
             return np.nan
         categories, category = self._field.categories, self._spell(text)
-        if cells.is_numeric or category.isdecimal():
+        if is_numeric or category.isdecimal():
             category = self._field.aliases.get(category, category)
         if category not in categories and len(categories) >= self._capacity:
             return UNLISTED
@@ -84,5 +84,6 @@ class Vocabulary:
         if len(self._seen) > MOST_SPELLINGS or cells.is_numeric:
             self._seen = {}
         written = distinct.to_pylist()
-        self._seen |= {cell: self._index(cell, cells) for cell in written if cell not in self._seen}
+        new = (cell for cell in written if cell not in self._seen)
+        self._seen |= {cell: self.index(cell, cells.missing, is_numeric=cells.is_numeric) for cell in new}
         return np.array([self._seen[cell] for cell in written], float)[rows]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, Tag, model_validator
 
-from nnctl.errors import KeyPath
+from nnctl.errors import InputError, KeyPath
 from nnctl.file_settings import PretrainedWeights
 from nnctl.nn.activations import AnyActivation, Linear
 from nnctl.nn.context import Backward, Context, Mask, Params
@@ -133,9 +133,9 @@ class Layer(Component):
         """As `output_mask`."""
         return mask
 
-    @abstractmethod
     def export(self, graph: Graph, x: str, node: Node) -> str:
-        """The layer in use, without its activation, as ONNX operators."""
+        """The layer in use, without its activation, as ONNX operators. A plug-in may go without."""
+        raise InputError(f"layer {node.name} has no ONNX form, since the plug-in {self.type!r} defines no `export`")
 
 
 class ParametricLayer(Layer):

@@ -1,0 +1,1 @@
+"""What Python programs call: training on data in memory, and scikit-learn estimators."""

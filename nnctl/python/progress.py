@@ -1,0 +1,38 @@
+"""A progress bar for training, in terminals and notebooks."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nnctl.events import EpochEnded, Event, Listener, Started, StepEnded, ignore
+
+
+def is_watched() -> bool:
+    """A notebook's standard error is no terminal, but it shows a bar as one would."""
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+@contextmanager
+def progress_bar(*, shown: bool) -> Iterator[Listener]:
+    if not shown:
+        yield ignore
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="reading the data", unit=" steps") as bar:
+
+        def show(event: Event) -> None:
+            match event:
+                case Started(epochs, steps_per_epoch, stage, step):
+                    bar.set_description(f"pretraining {stage}" if stage else "training", refresh=False)
+                    bar.initial = step
+                    bar.reset(epochs * steps_per_epoch)
+                    bar.update(step)
+                case StepEnded(step=step):
+                    bar.update(step - bar.n)
+                case EpochEnded(record):
+                    scores = {name: record[name] for name in ("epoch", "loss", "val_loss") if name in record}
+                    bar.set_postfix(scores, refresh=False)
+                    bar.update(record["step"] - bar.n)
+
+        yield show

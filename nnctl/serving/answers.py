@@ -1,0 +1,125 @@
+"""Answers to requests. Each is read by itself, so that none bears on another, and the network takes them together."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from http import HTTPStatus
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from nnctl.data.readers.given import NAME
+from nnctl.data.tables.encoder import Encoder
+from nnctl.errors import InputError
+from nnctl.events import ignore
+from nnctl.heads.base import Columns
+from nnctl.model.trained import Model
+from nnctl.ops.arrays import Array
+from nnctl.prediction.inputs import Inputs, from_files
+from nnctl.prediction.passes import ForwardPasses
+from nnctl.prediction.predictor import Predictor
+from nnctl.prediction.sources import RowSource, predicted_blocks
+from nnctl.prediction.writers import jsonl_text
+from nnctl.serving.bodies import JSON, Body, TooLargeError, json_rows, opened
+from nnctl.serving.plain_rows import PlainRows
+
+BATCHED_BYTES = 1 << 16  # a larger body is a batch by itself, and is read a block at a time
+
+
+class Answer(NamedTuple):
+    status: HTTPStatus
+    content: bytes
+
+    @classmethod
+    def error(cls, status: HTTPStatus, message: str) -> "Answer":
+        return cls(status, json.dumps({"error": message}).encode())
+
+    @classmethod
+    def failure(cls, error: Exception) -> "Answer":
+        if isinstance(error, InputError):
+            is_too_large = isinstance(error, TooLargeError)
+            return cls.error(HTTPStatus(413 if is_too_large else 400), str(error))
+        logging.getLogger("nnctl").error("a request failed", exc_info=error)
+        return cls.error(HTTPStatus.INTERNAL_SERVER_ERROR, "the server failed; its log says why")
+
+    @classmethod
+    def of(cls, rows: Sequence[bytes]) -> "Answer":
+        if not rows:
+            return cls.error(HTTPStatus.BAD_REQUEST, "the input has no rows")
+        return cls(HTTPStatus.OK, b'{"predictions": [' + b", ".join(rows) + b"]}")
+
+
+def _json_rows(blocks: Iterable[Columns]) -> list[bytes]:
+    return b"".join(jsonl_text(blocks)).splitlines()
+
+
+class Answerer:
+    """For one thread at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._passes = ForwardPasses(model, always_compiled=True)
+        self._predictor = Predictor(model, None, self._passes)
+        encoding = model.encoder.encoding
+        self._plain_rows, self._encoder = None, None
+        if encoding and not (encoding.text or encoding.image):
+            self._plain_rows = PlainRows(encoding.schema)
+            self._encoder = Encoder(encoding, encoding.schema, len(encoding.schema.inputs), NAME)
+
+    def warm_up(self) -> None:
+        """Compile for one row, so that the first request need not wait."""
+        with self._passes.executor:
+            inference = self._passes.for_rows(self._model, None, 1, 0)
+            inference.run(np.zeros((1, self._model.encoder.size), self._model.network.dtype))
+
+    def __call__(self, bodies: Sequence[Body]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        plain: dict[int, Array] = {}  # raw rows, which are encoded together
+        inputs: dict[int, Array] = {}
+        for number, body in enumerate(bodies):
+            if self._model.experiment.data.is_series or len(body.content) > BATCHED_BYTES:
+                continue
+            try:
+                if (raw := self._as_plain_rows(body)) is not None:
+                    plain[number] = raw
+                else:
+                    inputs[number] = self._read(body)
+            except Exception as error:
+                answers[number] = Answer.failure(error)
+        answers |= self._together(plain, self._encoder) | self._together(inputs)
+        return [answers.get(number) or self._alone(body) for number, body in enumerate(bodies)]
+
+    def _as_plain_rows(self, body: Body) -> Array | None:
+        return self._plain_rows.raw(json_rows(body.content)) if self._plain_rows and body.media_type == JSON else None
+
+    def _inputs(self, paths: Sequence[str]) -> Iterator[Inputs]:
+        """Without the names of the files that images waited in."""
+        return (Inputs(block.x, {}) for block in from_files(self._model, paths, None, (), ignore))
+
+    def _read(self, body: Body) -> Array:
+        with opened(self._model, body) as paths:
+            return np.concatenate([block.x for block in self._inputs(paths)])
+
+    def _together(self, inputs: dict[int, Array], encoder: Encoder | None = None) -> dict[int, Answer]:
+        """None of them, if one makes the others fail."""
+        if not inputs:
+            return {}
+        try:
+            x = np.concatenate(list(inputs.values()))
+            rows = _json_rows(self._predictor.run([Inputs(encoder(x) if encoder else x, {})]))
+        except Exception:
+            return {}
+        ends = pairwise(accumulate(map(len, inputs.values()), initial=0))
+        return {number: Answer.of(rows[start:stop]) for number, (start, stop) in zip(inputs, ends, strict=True)}
+
+    def _alone(self, body: Body) -> Answer:
+        try:
+            with opened(self._model, body) as paths:
+                if self._model.experiment.data.is_series:
+                    blocks = predicted_blocks(self._model, RowSource(paths=paths), self._passes, ignore)
+                else:
+                    blocks = self._predictor.run(self._inputs(paths))
+                return Answer.of(_json_rows(blocks))
+        except Exception as error:
+            return Answer.failure(error)
