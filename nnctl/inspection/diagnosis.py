@@ -11,7 +11,8 @@ from nnctl.execution.inference import Inference
 from nnctl.execution.objective import Objective
 from nnctl.execution.sizes import repays_compiling
 from nnctl.model.trained import Model
-from nnctl.nn.layers import Node
+from nnctl.nn.layers import Node, flattened
+from nnctl.nn.layers.backbone import Backbone
 from nnctl.ops.arrays import Array, Batch
 
 SAMPLE_ROWS = 1024
@@ -37,10 +38,17 @@ def layer_outputs(model: Model, x: Array, nodes: list[Node]) -> tuple[Array, dic
     return outputs.predictions, {node.name: outputs.layers[node.name].reshape(-1, *node.output_shape) for node in nodes}
 
 
+def _is_frozen_backbone(node: Node) -> bool:
+    return isinstance(node.layer, Backbone) and node.frozen
+
+
 def diagnose(model: Model, rows: Rows) -> dict[str, dict[str, Any]]:
     model = model.member(0)
     network, (x, y) = model.network, sample_of(model, rows)
-    nodes = [node for node in network.nodes if node.parameters]
+    pretrained = {
+        each.name for node in network.nodes if _is_frozen_backbone(node) for each in flattened(node.layer.inner)
+    }
+    nodes = [node for node in network.nodes if node.parameters and node.name not in pretrained]
     outputs, values = layer_outputs(model, x, nodes)[1], network.values.copy()
     with model.executor() as executor:
         objective = Objective(network, model.loss, executor)

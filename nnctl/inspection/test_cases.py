@@ -72,7 +72,7 @@ def all_cases() -> Iterator[tuple[str, Case]]:
     yield "pooled_maps", small_case([convolution | {"activation": "relu"}, {"type": "max_pool"}], shape=(6, 5, 1))
     dilated = {"type": "conv1d", "filters": 4, "kernel": 2, "dilation": 2, "padding": "causal"}
     attention = {"type": "residual", "layers": [{"type": "layer_norm"}, {"type": "attention", "heads": 2}]}
-    sequences = [
+    sequences: list[dict[str, Any]] = [
         hidden | {"flatten": False, "sparsity": sparsity},
         dilated,
         {"type": "batch_norm"},

@@ -19,6 +19,7 @@ from nnctl.api.predict import TrainedModel
 from nnctl.data.readers.given import Given, GivenArrays, GivenTable, as_standard_input, target_columns
 from nnctl.data.readers.objects import python_cells
 from nnctl.errors import InputError, StoppedError
+from nnctl.events import ignore
 from nnctl.file_settings import STANDARD_INPUT
 from nnctl.ops.arrays import Array
 from nnctl.python.training import assignments, train
@@ -122,7 +123,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             of_data = assignments({f"data.{key}": value for key, value in keys.items() if value})
             of_data += [each for each in overrides if each.startswith("data.")]
             with as_standard_input(data):
-                config = yaml.safe_load(starter([STANDARD_INPUT], (), self.task, of_data))
+                config = yaml.safe_load(starter([STANDARD_INPUT], (), self.task, of_data, ignore))
                 result = train(config, overrides, folder, progress=bool(self.verbose))
             self.model_ = TrainedModel(result["checkpoint"])
         self.scores_ = {name: score for name, score in result.items() if name not in ("run", "checkpoint", "last")}

@@ -74,7 +74,14 @@ def _in_place_of_the_file(config: Config, overrides: Sequence[str], data: Any) -
     if not is_table(x):
         return GivenArrays(x=x, y=y), keys | {"x": "x", "y": None if y is None else "y"}
     beside = target_columns(y, listed(stated.y))
-    named = [*listed(stated.x), stated.time, stated.series, stated.group, stated.weight, *(stated.columns or ())]
+    named = [
+        *listed(stated.x),
+        stated.time,
+        *listed(stated.series),
+        stated.group,
+        stated.weight,
+        *(stated.columns or ()),
+    ]
     table = GivenTable.of(x, beside, index=[name for name in named if name])
     targets = list(beside) or listed(stated.y)
     if len(targets) == 1 and not stated.classes:

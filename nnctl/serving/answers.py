@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnctl.data.readers.given import NAME
+from nnctl.data.readers.base import IN_MEMORY
 from nnctl.data.tables.encoder import Encoder
 from nnctl.errors import InputError
 from nnctl.events import ignore
@@ -65,7 +65,7 @@ class Answerer:
         self._plain_rows, self._encoder = None, None
         if encoding and not (encoding.text or encoding.image):
             self._plain_rows = PlainRows(encoding.schema)
-            self._encoder = Encoder(encoding, encoding.schema, len(encoding.schema.inputs), NAME)
+            self._encoder = Encoder(encoding, encoding.schema, len(encoding.schema.inputs), IN_MEMORY)
 
     def warm_up(self) -> None:
         """Compile for one row, so that the first request need not wait."""

@@ -12,6 +12,7 @@ from nnctl import __version__
 from nnctl.data.tables.calendar import written_date
 from nnctl.data.tables.encoding import Code
 from nnctl.data.tables.schema import Field
+from nnctl.file_settings import listed
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Shape, describe_shape
 from nnctl.serving.bodies import CSV, JSON, MOST_ROWS, takes_images
@@ -61,8 +62,8 @@ def _row(model: Model) -> JsonSchema:
     columns = {field.name: _column(field, code) for field, code in encoder.encoding.columns}
     required = [field.name for field in encoder.encoding.schema.inputs if not field.may_be_absent]
     if data.is_series:
-        roles = {data.series: "The name of the series that this step belongs to.", data.time: "The step's time."}
-        columns |= {name: {"description": role} for name, role in roles.items() if name}
+        columns |= {name: {"description": "Names the series of this step."} for name in listed(data.series)}
+        columns |= {name: {"description": "The step's time."} for name in listed(data.time)}
     return {"type": "object", "properties": columns, "required": required}
 
 

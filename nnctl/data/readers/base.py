@@ -24,6 +24,7 @@ from nnctl.wording import some_of
 
 # A run that began in format 1 keeps version 1, whose order of rows its splits and its fingerprints depend on.
 READER_VERSION = 2
+IN_MEMORY = "the input"  # the name of data that comes from no file
 
 
 @dataclass

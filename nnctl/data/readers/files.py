@@ -10,10 +10,10 @@ from typing import IO, TYPE_CHECKING, Any
 
 from nnctl.data.readers.array_files import open_arrays
 from nnctl.data.readers.array_tables import ArrayTable, table_in
-from nnctl.data.readers.base import READER_VERSION, ArrayFile, DataFile, ReadOptions
+from nnctl.data.readers.base import IN_MEMORY, READER_VERSION, ArrayFile, DataFile, ReadOptions
 from nnctl.data.readers.compression import is_compressed, unpacked
 from nnctl.data.readers.formats import COLUMNAR, FAMILIES, SNIFFED_BYTES, kind_by_start
-from nnctl.data.readers.given import NAME, GivenArrays, given
+from nnctl.data.readers.given import GivenArrays, given
 from nnctl.data.readers.opening import recognise, start_of_pipe, temporary_copy
 from nnctl.data.readers.paths import exists, expand
 from nnctl.errors import InputError
@@ -51,7 +51,7 @@ class Files:
             raise InputError("standard input cannot be joined with files")
         self._given = given.get() if patterns[0] == STANDARD_INPUT else None
         if self._given is not None:
-            self._files, self.paths = [DataFile("text", Path(STANDARD_INPUT), NAME, NAME)], []
+            self._files, self.paths = [DataFile("text", Path(STANDARD_INPUT), IN_MEMORY, IN_MEMORY)], []
         elif patterns[0] == STANDARD_INPUT or (exists(patterns[0]) and Path(patterns[0]).is_fifo()):
             pipe = sys.stdin.buffer if patterns[0] == STANDARD_INPUT else Path(patterns[0]).open("rb")  # noqa: SIM115
             self._files = [self._take_pipe(pipe, once=once)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from nnctl.data.readers.base import ArrayFile, Loaded, ReadOptions, Stored
+from nnctl.data.readers.base import IN_MEMORY, ArrayFile, Loaded, ReadOptions, Stored
 from nnctl.data.tables.schema import GAPS, Schema
 from nnctl.errors import InputError
 from nnctl.ops.arrays import Array
@@ -17,7 +17,6 @@ from nnctl.wording import some_of
 if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile
 
-NAME = "the input"
 TARGET = "target"  # the column of targets that come apart from their table, and without a name
 
 LabelType = Literal["str", "float"]
@@ -26,10 +25,10 @@ LabelType = Literal["str", "float"]
 class GivenArrays(ArrayFile):
     def __init__(self, **arrays: Any) -> None:
         self.arrays = {key: _array(values, key) for key, values in arrays.items() if values is not None}
-        super().__init__(NAME, {key: (values.shape, values.dtype) for key, values in self.arrays.items()})
+        super().__init__(IN_MEMORY, {key: (values.shape, values.dtype) for key, values in self.arrays.items()})
 
     def stored(self, key: str) -> Stored:
-        return Loaded.of(f"{key} of {NAME}", (NAME, key), self.arrays[key])
+        return Loaded.of(f"{key} of {IN_MEMORY}", (IN_MEMORY, key), self.arrays[key])
 
 
 class GivenTable(NamedTuple):
@@ -74,7 +73,7 @@ class GivenCsv(NamedTuple):
     def open(self, options: ReadOptions, known: Collection[str]) -> "TableFile":
         from nnctl.data.readers.text import text_table
 
-        return text_table("text", NAME, NAME, BytesIO(self.content), b"", options, known)
+        return text_table("text", IN_MEMORY, IN_MEMORY, BytesIO(self.content), b"", options, known)
 
 
 Given = GivenArrays | GivenTable | GivenCsv

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nnctl.data.readers.given import NAME
+from nnctl.data.readers.base import IN_MEMORY
 from nnctl.data.readers.records import Cells, Records, counted_from, numbered_names
 from nnctl.data.tables.numbers import as_marks
 from nnctl.errors import InputError
@@ -86,7 +86,7 @@ def _with_index(frame: Any, names: Collection[str] | None) -> Any:
 
 def python_cells(rows: Any, index: Collection[str] | None = None) -> Cells:
     """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
-    place = counted_from(NAME, 0)
+    place = counted_from(IN_MEMORY, 0)
     try:
         if hasattr(rows, "iloc"):
             is_one_row = not hasattr(rows, "columns")
@@ -100,7 +100,7 @@ def python_cells(rows: Any, index: Collection[str] | None = None) -> Cells:
         return from_rows([rows] if isinstance(rows, Mapping) else list(rows), place)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"cannot read {NAME} as rows ({error}); give an array, a data frame or a list of rows"
+            f"cannot read {IN_MEMORY} as rows ({error}); give an array, a data frame or a list of rows"
         ) from None
 
 
@@ -109,11 +109,11 @@ def _in_blocks(cells: Cells) -> Iterator[Cells]:
     step = max(256, BLOCK_VALUES // max(1, cells.table.num_columns))
     for start in range(0, len(cells.table), step):
         rows = cells.rows and cells.rows[start : start + step]
-        yield Cells(cells.table.slice(start, step), counted_from(NAME, start), rows, cells.optional)
+        yield Cells(cells.table.slice(start, step), counted_from(IN_MEMORY, start), rows, cells.optional)
 
 
 def records_of(cells: Cells) -> Records:
-    return Records(NAME, NAME, _in_blocks(cells), may_omit=cells.rows is not None)
+    return Records(IN_MEMORY, IN_MEMORY, _in_blocks(cells), may_omit=cells.rows is not None)
 
 
 def python_records(rows: Any) -> Records:
