@@ -11,10 +11,18 @@ from nnctl.nn.onnx_graph import Graph, reshaped
 from nnctl.ops.arrays import Array, Shape, describe_shape, flat_rows
 from nnctl.settings import Count
 
+FEATURE_SIZE = 0.4  # of a usual feature, against a standardised column
+
+
+def _gain(columns: int, features: int) -> float:
+    """With which a few columns weigh about as much as many features, which would otherwise drown them."""
+    return max(1.0, FEATURE_SIZE * math.sqrt(features / columns))
+
 
 class ImageColumn(Layer):
     """Sends the image in a table's row through `layers`, and gives the other columns followed by that output.
 
+    The columns are enlarged where they are far fewer than the output's values.
     nnctl puts it around the first layers of a config whose table has both.
     """
 
@@ -25,7 +33,7 @@ class ImageColumn(Layer):
     )
 
     reads_feature_maps = False
-    test_case = (14,), {"shape": [3, 2, 2], "layers": [{"type": "conv2d", "filters": 2, "kernel": [2, 1]}]}
+    test_case = (14,), {"shape": [3, 2, 2], "layers": [{"type": "conv2d", "filters": 4, "kernel": [2, 1]}]}
 
     @property
     def branches(self) -> dict[str, list[Layer]]:
@@ -49,17 +57,19 @@ class ImageColumn(Layer):
         columns = self._columns(x.shape[1:])
         images = x[:, columns:].reshape(len(x), *self.inner_shape(x.shape[1:]))
         features, features_backward = context.run_branch("layers", images)
+        gain = _gain(columns, math.prod(features.shape[1:]))
 
         def backward(dy: Array) -> tuple[Array, Gradients]:
             d_images = features_backward(dy[:, columns:].reshape(features.shape))
-            return np.concatenate([dy[:, :columns], flat_rows(d_images)], axis=1), {}
+            return np.concatenate([gain * dy[:, :columns], flat_rows(d_images)], axis=1), {}
 
-        return np.concatenate([x[:, :columns], flat_rows(features)], axis=1), backward
+        return np.concatenate([gain * x[:, :columns], flat_rows(features)], axis=1), backward
 
     def export(self, graph: Graph, x: str, node: Node) -> str:
         columns, (width,) = self._columns(node.input_shape), node.input_shape
         pixels = graph("Slice", x, [columns], [width], [1])
         images = reshaped(graph, pixels, (width - columns,), self.inner_shape(node.input_shape))
         features = export_through(graph, images, node.children)
-        flat = reshaped(graph, features, node.children[-1].output_shape, (node.output_shape[0] - columns,))
-        return graph("Concat", graph("Slice", x, [0], [columns], [1]), flat, axis=1)
+        count = node.output_shape[0] - columns
+        others = graph("Mul", graph("Slice", x, [0], [columns], [1]), _gain(columns, count))
+        return graph("Concat", others, reshaped(graph, features, node.children[-1].output_shape, (count,)), axis=1)
