@@ -185,6 +185,8 @@ def _split_by_time(data: Data, train: Samples, classes: list[Label] | None, rema
     remarks.append(
         f"{in_order}, so the latest are held out. If new rows will not be later ones, remove `time` and `split`."
     )
+    if not classes:
+        remarks.append("To predict later values from earlier ones instead, give init `--task forecast`.")
     is_too_coarse = order.forward < FEWEST_STEPS and not order.backward  # to hold out a share of whole times
     return data.replace(split="tail", time=None if is_too_coarse else order.column)
 

@@ -13,6 +13,7 @@ from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.series.covariates import covariates_help
 from nnctl.data.series.patterns import find_season
+from nnctl.data.series.reading import EACH_ROW
 from nnctl.data.series.recognition import SeriesColumns, find_series_columns, first_rows, is_smooth
 from nnctl.data.series.windows import as_rows
 from nnctl.data.settings import Data, Grouped, Window
@@ -25,6 +26,7 @@ from nnctl.file_settings import listed, one_or_list
 from nnctl.heads import HEADS, Head, needs_targets
 from nnctl.heads.choosing import suggest_head
 from nnctl.heads.forecast import Forecast
+from nnctl.ops.arrays import flat_rows
 from nnctl.wording import counted, some_of
 
 USUAL_LENGTH = 32
@@ -60,14 +62,19 @@ def with_series_columns(options: ReadOptions) -> Data:
     data = options.data
     plain = Data.model_construct(path=data.path, csv=data.csv, columns=data.columns, validation=0.0, test=0.0)
     silent = replace(options, emit=ignore, finds_text=False, finds_images=False)
-    if not open_files(data, silent).are_tables:
-        return data
+    if arrays := open_files(data, silent).arrays:
+        shapes = [shape for key, shape in arrays[0].shapes.items() if not data.x or key == data.x]
+        return data.replace(series=data.series or EACH_ROW) if any(len(shape) == 3 for shape in shapes) else data
     return _ordered(data, _columns_of(open_splits(replace(silent, data=plain), with_targets=False)[0]["train"], data))
 
 
 def recognised_series(plain: Samples, data: Data, head: Head) -> tuple[Data, int | None] | None:
-    """The settings and the window's length, if a table's rows are clearly the steps of series."""
-    if not plain.schema or plain.schema.text_columns or plain.schema.image_column or data.group or data.shape:
+    """The settings and the window's length, if a table's rows are clearly steps, or an array's end in padding."""
+    if not plain.schema:
+        ends = plain.x[:1000][:, -1] if len(plain.x.shape) in (2, 3) and plain.x.dtype.kind == "f" else np.zeros((1, 1))
+        is_padded = np.isnan(flat_rows(ends)).all(axis=1).mean() > 0.5 and plain.y is not None
+        return (data.replace(series=EACH_ROW), None) if is_padded else None
+    if plain.schema.text_columns or plain.schema.image_column or data.group or data.shape:
         return None
     if not ((found := _columns_of(plain, data)) and found.is_regular):
         return None
@@ -179,7 +186,11 @@ def _remarks(steps: Samples, timeline: Timeline, data: Data) -> list[str]:
     lengths = timeline.lengths
     size = f"{lengths.min():,}" + (f" to {lengths.max():,}" if np.ptp(lengths) else "")
     apart = f", {timeline.window.frequency} apart" if timeline.window and data.time else ""
-    order = "" if data.time else " No column gives each row a time, so they are taken in the order of the file."
+    order = (
+        ""
+        if data.time or not steps.schema
+        else " No column gives each row a time, so they are taken in the order of the file."
+    )
     remarks = [
         f"There {'is 1' if len(lengths) == 1 else f'are {len(lengths):,}'} series of {size} steps{apart}.{order}"
     ]

@@ -150,8 +150,7 @@ def _describe(trainer: Trainer) -> str:
     rows = " and ".join(
         f"{dataset.splits[name].count:,} {name}" for name in sorted(dataset.splits) if name in dataset.marks
     )
-    data = trainer.model.experiment.data
-    unit = "windows" if data.window else "series" if data.series else "rows"
+    unit = trainer.model.experiment.data.unit
     members = trainer.model.network.members
     ensemble = f"{members} members of " if members > 1 else ""
     streamed = "" if dataset.splits["train"].in_memory else ", streamed"

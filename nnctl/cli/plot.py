@@ -13,6 +13,7 @@ from nnctl.cli.output import print_result, say_notices
     "--filters", is_flag=False, flag_value="", metavar="[LAYER]", help="A layer's filters. Default: the first."
 )
 @click.option("--reconstructions", is_flag=True, help="An autoencoder's inputs beside its outputs.")
+@click.option("--forecasts", is_flag=True, help="Forecasts of held-out steps against the truth.")
 @click.option("--activations", is_flag=False, flag_value="", metavar="[LAYER]", help="Units' mean activations.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="A .png or .svg file.")
 @format_option
@@ -20,6 +21,7 @@ def command(
     runs: tuple[Path, ...],
     filters: str | None,
     reconstructions: bool,
+    forecasts: bool,
     activations: str | None,
     output: Path | None,
     form: str | None,
@@ -32,9 +34,10 @@ def command(
     Examples:
       nnctl plot runs/digits_mlp
       nnctl plot runs/digits_mlp/1 runs/digits_mlp/2 -o curves.svg
+      nnctl plot runs/load --forecasts -o forecasts.png
       nnctl plot runs/sparse_autoencoder --filters --reconstructions --activations -o learned.png
     """
-    if filters is None and activations is None and not reconstructions:
+    if filters is None and activations is None and not (reconstructions or forecasts):
         _plot_curves(runs, output, form)
         return
     if not output:
@@ -42,7 +45,13 @@ def command(
     from nnctl.api.plot import plot_models
 
     result = plot_models(
-        runs, output, filters=filters, activations=activations, reconstructions=reconstructions, listener=say_notices
+        runs,
+        output,
+        filters=filters,
+        activations=activations,
+        reconstructions=reconstructions,
+        forecasts=forecasts,
+        listener=say_notices,
     )
     print_result(result, form)
 

@@ -236,6 +236,11 @@ class Data(Selection):
         return bool(self.series and not self.window)
 
     @property
+    def unit(self) -> str:
+        """What the network's rows are called."""
+        return "windows" if self.window else "series" if self.series else "rows"
+
+    @property
     def forecasts(self) -> bool:
         return bool(self.window and self.window.horizon)
 

@@ -13,7 +13,7 @@ from nnctl.data.lazy_arrays import joined
 from nnctl.data.readers.base import ArrayFile, ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
-from nnctl.data.series.reading import array_steps, column_of, table_steps
+from nnctl.data.series.reading import EACH_ROW, array_steps, column_of, steps_of_rows, table_steps
 from nnctl.data.settings import HELD_OUT, Data, SplitName
 from nnctl.data.split_files import SplitFiles, find_split_files
 from nnctl.data.weights import keys_of_all_splits, unweighted_notice, with_array_weights
@@ -152,6 +152,8 @@ def _array_steps(files: Sequence[ArrayFile], keys: Keys, options: ReadOptions) -
 
     data = options.data
     samples = with_array_weights(read_arrays(files, keys, data.group and own(data.group)), files, data.weight)
+    if data.series == EACH_ROW and own(EACH_ROW) not in files[0].shapes:
+        return steps_of_rows(samples, options)
     samples = replace(samples, times=_times(files, samples, own(data.time)) if data.time else None)
     series = (read_arrays(files, keys._replace(y=own(name))).y for name in listed(data.series))
     return array_steps(samples, list(filter(None, series)), options)

@@ -14,7 +14,7 @@ from nnctl.data.readers.files import Files
 from nnctl.data.readers.given import GivenTable, as_standard_input
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.series.reading import array_steps
+from nnctl.data.series.reading import EACH_ROW, array_steps, steps_of_rows
 from nnctl.data.sources import TEST_FIRST, like_the_runs, read_source
 from nnctl.data.timeline import Timeline
 from nnctl.events import Listener
@@ -61,14 +61,15 @@ def series_in_files(model: Model, paths: Sequence[str], key: str | None, emit: L
 
 
 def series_in_python(model: Model, rows: Any, emit: Listener) -> SeriesRows:
-    """An array is the steps of one series."""
+    """An array is the steps of one series, unless the model was trained on a series in each row."""
     if paths := as_paths(rows):
         return series_in_files(model, paths, None, emit)
     if model.encoder.encoding or hasattr(rows, "columns") or (array := as_numbers(rows)) is None:
         with as_standard_input(GivenTable.of(rows)):
             return series_in_files(model, [STANDARD_INPUT], None, emit)
     options = _options(model, emit)
-    steps = array_steps(Samples(Named(array, "the input"), None, Keys("", None), {}), [], options)
+    given = Samples(Named(array, "the input"), None, Keys("", None), {})
+    steps = steps_of_rows(given, options) if options.data.series == EACH_ROW else array_steps(given, [], options)
     return _rows_of(model, steps, options)
 
 

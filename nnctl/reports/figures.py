@@ -72,13 +72,23 @@ def _side_by_side(panels: Sequence[tuple[str, Panel]], height: float, layout: Li
     grid = figure.add_gridspec(lines, columns, **{} if layout else margins | {"wspace": 0.3, "hspace": 0.38})
     for index, (name, draw) in enumerate(panels):
         axes = figure.add_subplot(grid[index])
-        axes.set_title(f"{name}\n{draw(axes)}".strip())
+        axes.set_title(f"{name}\n{draw(axes)}".strip(), pad=24 if axes.get_legend() and layout else None)
     return figure
 
 
-def save_figure(panels: Sequence[tuple[str, Panel]], path: Path, *, are_charts: bool) -> None:
+def _one_below_the_other(panels: Sequence[tuple[str, Panel]]) -> Figure:
+    figure = Figure((10, 3.2 * len(panels)), layout="constrained")
+    for axes, (name, draw) in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
+        axes.set_title(f"{name}: {draw(axes)}", loc="right")
+    return figure
+
+
+def save_figure(panels: Sequence[tuple[str, Panel]], path: Path, *, are_charts: bool, wide: bool = False) -> None:
     """Charts get fixed margins, which spares drawing them twice; pictures are fitted and cropped."""
     require_suffix(path, ".png", ".svg")
     with rc_context(STYLE), without_font_warnings(), atomically(path) as partial:
-        figure = _side_by_side(panels, 0.75, None) if are_charts else _side_by_side(panels, 1.1, "constrained")
+        if wide:
+            figure = _one_below_the_other(panels)
+        else:
+            figure = _side_by_side(panels, 0.75, None) if are_charts else _side_by_side(panels, 1.1, "constrained")
         figure.savefig(partial, format=path.suffix.lower()[1:], dpi=110, bbox_inches=None if are_charts else "tight")

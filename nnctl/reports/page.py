@@ -30,7 +30,7 @@ from nnctl.model.trained import Model
 from nnctl.nn.layers import ParametricLayer
 from nnctl.nn.layers.convolution import Convolution
 from nnctl.ops.arrays import Array, describe_shape
-from nnctl.reports import pictures, trust
+from nnctl.reports import pictures, series, trust
 from nnctl.reports.charts import charts_of
 from nnctl.reports.figures import STYLE, draw_chart, without_font_warnings
 from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
@@ -49,9 +49,9 @@ MOST_SHUFFLED_COLUMNS = 300
 SHUFFLING_SECONDS = 3.0
 
 
-def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
+def _svg(draw: Callable[[Axes], str], *, wide: bool = False) -> dict[str, Any]:
     with rc_context(PAGE_STYLE), without_font_warnings():
-        figure, text = Figure((3.7, 2.7), layout="constrained"), io.StringIO()
+        figure, text = Figure((7.8 if wide else 3.7, 2.7), layout="constrained"), io.StringIO()
         caption = draw(figure.add_subplot())
         figure.savefig(
             text, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
@@ -59,7 +59,7 @@ def _svg(draw: Callable[[Axes], str]) -> dict[str, Any]:
     svg = text.getvalue()
     # Matplotlib has escaped all text. Its style element would reach beyond the figure.
     svg = re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL)
-    return {"caption": caption, "svg": Markup(svg.replace(INK, "currentColor"))}
+    return {"caption": caption, "svg": Markup(svg.replace(INK, "currentColor")), "wide": wide}
 
 
 def _png(picture: Array) -> str:
@@ -94,6 +94,8 @@ def _feature_maps(model: Model, rows: Rows) -> list[dict[str, Any]]:
 def _mistakes(model: Model, reviewed: Review, source: Samples) -> list[dict[str, Any]]:
     shape = model.encoder.spatial_shape
     worst = [mistake | {"texts": texts_in_row(source, mistake["row"])} for mistake in reviewed.worst]
+    if source.timeline:
+        return [each | {"place": series.place_of(model, source.timeline, each["row"])} for each in reviewed.worst]
     if len(shape) != 3 or not worst:
         return worst
     x = np.array([mistake["x"] for mistake in worst])
@@ -122,7 +124,8 @@ def _probability_curves(reviewed: Review, scores: dict[str, Any]) -> list[dict[s
 def _importance(model: Model, rows: Rows, raw: Samples) -> list[dict[str, Any]]:
     """Not for pixels, which are too many to name and to shuffle quickly."""
     columns = raw.x.shape[-1]
-    if len(model.encoder.spatial_shape) > 1 or not 1 < columns <= MOST_SHUFFLED_COLUMNS or rows.count < 2:
+    has_pixels = len(model.encoder.spatial_shape) > 1 and not raw.timeline
+    if has_pixels or not 1 < columns <= MOST_SHUFFLED_COLUMNS or rows.count < 2:
         return []
     return [_svg(partial(trust.draw_importance, permutation_importance(model, rows, raw, seconds=SHUFFLING_SECONDS)))]
 
@@ -130,7 +133,8 @@ def _importance(model: Model, rows: Rows, raw: Samples) -> list[dict[str, Any]]:
 def _score_cards(scores: dict[str, Any]) -> list[dict[str, Any]]:
     names = {"f1": "f1, macro average", "f1_positive": f"f1 of class {scores.get('positive_class')}"}
     return [
-        {"name": names.get(name, name), "value": value, "baseline": scores.get("baseline", {}).get(name)}
+        {"name": names.get(name, name), "value": value}
+        | {key: scores.get(key, {}).get(name) for key in ("baseline", "seasonal_baseline")}
         for name, value in scores.items()
         if isinstance(value, float)
     ]
@@ -140,13 +144,17 @@ def run_section(model: Model, split: str, rows: Rows, raw: Samples, scores: dict
     """All that the page says of one model, on one split of its data."""
     reviewed = review(model, rows)
     layers = diagnose(model, rows)
-    figures = _probability_curves(reviewed, scores)
-    if model.head.predicts_quantities:
+    figures = [_svg(draw, wide=True) for draw in series.series_panels(model, rows, raw)]
+    figures += _probability_curves(reviewed, scores)
+    if model.head.forecasts:
+        figures.append(_svg(partial(series.draw_error_by_step, model, rows, scores)))
+    elif model.head.predicts_quantities:
         figures.append(_svg(partial(pictures.draw_predictions, reviewed)))
         if model.encoder.shape == model.head.shape == (1,):
             figures.append(_svg(partial(pictures.draw_fitted_curve, reviewed)))
-    if model.reconstructs:
+    if model.reconstructs and not series.sequence_shape(model):
         figures.append({"caption": pictures.PAIRS, "png": _png(pictures.reconstructions(model, rows))})
+    if model.reconstructs:
         figures.append(_svg(partial(pictures.draw_errors, reviewed)))
     sparse = [
         node.name
@@ -159,6 +167,7 @@ def run_section(model: Model, split: str, rows: Rows, raw: Samples, scores: dict
     return {
         "split": split,
         "rows": rows.count,
+        "unit": model.experiment.data.unit,
         "scores": _score_cards(scores),
         "shortfall": shortfall(model.head, scores) if "baseline" in scores else None,
         "classes": scores["classes"] if 0 < len(scores.get("classes", ())) <= MOST_CLASSES else None,

@@ -1,5 +1,6 @@
 """Lazy arrays over the steps of series. None of them stores a window."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,6 +27,25 @@ class Channels:
     def __getitem__(self, rows: slice) -> Array:
         values = np.hstack([flat_rows(array[rows]) for array in self._arrays], dtype=self.dtype)
         return values.take(self._columns, axis=1)
+
+
+class Unrolled:
+    """(rows · length, channels), from rows of `length` steps each."""
+
+    def __init__(self, rows: LazyArray) -> None:
+        self._rows = rows
+        self._length = rows.shape[1]
+        self.shape = (rows.shape[0] * self._length, math.prod(rows.shape[2:]))
+        self.dtype = rows.dtype
+
+    def __str__(self) -> str:
+        return f"the steps of {self._rows}"
+
+    def __getitem__(self, steps: slice) -> Array:
+        start, stop, _ = steps.indices(self.shape[0])
+        first = start // self._length
+        values = self._rows[first : -(-stop // self._length)].reshape(-1, self.shape[1])
+        return values[start - first * self._length : stop - first * self._length]
 
 
 class Windows:

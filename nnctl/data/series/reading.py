@@ -12,7 +12,7 @@ from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
-from nnctl.data.series.arrays import Channels
+from nnctl.data.series.arrays import Channels, Unrolled
 from nnctl.data.series.ordering import at_even_steps, in_order
 from nnctl.data.series.steps import as_steps
 from nnctl.data.tables.schema import Field, Schema
@@ -22,6 +22,7 @@ from nnctl.file_settings import Source, listed
 from nnctl.ops.arrays import Array
 from nnctl.wording import suggest
 
+EACH_ROW = "row"  # as data.series, for an array that has a series in each row
 CHANNEL_KINDS = ("number", "boolean", "category", "date")
 
 
@@ -124,13 +125,35 @@ def _indices_and_texts(column: LazyArray) -> tuple[Array, Array]:
     return indices, np.array(texts, object)
 
 
-def array_steps(samples: Samples, series: Sequence[LazyArray], options: ReadOptions) -> Samples:
+def _unpadded_lengths(x: LazyArray) -> Array:
+    """Of each row, without the steps of NaN at its end."""
+    blocks = (x[rows].reshape(rows.stop - rows.start, x.shape[1], -1) for rows in ranges(x, 1 << 26))
+    has_value = np.concatenate([~np.isnan(block).all(axis=2) for block in blocks])
+    return np.asarray(np.max(has_value * np.arange(1, x.shape[1] + 1), axis=1))
+
+
+def steps_of_rows(samples: Samples, options: ReadOptions) -> Samples:
+    """For an array of (series, steps) or (series, steps, channels). Shorter series end in NaN."""
+    x = samples.x
+    if len(x.shape) not in (2, 3) or (options.data.forecasts and samples.y is not None):
+        raise InputError(
+            f"`series: {EACH_ROW}` takes one array of (series, steps, channels), all of which a forecast predicts, "
+            f"but {x} is {x.shape}" + ("" if samples.y is None else f", with the targets {samples.y}")
+        )
+    rows, places = np.divmod(np.arange(x.shape[0] * x.shape[1]), x.shape[1])
+    steps = replace(samples.at(rows), x=Unrolled(x), times=None)
+    return array_steps(steps, [rows], options, is_real=places < _unpadded_lengths(x)[rows])
+
+
+def array_steps(
+    samples: Samples, series: Sequence[LazyArray], options: ReadOptions, is_real: Array | None = None
+) -> Samples:
     """For a forecast, targets that are not the inputs themselves join them as the first channels."""
     x, y = samples.x, samples.y
     if len(x.shape) > 2:
         raise InputError(
-            f"{x} is {x.shape}, so its rows are sequences already; remove data.window and data.series, "
-            "or give an array of (steps, channels)"
+            f"{x} is {x.shape}; give an array of (steps, channels), "
+            f"or if each of its rows is a series, set `data.series: {EACH_ROW}`"
         )
     if samples.schema:
         raise InputError(f"{x} is an imported table; for series, give the table itself")
@@ -145,7 +168,7 @@ def array_steps(samples: Samples, series: Sequence[LazyArray], options: ReadOpti
     codes, names = _combined(list(map(_indices_and_texts, series)))
     width = sum(math.prod(array.shape[1:]) for array in arrays)
     samples = replace(samples, x=Channels(arrays, range(width), x))
-    return _in_time(samples, codes, names, forecast_columns, options, are_dates=False)
+    return _in_time(samples, codes, names, forecast_columns, options, is_real, are_dates=False)
 
 
 def _in_time(
@@ -154,15 +177,17 @@ def _in_time(
     names: Array | None,
     forecast_columns: int,
     options: ReadOptions,
+    is_wanted: Array | None = None,
     *,
     are_dates: bool,
 ) -> Samples:
     data, times = options.data, samples.times
     if data.window and data.window.frequency:
         are_dates = bool(Frequency.parse(data.window.frequency).unit)
-    is_wanted = None if times is None or not data.until else ~(times >= _as_time(data.until, are_dates=are_dates))
-    if is_wanted is not None and not is_wanted.any():
-        raise InputError(f"no row of {samples.x} is before {data.until}; choose a later data.until")
+    if data.until and times is not None:
+        is_wanted = ~(times >= _as_time(data.until, are_dates=are_dates))
+        if not is_wanted.any():
+            raise InputError(f"no row of {samples.x} is before {data.until}; choose a later data.until")
     timeline = in_order(samples.x, times, series, names, is_wanted, are_dates=are_dates, emit=options.emit)
     return as_steps(samples, at_even_steps(timeline, data.window, options.emit), forecast_columns, options)
 

@@ -18,19 +18,21 @@ from nnctl.ops.arrays import Array
 from nnctl.wording import counted
 
 
-def _count_missing(x: LazyArray, memory: int) -> tuple[int, int]:
-    """The missing values, and the first row that has one. Fill values are refused on the way."""
+def _count_missing(x: LazyArray, used: Array, memory: int) -> tuple[int, int]:
+    """The missing values of the `used` rows, and the first row that has one. Fill values are refused on the way."""
     count, first, largest = 0, 0, 0.0
+    is_used = np.bincount(used, minlength=x.shape[0]) > 0
     for rows in ranges(x, memory):
         block = x[rows]
         is_missing = np.isnan(block)
         if is_missing.any():
+            block = np.where(is_missing, 0, block)
+            is_missing &= is_used[rows, None]
             first = first if count else rows.start + int(is_missing.any(axis=1).argmax())
             count += int(np.count_nonzero(is_missing))
-            block = np.where(is_missing, 0, block)
         check_finite(block, x, rows.start)
         largest = max(largest, largest_magnitude(block))
-    check_fill_values(x, x, None, largest, memory)
+    check_fill_values(x, x, is_used, largest, memory)
     return count, first
 
 
@@ -77,7 +79,7 @@ def _refuse_missing_starts(x: LazyArray, timeline: Timeline) -> None:
 def as_steps(samples: Samples, timeline: Timeline, forecast_columns: int, options: ReadOptions) -> Samples:
     """The first `forecast_columns` of the inputs become the targets too. There a missing value stays NaN."""
     x, memory = samples.x, options.memory
-    missing, first = _count_missing(x, memory)
+    missing, first = _count_missing(x, timeline.rows, memory)
     is_as_stored = np.array_equal(timeline.rows, np.arange(x.shape[0]))
     steps = replace(
         samples if is_as_stored else samples.at(timeline.rows), x=x, times=timeline.times, timeline=timeline
