@@ -3,14 +3,18 @@
 import os
 import re
 import runpy
+import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from helpers import ROOT, TABLE, table_text, write_h5
 
+import nnctl
 from nnctl.api.examples import write_examples
 from nnctl.api.gradcheck import gradcheck
 from nnctl.api.train import train
@@ -24,26 +28,51 @@ def blocks_of(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-def test_the_readmes_commands():
+def printed_by(lines):
+    """In a folder with a table."""
     Path("table.csv").write_text(table_text({"label" if key == "kind" else key: cells for key, cells in TABLE.items()}))
     Path("new.csv").write_text(table_text())
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = "\n".join(["set -o pipefail", *lines])
+    done = subprocess.run(["bash", "-ec", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_readmes_commands():
     lines = [
         line for block in blocks_of(ROOT / "README.md", "sh") for line in block.splitlines() if line.startswith("nnctl")
     ]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     # Without jq, its one use here is to pick a key of the result.
     pick = f"""{sys.executable} -c "import json, sys; print(json.load(sys.stdin)['${{2#.}}'])" """
-    jq = f"type jq >/dev/null || jq() {{ {pick}; }}"
     write_examples(Path())
-    done = subprocess.run(
-        ["bash", "-ec", "\n".join(["set -o pipefail", jq, *lines])],
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
+    printed = printed_by([f"type jq >/dev/null || jq() {{ {pick}; }}", *lines])
+    assert '"accuracy": 0.9' in printed
+    assert "id,prediction,p_ant" in printed
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the page's client is curl")
+def test_the_serving_pages_commands():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (commands,) = blocks_of(ROOT / "docs/serving.md", "sh")
+    printed = printed_by(
+        ["export no_proxy=127.0.0.1", "trap 'kill $! || true' EXIT", commands.replace("8000", str(port))]
     )
-    assert done.returncode == 0, done.stderr
-    assert '"accuracy": 0.9' in done.stdout
-    assert "id,prediction,p_ant" in done.stdout
+    assert printed.count('{"prediction": ') == len(TABLE["id"]) + 1
+
+
+def test_the_python_pages_examples():
+    names = {}
+    exec("\n".join(blocks_of(ROOT / "docs/python.md", "python")), names)
+    assert names["classifier"].score(names["inputs"], names["labels"]) > 0.95
+    assert names["model"].evaluate(names["wines"])["accuracy"] > 0.9
+
+
+def test_the_manuals_transformer_learns_which_step_is_first():
+    x = np.random.default_rng(0).normal(size=(600, 4, 2))
+    config = yaml.safe_load(*blocks_of(ROOT / "docs/sequence-layers.md", "yaml"))
+    assert nnctl.train(config, ["train.epochs=15"], data=(x, x[:, 0, 0] > 0))["val_accuracy"] > 0.85
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("**/*.yaml")), ids=lambda path: path.stem)

@@ -114,7 +114,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         beside = {_unused(name, self._columns): each for name, each in (target_columns(y, names) | weights).items()}
         table = GivenTable.of(x, beside)
         targets, weight = list(beside)[: len(names)], list(beside)[-1] if weights else None
-        return table, {"y": targets, "weight": weight, "classes": table.labels_like_gaps(targets[0])}
+        return table, {"y": targets, "weight": weight, **table.keeping_labels(targets[0], {})}
 
     def _fit(self, x: Any, y: Array, names: list[str], sample_weight: Any) -> Self:
         with _as_scikit_learn_fails(), TemporaryDirectory() as folder:

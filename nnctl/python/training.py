@@ -84,6 +84,6 @@ def _in_place_of_the_file(config: Config, overrides: Sequence[str], data: Any) -
     ]
     table = GivenTable.of(x, beside, index=[name for name in named if name])
     targets = list(beside) or listed(stated.y)
-    if len(targets) == 1 and not stated.classes:
-        keys["classes"] = table.labels_like_gaps(targets[0])
+    if len(targets) == 1 and not stated.classes and document.values.get("task") in (None, "classification"):
+        keys |= table.keeping_labels(targets[0], stated.columns or {})
     return table, keys | {"y": one_or_list(targets) or None}

@@ -59,10 +59,12 @@ class GivenTable(NamedTuple):
         table = self.cells.table
         return table[name].unique().drop_null().to_pylist() if name in table.column_names else []
 
-    def labels_like_gaps(self, target: str) -> list[str] | None:
-        """All the labels, if any would be taken for a gap in a file. In memory, "NA" is text and None is a gap."""
+    def keeping_labels(self, target: str, columns: Mapping[str, str]) -> dict[str, Any]:
+        """The keys of a `data` block by which a label such as "NA" is no gap. In memory, only None and NaN are."""
         labels = self.distinct(target)
-        return labels if any(isinstance(label, str) and label and label in GAPS for label in labels) else None
+        if not any(isinstance(label, str) and label and label in GAPS for label in labels):
+            return {}
+        return {"classes": [label for label in labels if label], "columns": {target: "category", **columns}}
 
 
 class GivenCsv(NamedTuple):
