@@ -174,6 +174,22 @@ class TrainedModel:
         source = RowSource(None, data, key, keep, self._own_rows(split))
         return predicted_blocks(model, source, ForwardPasses(model), self._listener, layer, stretches=stretches)
 
+    def answer_lines(
+        self,
+        data: Sequence[str],
+        key: str | None,
+        keep: Sequence[str],
+        layer: str | None,
+        *,
+        threshold: Threshold | None = None,
+        interval: float | None = None,
+    ) -> Iterator[bytes]:
+        """JSON Lines with one answer for each line of the files: a prediction, or an error object."""
+        from nnctl.prediction.line_answers import answer_each_line
+
+        model = self._deciding(self._model.head, layer, threshold, interval)
+        return answer_each_line(model, data, key, keep, layer, self._listener)
+
     def check_output(self, output: Path, data: Sequence[str], *, force: bool) -> None:
         inputs = [str(self.path), *data, *paths_in(self._model.experiment)]
         check_output(output, inputs, force=force or output.suffix.lower() not in HDF5_SUFFIXES)
@@ -201,5 +217,9 @@ def save(blocks: Iterable[Columns], output: Path, form: str | None, layer: str |
     if output.suffix.lower() in HDF5_SUFFIXES and not form:
         write_hdf5(blocks, output, layer)
         return
+    save_text(as_text(blocks, form or ("jsonl" if output.suffix.lower() in JSON_SUFFIXES else "csv")), output)
+
+
+def save_text(pieces: Iterable[bytes], output: Path) -> None:
     with atomically(output) as partial, partial.open("wb") as file:
-        file.writelines(as_text(blocks, form or ("jsonl" if output.suffix.lower() in JSON_SUFFIXES else "csv")))
+        file.writelines(pieces)

@@ -136,7 +136,8 @@ def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Pa
                 checkpoints.write()
     except StoppedError as stop:
         launcher = ["mpiexec", "-n", str(trainer.world.size)] if trainer.world.size > 1 else []
-        command = shlex.join([*launcher, "nnctl", "train", str(folder / CONFIG), "--out", str(folder), "--resume"])
+        run = folder.as_posix()  # a backslash would need quotes, of a kind that cmd.exe does not know
+        command = shlex.join([*launcher, "nnctl", "train", f"{run}/{CONFIG}", "--out", run, "--resume"])
         raise StoppedError(f"stopped after step {trainer.progress.step}. To go on:\n{command}", stop.signal) from None
     except WorkError as error:
         if (folder / LAST).exists():

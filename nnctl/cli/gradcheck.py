@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def command(config: str | None, overrides: tuple[str, ...], form: str | None) -> None:
     """Check backpropagation against finite differences.
 
-    Checks the network of CONFIG on a few of its rows, or without one every built-in component.
+    Checks the network of CONFIG on a few of its rows, or without one every component and plug-in.
 
     \b
     Examples:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @interval_option
 @click.option("--split", type=SPLITS, help="Predict this split of the run's own data, and add actual.")
 @click.option("--stretches", is_flag=True, help="For an autoencoder of windows: a row for each anomalous stretch.")
+@click.option("--keep-going", is_flag=True, help="For JSON Lines: answer a bad line with an error object, and go on.")
 @click.option(
     "--format", "form", type=click.Choice(["csv", "jsonl"]), help="Default: CSV, or as the name after -o says."
 )
@@ -42,6 +43,7 @@ def command(
     interval: float | None,
     split: "SplitName | None",
     stretches: bool,
+    keep_going: bool,
     form: str | None,
     output: Path | None,
     force: bool,
@@ -58,21 +60,26 @@ def command(
       nnctl predict runs/price --split test --interval 0.9
       nnctl predict runs/photos *.jpg
       nnctl predict runs/sensors sensors.h5 --layer code -o features.h5
-      tail -f events.jsonl | nnctl predict runs/events --format jsonl
+      tail -f events.jsonl | nnctl predict runs/events --keep-going
     """
     from nnctl.api.data import csv_settings
-    from nnctl.api.predict import TrainedModel, as_text, save
+    from nnctl.api.predict import JSON_SUFFIXES, TrainedModel, as_text, save, save_text
 
     if split and (data or x):
         raise click.UsageError("--split predicts the run's own data, so it takes no DATA and no --x")
     data, output = data or ("-",), None if output == Path("-") else output
+    if keep_going and (split or stretches or form == "csv" or (output and output.suffix.lower() not in JSON_SUFFIXES)):
+        raise click.UsageError(
+            "--keep-going reads JSON Lines from DATA, and writes them to standard output or a .jsonl file"
+        )
     with progress_display() if output else nullcontext(say_notices) as display:
         model = TrainedModel(checkpoint, display, csv_settings(overrides), device=device)
+        if output:
+            model.check_output(output, data, force=force)
+        if keep_going:
+            answers = model.answer_lines(data, x, keep, layer, threshold=threshold, interval=interval)
+            return save_text(answers, output) if output else print_bytes(answers)
         blocks = model.stream(
             data, x, keep, layer, threshold=threshold, interval=interval, split=split, stretches=stretches
         )
-        if output:
-            model.check_output(output, data, force=force)
-            save(blocks, output, form, layer)
-        else:
-            print_bytes(as_text(blocks, form))
+        return save(blocks, output, form, layer) if output else print_bytes(as_text(blocks, form))

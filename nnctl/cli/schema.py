@@ -15,4 +15,4 @@ def command() -> None:
     """
     from nnctl.config.schema import config_schema
 
-    print_json(config_schema(), indent=2 if sys.stdout.isatty() else None)
+    print_json(config_schema(with_plugins=True), indent=2 if sys.stdout.isatty() else None)

@@ -13,6 +13,7 @@ from nnctl.config.resolved import ResolvedExperiment
 from nnctl.config.validation import validated
 from nnctl.errors import InputError, KeyPath
 from nnctl.file_settings import STANDARD_INPUT, moved
+from nnctl.system.files import relative_path
 
 Config = str | Path | Mapping[str, Any]
 
@@ -68,7 +69,7 @@ def portable(experiment: Experiment, folder: Path) -> dict[str, Any]:
     """The config as plain values, with its paths relative to `folder`."""
 
     def from_folder(path: str, at: KeyPath) -> str:
-        return os.path.relpath(Path(path).parent.resolve() / Path(path).name, folder.resolve())
+        return relative_path(Path(path).parent.resolve() / Path(path).name, folder.resolve())
 
     return moved(experiment, from_folder).model_dump(exclude_none=True)
 

@@ -18,7 +18,7 @@ from nnctl.data.readers.files import Files
 from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
-from nnctl.data.tables.encoder import Encoder, Findings
+from nnctl.data.tables.encoder import Encoder
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.encoders.range_check import RangeCheck
 from nnctl.errors import InputError
@@ -26,6 +26,7 @@ from nnctl.events import Listener, Notice, Progressed, ignore
 from nnctl.file_settings import Source, listed
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
+from nnctl.prediction.findings import InputFindings
 
 if TYPE_CHECKING:
     from nnctl.data.readers.records import Cells, TableFile
@@ -115,30 +116,38 @@ def _from_table(
     options: ReadOptions,
     reopen: "Callable[[], TableFile] | None" = None,
 ) -> Iterator[Inputs]:
+    findings = InputFindings(model, file.name)
+    yield from table_inputs(model, file, key, keep, options, findings.add, reopen)
+    for notice in (*map(Notice, file.notices), *findings.notices()):
+        options.emit(notice)
+
+
+def table_inputs(
+    model: Model,
+    file: "TableFile",
+    key: str | None,
+    keep: Sequence[str],
+    options: ReadOptions,
+    note: Callable[[Array, Callable[[int], str]], None],
+    reopen: "Callable[[], TableFile] | None" = None,
+) -> Iterator[Inputs]:
+    """`note` is shown each block, as `InputFindings.add` takes it."""
     from nnctl.data.tables.parsing import parsed_blocks
 
     encoding = model.encoder.encoding
     schema = encoding.schema.without_cells() if encoding else _in_order(model, file, key, keep)
     encoder = Encoder(encoding, schema, len(schema.inputs), file.name) if encoding else None
-    findings = Findings(encoder) if encoder else None
-    range_check = RangeCheck(model.encoder)
-    done = 0
     for cells, raw in parsed_blocks(file, schema, keep, options, reopen):
         kept = {name: _kept(cells, name) for name in keep}
-        if encoder and findings:
-            findings.add(raw, cells.place)
+        if encoder:
+            note(raw, cells.place)
             yield from _in_slices(raw, kept, encoder, encoder.encoding.width)
         elif (gaps := np.isnan(raw).any(axis=1)).any():
             raise InputError(f"{cells.place(int(gaps.argmax()))} has an empty cell, which this model cannot fill in")
         else:
             x = _arranged(model, raw).x[:] if len(raw) else raw
-            range_check.update(x, Named(x, file.name), done)
+            note(x, cells.place)
             yield Inputs(x, kept)
-        done += len(raw)
-    for event in range_check.notices():
-        options.emit(event)
-    for notice in file.notices + [f"{file.name}: {each}" for each in (findings.notices() if findings else ())]:
-        options.emit(Notice(notice))
 
 
 def _in_slices(raw: Array, kept: dict[str, Any], encoder: Encoder, width: int) -> Iterator[Inputs]:
