@@ -75,7 +75,11 @@ def test_the_manuals_transformer_learns_which_step_is_first():
     assert nnctl.train(config, ["train.epochs=15"], data=(x, x[:, 0, 0] > 0))["val_accuracy"] > 0.85
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("**/*.yaml")), ids=lambda path: path.stem)
+# Those for series need data of their own, which test_series_recipes.py writes.
+SHIPPED = sorted(path for path in (ROOT / "configs").glob("**/*.yaml") if path.parent.name != "series")
+
+
+@pytest.mark.parametrize("config", SHIPPED, ids=lambda path: path.stem)
 def test_every_shipped_config_trains_and_passes_the_gradient_check(config):
     experiment = load_config(config)[0]
     if experiment.data.name:  # stands in for the download

@@ -40,7 +40,7 @@ def draw_folds(samples: Samples, data: Data, hashes: RowHashes, labels: Array | 
     if np.bincount(folds, minlength=count).min() < FEWEST_ROWS_A_FOLD:
         raise InputError(
             f"the training rows have too few {unit} for {count} folds of {FEWEST_ROWS_A_FOLD} rows or more; "
-            + ("lower train.ensemble" if members > FEWEST_FOLDS else "remove train.ensemble"),
+            + ("lower train.ensemble, or remove it" if members > FEWEST_FOLDS else "remove train.ensemble"),
             ("train", "ensemble"),
         )
     result = np.full(samples.x.shape[0], NO_FOLD, np.uint8)
