@@ -34,6 +34,9 @@ BYTES = (255 * IMAGES).astype(np.uint8)
 AUGMENTED = {"layers": [CONVOLUTION, dense()], "data": {"augment": {"shift": 2, "flip": True}, "normalize": "standard"}}
 
 
+SEQUENCE_LAYERS = [{"type": "attention", "heads": 2, "units": 4}, "batch_norm", {"type": "gru", "units": 3}, "dense"]
+
+
 def assert_alike(one, other):
     assert same_weights(one, other, tolerance=1e-9)
     for ours, theirs in zip(log_of(one), log_of(other), strict=True):
@@ -47,6 +50,8 @@ def assert_alike(one, other):
         pytest.param(BYTES, AUGMENTED, {}, id="augmented_bytes"),
         pytest.param(BYTES, AUGMENTED, {"memory": "3KB"}, id="streamed"),
         pytest.param(IMAGES, {}, {"ensemble": 3}, id="ensemble"),
+        pytest.param(BYTES, AUGMENTED, {"ensemble": 2}, id="ensemble_of_convolutions"),
+        pytest.param(IMAGES[..., 0], {"layers": SEQUENCE_LAYERS}, {"ensemble": 2}, id="ensemble_of_sequences"),
         pytest.param(IMAGES.astype("float16"), {"layers": [SPARSE, dense()]}, {"batch_size": "full"}, id="full_batch"),
     ],
 )
@@ -54,6 +59,14 @@ def test_training_agrees_with_the_cpu(x, keys, settings, cards):
     write_h5(x=x, y=LABELS)
     assert_alike(fit(**keys, train=EXACT | settings), train("config.yaml", ON_CUDA))
     assert sum(card.replays for card in cards) > 3
+
+
+def test_an_ensembles_members_share_each_product(cards, monkeypatch):
+    stacks, gemm = [], StandIn.gemm
+    monkeypatch.setattr(StandIn, "gemm", lambda self, call: stacks.append(call.stack) or gemm(self, call))
+    layers = [{"type": "column_embedding", "number_size": 0}, dense(8, "tanh"), {"type": "dropout"}, dense()]
+    assert_alike(fit_table(layers=layers, train=EXACT | {"ensemble": 3}), train("config.yaml", ON_CUDA))
+    assert stacks.count(3) == 2 * 6  # the step's six products, each tried once and then captured
 
 
 def test_micro_batches_of_a_table_agree_with_the_cpu(cards, monkeypatch):

@@ -1,7 +1,7 @@
 """What tracing records: operations that read and write strided views of buffers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -108,6 +108,18 @@ class Operation:
     def with_views(self, change: Callable[[View], View]) -> "Operation":
         inputs = tuple(change(each) if isinstance(each, View) else each for each in self.inputs)
         return replace(self, out=change(self.out), inputs=inputs)
+
+
+def downstream(operations: Sequence[Operation], buffers: set[Buffer]) -> set[Buffer]:
+    """These buffers, and all that the operations fill from them."""
+    found = set(buffers)
+    while True:
+        count = len(found)
+        for operation in operations:
+            if any(view.buffer in found for view in operation.reads):
+                found.add(operation.out.buffer)
+        if len(found) == count:
+            return found
 
 
 def identity(reduction: Operation) -> np.generic:

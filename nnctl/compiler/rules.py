@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from nnctl.compiler.graph import Buffer, Operation, TimeLoop
+from nnctl.compiler.graph import Buffer, Operation, TimeLoop, downstream
 from nnctl.compiler.tracing import Graph, Rules, Tracer, is_weak, refuse
 from nnctl.ops.arrays import Array, Shape
 from nnctl.ops.dispatch import call_in_place
@@ -159,9 +159,7 @@ def _changing(body: Sequence[Operation]) -> set[Buffer]:
         read.update(view.buffer for view in operation.reads)
         if operation.out.buffer in read or any(view.time_stride for view in (operation.out, *operation.reads)):
             changing.add(operation.out.buffer)
-    while more := {each.out.buffer for each in body if any(view.buffer in changing for view in each.reads)} - changing:
-        changing |= more
-    return changing
+    return downstream(body, changing)
 
 
 def parse_einsum(subscripts: str, *operands: object) -> tuple[str, str, str]:

@@ -1,7 +1,7 @@
 """The members of an ensemble, trained side by side on the same batches. Each gives its own fold's rows no weight.
 
 A member's weights fit in a core's cache and owe nothing to the others', so each runs a whole stack of steps on one
-core without waiting.
+core without waiting. One member would leave a GPU idle, so there all take each step at once, as batched products.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnctl.execution.executor import Executor
-from nnctl.execution.objective import Objective, new_optimizer_state
+from nnctl.execution.objective import Objective, new_message, new_optimizer_state
 from nnctl.nn.losses import Loss
 from nnctl.nn.network import Network
 from nnctl.nn.optimizers import Descent
@@ -40,6 +40,8 @@ class EnsembleObjective:
         # Ranks must meet their all-reduces in one order, and a GPU has one stream.
         self._has_threads = world.size == 1 and not executor.gpu
         self._optimizer_state = new_optimizer_state(network, optimizer)
+        self._is_batched = world.size == 1 and bool(executor.gpu)
+        messages = new_message(network)
         self._members: list[Objective] = []
         for index in range(network.members):
             member = Objective(
@@ -51,6 +53,7 @@ class EnsembleObjective:
                 world=world,
                 like=self._members[0] if index else None,
                 optimizer_state={kind: values[index] for kind, values in self._optimizer_state.items()},
+                message=messages[index],
                 **options,
             )
             self._members.append(member)
@@ -66,6 +69,10 @@ class EnsembleObjective:
     def mini_batches(
         self, stack: Batch, batch_size: int, first_step: int, lrs: Sequence[float], *, compiled: bool
     ) -> Array:
+        rows = stack.x.shape[1]
+        if self._is_batched and self._members[0].rows_at_once(rows) == rows:
+            return self._all_at_once(stack, first_step, lrs)
+
         def run(index: int) -> Array:
             own = self._for_member(index, stack)
             return self._members[index].mini_batches(own, batch_size, first_step, lrs, compiled=compiled)
@@ -74,6 +81,17 @@ class EnsembleObjective:
         in_parallel = compiled and self._has_threads and self._executor.compiles
         terms = self._executor.map(run, count) if in_parallel else [run(index) for index in range(count)]
         return np.asarray(np.mean(terms, axis=0))
+
+    def _all_at_once(self, stack: Batch, first_step: int, lrs: Sequence[float]) -> Array:
+        (first, *others), arguments = zip(
+            *(
+                member.whole_steps(self._for_member(index, stack), first_step, lrs)
+                for index, member in enumerate(self._members)
+            ),
+            strict=True,
+        )
+        terms, *_ = first.call_with(others, arguments)
+        return np.asarray(terms.mean(axis=1))
 
     def full_batch(
         self, micro_batches: Callable[[], Iterable[Batch]], batch_size: int, step: int, lr: float, *, compiled: bool

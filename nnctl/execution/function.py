@@ -41,6 +41,7 @@ class Function:
         self._like = like
         self._program: Program | None = None
         self._cuda_program: CudaProgram | None = None
+        self._joint_program: CudaProgram | None = None
 
     def _for_arrays(self, arrays: Sequence[Array | None]) -> tuple[Callable[..., None], list[Array]]:
         given = [array is not None for array in arrays]
@@ -58,6 +59,24 @@ class Function:
                     function, self._state, arrays, self._rows, self._executor.threads, self._executor.options
                 )
         return self._program
+
+    def call_with(self, others: Sequence["Function"], arguments: Sequence[Sequence[Array | None]]) -> list[Array]:
+        """On a GPU, this function and others that are `like` it as one program, each with its own arguments.
+
+        They share an array that is the same object for all, and their numbers. Returns the arrays after the call.
+        """
+        from nnctl.compiler.cuda import program as cuda
+
+        function, _ = self._for_arrays(arguments[0])
+        by_place = list(zip(*(self._for_arrays(each)[1] for each in arguments), strict=True))
+        are_own = [arrays[0] is not arrays[1] and arrays[0].ndim > 1 for arrays in by_place]
+        joined = [np.stack(each, axis=1) if own else each[0] for each, own in zip(by_place, are_own, strict=True)]
+        assert self._executor.gpu
+        self._joint_program = self._joint_program or cuda.Program(
+            function, self._state, joined, self._executor.gpu, [each._state for each in others], are_own
+        )
+        self._joint_program.run(*map(np.ascontiguousarray, joined))
+        return joined
 
     def __call__(self, *arguments: Array | None, compiled: bool) -> None:
         """A GPU runs nothing but compiled code, so there `compiled` has no say."""

@@ -17,11 +17,11 @@ from nnctl.nn.context import Gradients
 from nnctl.nn.forward import Allreduce
 from nnctl.nn.layers import ParametricLayer
 from nnctl.nn.losses import Loss
-from nnctl.nn.network import Network
+from nnctl.nn.network import ALIGNMENT, Network
 from nnctl.nn.optimizers import Descent
 from nnctl.nn.randomness import counters
 from nnctl.nn.step import Rescale, Term, TrainingStep
-from nnctl.ops.arrays import Array, Batch, aligned, even_shares
+from nnctl.ops.arrays import Array, Batch, even_shares
 from nnctl.ops.dispatch import call_in_place
 from nnctl.ops.rows import SparseGradient, add_gradient
 from nnctl.system.ranks import ALONE, World
@@ -32,6 +32,11 @@ Gather = Callable[[Array], Batch]  # from the numbers of some rows to their valu
 
 def new_optimizer_state(network: Network, optimizer: Descent | None) -> dict[str, Array]:
     return {kind: network.zeros(network.trainable_size) for kind in optimizer.state_names()} if optimizer else {}
+
+
+def new_message(network: Network) -> Array:
+    """Ranks add up the gradient and the terms behind it in one message. Unused, it takes no memory."""
+    return network.zeros(network.trainable_size + ALIGNMENT)
 
 
 def _finish(
@@ -118,6 +123,7 @@ class Objective:
         world: World = ALONE,
         like: "Objective | None" = None,
         optimizer_state: dict[str, Array] | None = None,
+        message: Array | None = None,
     ) -> None:
         self._like = like
         self._network = network
@@ -128,8 +134,7 @@ class Objective:
         self._optimizer = optimizer
         self._world = world
         size = network.trainable_size
-        # Ranks add up the gradient and the terms behind it in one message. Unused, it takes no memory.
-        self._message = aligned((size + len(Term),), network.dtype)
+        self._message = (new_message(network) if message is None else message)[: size + len(Term)]
         self._gradient = self._message[:size]
         self._optimizer_state = optimizer_state or new_optimizer_state(network, optimizer)
         sparse = [node for node in network.nodes if isinstance(node.layer, ParametricLayer) and node.layer.sparsity]

@@ -31,7 +31,9 @@ def progress_bar(*, shown: bool) -> Iterator[Listener]:
                 case StepEnded(step=step):
                     bar.update(step - bar.n)
                 case EpochEnded(record):
-                    scores = {name: record[name] for name in ("epoch", "loss", "val_loss") if name in record}
+                    scores: dict[str, object] = {
+                        name: record[name] for name in ("epoch", "loss", "val_loss") if name in record
+                    }
                     bar.set_postfix(scores, refresh=False)
                     bar.update(record["step"] - bar.n)
 

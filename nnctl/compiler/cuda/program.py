@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby, product
+from itertools import compress, groupby, product, zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from nnctl.compiler.cuda.batching import Copies
 from nnctl.compiler.cuda.device import Device, Mirror
 from nnctl.compiler.cuda.driver import THREADS, Gemm, Matrices
 from nnctl.compiler.cuda.kernels import Launch, loops
@@ -38,19 +39,47 @@ def _unrolled(stages: Sequence[list[Kernel]]) -> Iterator[Launch | Operation]:
                 yield each.with_views(partial(_at_step, step))
 
 
+def _state_strides(operations: Sequence[Operation], first: Any, second: Any) -> dict[Buffer, int]:
+    """From each array of the first state to its like in the second, in values."""
+    distances = {
+        id(one): (other.ctypes.data - one.ctypes.data) // one.itemsize
+        for one, other in zip(leaves(first), leaves(second), strict=True)
+    }
+    buffers = (view.buffer for operation in operations for view in (operation.out, *operation.reads))
+    return {buffer: distances[id(buffer.array)] for buffer in buffers if id(buffer.array) in distances}
+
+
 class Program:
     """Runs `function(state, *row)` for each row of some arrays.
 
     The arrays in `state` are bound now. Of the `examples` only the types and the shapes of a row count.
+
+    It runs for any `other_states` at the same time, whose arrays must follow the first's at even distances. The
+    examples that `are_own` then have a second axis, with an entry for each state.
     """
 
-    def __init__(self, function: Callable[..., None], state: Any, examples: Sequence[Array], device: Device) -> None:
+    def __init__(
+        self,
+        function: Callable[..., None],
+        state: Any,
+        examples: Sequence[Array],
+        device: Device,
+        other_states: Sequence[Any] = (),
+        are_own: Sequence[bool] = (),
+    ) -> None:
         self._device = device
         self._driver = device.driver
         self._rows = [(example.shape[1:], example.dtype) for example in examples]
         graph = Graph(CUDA_RULES)
-        per_step = trace(graph, function, state, examples)
-        stages = schedule(fuse(without_dead_values(graph.operations), takes_epilogue=lambda _: False))
+        of_first = [each[:, 0] if is_own else each for each, is_own in zip_longest(examples, are_own)]
+        per_step = trace(graph, function, state, of_first)
+        operations = without_dead_values(graph.operations)
+        if other_states:
+            strides = {buffer: buffer.size for buffer in compress(per_step, are_own)}
+            strides |= _state_strides(operations, state, other_states[0])
+            copies = Copies(operations, 1 + len(other_states), strides)
+            operations, per_step = copies.operations, [copies.buffers.get(each, each) for each in per_step]
+        stages = schedule(fuse(operations, takes_epilogue=lambda _: False))
         beginnings: dict[object, int] = {}  # a loop's stages count as one moment, since all come again
         accesses = [
             (beginnings.setdefault(stage[0].loop or time, time), view.buffer, writes)
