@@ -15,17 +15,18 @@ from nnctl.data.tables.encoding import Encoding
 from nnctl.data.tables.image_encoding import ImageEncoding
 from nnctl.data.tables.lookups import MISSING_KEY, fit_lookups, indices_of
 from nnctl.data.tables.target_encoding import TargetEncoding
-from nnctl.data.tables.text_encoding import TextEncoding, sampled_texts
+from nnctl.data.tables.text_encoding import MOST_TOKENS, TextEncoding, sampled_texts
 from nnctl.data.transforms import TargetTransform
 from nnctl.encoders.base import InputEncoder
 from nnctl.encoders.image import ImageEncoder
 from nnctl.nn.activations import Bounds
 from nnctl.nn.layers import Layer
-from nnctl.nn.layers.embedding import TokenLayer
+from nnctl.nn.layers.embedding import EmbeddingBag, TokenLayer
 from nnctl.ops.arrays import Array, Shape, flat_rows
 
 SAMPLE_ROWS, SAMPLE_VALUES = 50_000, 4_000_000  # on which codes are found, and targets encoded
 MOST_SIGNALS = 4
+SMALL_TABLE = 1 << 20  # values of token vectors, up to which even the rarest tokens cost little
 FILL_ROUNDING = 1e-11  # by which the mean that fills a table's gaps may differ from a constant column's value
 
 
@@ -71,8 +72,12 @@ def fit_table(
     if not (encoding and train.schema and train.schema.text_columns and isinstance(layer, TokenLayer)):
         return encoding
     texts = sampled_texts(train.schema.inputs, training_rows(train, data, head))
-    text = TextEncoding.fit(texts, is_sequence=layer.keeps_order, length=layer.length, vocabulary=layer.vocabulary)
-    return replace(encoding, text=text)
+    most = layer.vocabulary or MOST_TOKENS
+    if isinstance(layer, EmbeddingBag):
+        text = TextEncoding(layer.ngrams).grown(texts, most, most_with_rare=SMALL_TABLE // layer.size)
+    else:  # where rare words must be unknown in training, as new ones will be
+        text = TextEncoding(None).grown(texts, most)
+    return replace(encoding, text=replace(text, length=layer.length) if layer.length else text.with_usual_length(texts))
 
 
 def _as_signal(y: Array, classes: list[Label] | None) -> Array:

@@ -16,7 +16,7 @@ from nnctl.data.tables.tokens import BUCKETS, Tokens, Words
 from nnctl.ops.arrays import Array
 
 PADDING, UNKNOWN, FIRST_KNOWN = range(3)
-MOST_TOKENS = 1 << 17  # in a vocabulary, unless the layer says
+MOST_TOKENS = 1 << 18  # in a vocabulary, unless the layer says
 LONGEST_BAG, LONGEST_SEQUENCE = 2048, 256  # unless the layer says
 WHOLE_ROWS = 0.99  # the share of the training rows that keep all their tokens, within those bounds
 COUNTED_ROWS = 200_000  # on which the vocabulary is found
@@ -68,31 +68,34 @@ class TextEncoding:
     A bag has each known token once. If they are too many, words stay first, and n-grams last.
     """
 
-    is_sequence: bool  # of words, or else a bag
-    length: int
-    packed: str  # the bucket of each known token: their differences, compressed and in base 64
+    ngrams: list[int] | None  # their lengths in a bag, or None for a sequence of words
+    length: int = 0
+    packed: str = _packed(np.empty(0, int))  # the known tokens' buckets: their differences, compressed, in base 64
 
-    @classmethod
-    def fit(cls, texts: Texts, *, is_sequence: bool, length: int | None, vocabulary: int | None) -> Self:
-        """On training rows. A `length` is kept, and `vocabulary` is a bound."""
-        encoding = cls(is_sequence, length or 0, _packed(np.empty(0, int))).grown(texts, vocabulary)
-        if length:
-            return encoding
+    @property
+    def is_sequence(self) -> bool:
+        return self.ngrams is None
+
+    def with_usual_length(self, texts: Texts) -> Self:
         step = -(-len(texts[0]) // MEASURED_ROWS)
         pieces = _pieces([cells[::step] for cells in texts])
-        counts = np.concatenate([np.bincount(encoding._indexed(piece)[0], minlength=len(piece[0])) for piece in pieces])
+        counts = np.concatenate([np.bincount(self._indexed(piece)[0], minlength=len(piece[0])) for piece in pieces])
         usual = int(np.quantile(counts[counts > 0], WHOLE_ROWS, method="higher")) if counts.any() else 1
-        return replace(encoding, length=min(usual + -usual % 8, LONGEST_SEQUENCE if is_sequence else LONGEST_BAG))
+        return replace(self, length=min(usual + -usual % 8, LONGEST_SEQUENCE if self.is_sequence else LONGEST_BAG))
 
-    def grown(self, texts: Texts, vocabulary: int | None = None) -> Self:
-        """With the commonest tokens of further rows. Those that are known keep their indices."""
+    def grown(self, texts: Texts, most: int = MOST_TOKENS, most_with_rare: int = 0) -> Self:
+        """With the commonest tokens of training rows, up to a vocabulary of `most`. Known ones keep their indices.
+
+        Those of only one row may fill it up to `most_with_rare`.
+        """
         counts = np.zeros(BUCKETS, np.uint32)
         for piece in _pieces(texts):
             np.add.at(counts, _distinct(*self._tokens(piece))[1], np.uint32(1))
         counts[self._buckets] = 0
-        common = np.flatnonzero(counts >= FEWEST_ROWS)
-        room = max(0, (vocabulary or MOST_TOKENS) - self.vocabulary)
-        new = np.sort(common[np.argsort(~counts[common], kind="stable")[:room]])
+        seen = np.flatnonzero(counts > 0)
+        common = int(np.count_nonzero(counts[seen] >= FEWEST_ROWS))
+        room = min(most, max(self.vocabulary + common, most_with_rare)) - self.vocabulary
+        new = np.sort(seen[np.argsort(~counts[seen], kind="stable")[: max(room, 0)]])
         return replace(self, packed=_packed(np.concatenate([self._buckets, new])))
 
     @cached_property
@@ -111,9 +114,9 @@ class TextEncoding:
         return indices
 
     def _tokens(self, piece: Texts) -> Tokens:
-        if self.is_sequence:
+        if self.ngrams is None:
             return _joined(Words(cells).sequence() for cells in piece)
-        return _joined(tokens for seed, cells in enumerate(piece) for tokens in Words(cells).bag(seed))
+        return _joined(tokens for seed, cells in enumerate(piece) for tokens in Words(cells).bag(self.ngrams, seed))
 
     def _indexed(self, piece: Texts) -> tuple[Array, Array]:
         """Each token's row and index, row by row."""

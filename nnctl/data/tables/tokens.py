@@ -4,7 +4,7 @@ Checkpoints store these hashes, so all of this is part of their format.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from nnctl.ops.arrays import Array
 
 LONGEST_TEXT = 20_000  # characters that are read of a cell
 PAIR_DISTANCES = (1, 2)  # in words
-NGRAM_LENGTHS = (3, 4)  # in characters
 # Words, near pairs, far pairs and n-grams each have their own buckets, in that order.
 WORDS, PAIRS, NGRAMS = 0, 1, 3
 HASH_BITS = 22
@@ -80,16 +79,16 @@ class Words:
     def sequence(self) -> Tokens:
         return Tokens(self._rows, _bucket(self._hashes, WORDS))
 
-    def bag(self, seed: int) -> list[Tokens]:
-        """The words, their pairs and their n-grams. Each `seed` gives them other buckets."""
+    def bag(self, ngrams: Collection[int], seed: int) -> list[Tokens]:
+        """The words, their pairs and their n-grams of these lengths. Each `seed` gives them other buckets."""
         tokens = [Tokens(self._rows, _bucket(self._hashes, WORDS, seed))]
         for kind, distance in enumerate(PAIR_DISTANCES, PAIRS):
             firsts = np.flatnonzero(self._rows[:-distance] == self._rows[distance:])
             hashes = self._hashes[firsts] * GOLDEN + self._hashes[firsts + distance]
             tokens.append(Tokens(self._rows[firsts], _bucket(hashes, kind, seed)))
-        return tokens + self._ngrams(seed)
+        return tokens + self._ngrams(ngrams, seed)
 
-    def _ngrams(self, seed: int) -> list[Tokens]:
+    def _ngrams(self, ngrams: Collection[int], seed: int) -> list[Tokens]:
         """Within each word, with a space before and after it. A word of one character has none."""
         lengths = self._lengths + 2
         word_of = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
@@ -99,9 +98,9 @@ class Words:
         )
         is_long, rows = (self._lengths > 1).repeat(lengths), self._rows.repeat(lengths)
         hashes, tokens = padded, []
-        for length in range(2, max(NGRAM_LENGTHS) + 1):
+        for length in range(2, max(ngrams, default=0) + 1):
             hashes = hashes[:-1] * GOLDEN + padded[length - 1 :]
-            if length in NGRAM_LENGTHS:
+            if length in ngrams:
                 firsts = np.flatnonzero((word_of[: len(hashes)] == word_of[length - 1 :]) & is_long[: len(hashes)])
                 tokens.append(Tokens(rows[firsts], _bucket(hashes[firsts], NGRAMS, seed)))
         return tokens

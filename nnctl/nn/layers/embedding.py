@@ -30,7 +30,6 @@ class TokenLayer(ParametricLayer):
     token_dropout: Fraction = Field(default=0.0, description="The share of tokens that get no vector in training.")
 
     reads_feature_maps = False
-    keeps_order: ClassVar[bool]
     deviation: ClassVar[float]  # of the vectors at the start
     lr_factor: ClassVar[float] = 1.0
 
@@ -89,7 +88,6 @@ class Embedding(TokenLayer):
 
     type: Literal["embedding"] = "embedding"
 
-    keeps_order = True
     deviation = 0.1
     test_case = (8,), {"size": 2, "vocabulary": 3, "length": 6, "token_dropout": 0.2}
 
@@ -136,9 +134,11 @@ class EmbeddingBag(TokenLayer):
         default="sqrtn", description="Divide the sum by the square root of the tokens' number, by that, or by 1."
     )
     token_dropout: Fraction = Field(default=0.5, description="The share of tokens that get no vector in training.")
+    ngrams: list[Annotated[Count, Field(ge=2, le=8)]] = Field(
+        default=[3, 4], description="For text, the lengths of the character n-grams within its words."
+    )
     layers: list[AnyLayer] = Field(default=[], description="For the other inputs, such as [column_embedding].")
 
-    keeps_order = False
     deviation = 0.01
     lr_factor = 4.0  # a vector moves only in the steps that use it
     test_case = (8,), {"size": 2, "vocabulary": 3, "length": 6, "layers": [{"type": "dense", "units": 2}]}

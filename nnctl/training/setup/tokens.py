@@ -49,8 +49,8 @@ def fitted_to_tokens(layer: Layer, encoder: InputEncoder, train: Samples, memory
     if not isinstance(layer, TokenLayer):
         return layer, encoder
     if encoder.encoding and (text := encoder.encoding.text):
-        if text.is_sequence != layer.keeps_order:
-            raise InputError("the source run took its text in another form; begin with its first layer", FIRST_LAYER)
+        if text.ngrams != (layer.ngrams if isinstance(layer, EmbeddingBag) else None):
+            raise InputError("the source run took its text in another form; copy its first layer", FIRST_LAYER)
         return layer.replace(vocabulary=text.vocabulary, length=text.length), encoder
     _check_columns(encoder.encoding, layer)
     largest = _largest_index(layer, train, memory)
