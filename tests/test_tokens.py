@@ -107,7 +107,8 @@ def test_the_layers_are_their_formulas(compiled):
 
 
 @pytest.mark.parametrize(
-    "after", [[{"type": "lstm", "units": 3, "bidirectional": True}], [{"type": "attention", "heads": 2}, "global_avg_pool"]]
+    "after",
+    [[{"type": "lstm", "units": 3, "bidirectional": True}], [{"type": "attention", "heads": 2}, "global_avg_pool"]],
 )
 def test_padding_changes_no_output(after):
     layers = [{"type": "embedding", "vocabulary": 6, "size": 4}, *after]

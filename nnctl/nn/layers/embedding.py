@@ -14,7 +14,7 @@ from nnctl.nn.parameters import Parameter
 from nnctl.nn.randomness import dropout_mask
 from nnctl.ops.arrays import Array, Shape, flat_rows
 from nnctl.ops.rows import SparseGradient, take_rows
-from nnctl.settings import Count, Fraction, named
+from nnctl.settings import Count, Fraction, Positive, named
 
 LARGEST_VOCABULARY = 1 << 24  # since float32 carries the indices
 
@@ -28,10 +28,10 @@ class TokenLayer(ParametricLayer):
     )
     length: Count | None = Field(default=None, description="How many tokens a row has room for. From the data.")
     token_dropout: Fraction = Field(default=0.0, description="The share of tokens that get no vector in training.")
+    lr_factor: Positive = Field(default=1.0, description="The vectors' multiple of the learning rate.")
 
     reads_feature_maps = False
     deviation: ClassVar[float]  # of the vectors at the start
-    lr_factor: ClassVar[float] = 1.0
 
     @property
     def is_random(self) -> bool:
@@ -134,13 +134,13 @@ class EmbeddingBag(TokenLayer):
         default="sqrtn", description="Divide the sum by the square root of the tokens' number, by that, or by 1."
     )
     token_dropout: Fraction = Field(default=0.5, description="The share of tokens that get no vector in training.")
+    lr_factor: Positive = Field(default=4.0, description="The vectors' multiple of the learning rate.")
     ngrams: list[Annotated[Count, Field(ge=2, le=8)]] = Field(
         default=[3, 4], description="For text, the lengths of the character n-grams within its words."
     )
     layers: list[AnyLayer] = Field(default=[], description="For the other inputs, such as [column_embedding].")
 
     deviation = 0.01
-    lr_factor = 4.0  # a vector moves only in the steps that use it
     test_case = (8,), {"size": 2, "vocabulary": 3, "length": 6, "layers": [{"type": "dense", "units": 2}]}
 
     @property
