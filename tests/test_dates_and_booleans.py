@@ -57,6 +57,11 @@ def test_dates_as_people_write_them(form):
     assert read_column([*written, "2 January 2023"]) == ("date", [*expected, seconds(START)])
 
 
+def test_a_month_or_a_quarter_is_its_first_day():
+    first_of_july = 181 * 86_400
+    assert read_column(["1970 Jul", "1970 Q3", "1970-Q3", "1970Q3", "Q3 1970"]) == ("date", [first_of_july] * 5)
+
+
 @pytest.mark.parametrize("other", ["2023-01-02T00:00:00Z", "2023-01-02"])
 def test_zones_are_brought_to_utc(other):
     written = ["2023-01-02T02:00:00+02:00", "2023-01-01 20:30:00-0330", other]

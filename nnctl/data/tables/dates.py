@@ -17,6 +17,7 @@ PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _NAME = rf"(?P<name>{'|'.join(MONTHS)})(?:[a-z]{{0,4}}(?:ary|ch|il|ust|ber)|[eyt])?\.?"
+_YEAR = r"(?P<year>(?:1[6-9]|2[01])\d\d)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _ZONE = r" ?(?:z|utc|gmt)?(?:(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
@@ -32,9 +33,12 @@ FORMS = [
     rf"(?P<one>\d\d)\.(?P<other>\d\d)\.(?P<year>\d\d){_TIME}",
     rf"{_WEEKDAY}{_DAY}[- /]?{_NAME},?[- /]?(?P<year>\d{{4}}|\d\d){_TIME}",
     rf"{_WEEKDAY}{_NAME}[- ]{_DAY},?[- ](?P<year>\d{{4}}){_TIME}",
-    r"(?P<year>(?:1[6-9]|2[01])\d\d)[-/](?P<month>\d\d)",
+    rf"{_YEAR}[-/](?P<month>\d\d)",
     r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)",
     rf"{_NAME},?[- ](?P<year>\d{{4}})",
+    rf"{_YEAR}[- ]{_NAME}",
+    rf"{_YEAR}[- ]?q(?P<quarter>[1-4])",
+    rf"q(?P<quarter>[1-4])[- /]{_YEAR}",
 ]
 ANY_FORM = re.sub(r"P<\w+>", ":", f"(?i)^(?:{'|'.join(FORMS)})$")  # without the groups
 
@@ -92,7 +96,7 @@ class _Parts:
     def month(self) -> Array:
         if "name" in self.text:
             return as_floats(pc.index_in(pc.utf8_lower(self.text["name"]), pa.array(MONTHS))) + 1
-        return self.number("month")
+        return 3 * self.number("quarter") - 2 if "quarter" in self.text else self.number("month")
 
     def time_of_day(self) -> Array:
         hour, minute, second = map(self.number, ("hour", "minute", "second"))

@@ -101,6 +101,9 @@ class Block:
 
     def _in_place_of(self, name: str) -> pa.ChunkedArray:
         """Lists of the wrong length, which no kind can read, or else gaps."""
+        if (first := self._stored.get(f"{name}[0]")) is not None:
+            place = self.cells.place(int(as_marks(first.combine_chunks().is_valid()).argmax()))
+            raise InputError(f"{place} has a list in {name!r}, which takes one value a row; give it one")
         return self._stored.get(IN_LIST.sub("", name), pa.chunked_array([pa.nulls(self.rows)]))
 
 

@@ -4,7 +4,7 @@ import base64
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -12,14 +12,14 @@ import numpy as np
 from nnctl.data.rows import Rows, spaced
 from nnctl.data.tables.lookups import FEWEST_ROWS
 from nnctl.data.tables.schema import Field
-from nnctl.data.tables.tokens import BUCKETS, Tokens, Words
+from nnctl.data.tables.tokens import BUCKETS, LONGEST_TEXT, Tokens, Words
 from nnctl.ops.arrays import Array
 
 PADDING, UNKNOWN, FIRST_KNOWN = range(3)
 MOST_TOKENS = 1 << 18  # in a vocabulary, unless the layer says
 LONGEST_BAG, LONGEST_SEQUENCE = 2048, 256  # unless the layer says
 WHOLE_ROWS = 0.99  # the share of the training rows that keep all their tokens, within those bounds
-COUNTED_ROWS = 200_000  # on which the vocabulary is found
+COUNTED_ROWS, COUNTED_CHARACTERS = 200_000, 20_000_000  # on which the vocabulary is found
 MEASURED_ROWS = 2000  # on which that length is found
 PIECE_ROWS, PIECE_CHARACTERS = 256, 1 << 18  # that are hashed at a time, and stay in cache
 FEW_ROWS = 16  # of a piece with longer cells
@@ -36,7 +36,9 @@ def sampled_texts(fields: Sequence[Field], rows: Rows) -> Texts:
     """Of enough training rows to find the common tokens."""
     places = [place for place, field in enumerate(fields) if field.kind == "text"]
     sample = spaced((x[:, places] for x, _ in rows.blocks()), rows.count, COUNTED_ROWS)
-    return texts_of([fields[place] for place in places], sample)
+    texts = texts_of([fields[place] for place in places], sample)
+    characters = sum(min(len(cell), LONGEST_TEXT) for cells in texts for cell in cells)
+    return [cells[:: 1 + characters // COUNTED_CHARACTERS] for cells in texts]
 
 
 def _pieces(texts: Texts) -> Iterator[Texts]:
@@ -59,6 +61,17 @@ def _distinct(rows: Array, values: Array) -> tuple[Array, Array]:
 
 def _packed(buckets: Array) -> str:
     return base64.b64encode(zlib.compress(np.diff(buckets, prepend=0).astype("<i4").data, 1)).decode()
+
+
+def _unpacked(packed: str) -> Array:
+    return np.frombuffer(zlib.decompress(base64.b64decode(packed)), "<i4").cumsum()
+
+
+@lru_cache(4)  # so that the copies of an encoding share one
+def _index_of_each_bucket(packed: str) -> Array:
+    known, indices = _unpacked(packed), np.zeros(BUCKETS, np.uint32)
+    indices[known] = FIRST_KNOWN + np.arange(len(known))
+    return indices
 
 
 @dataclass(frozen=True)
@@ -88,30 +101,23 @@ class TextEncoding:
 
         Those of only one row may fill it up to `most_with_rare`.
         """
-        counts = np.zeros(BUCKETS, np.uint32)
-        for piece in _pieces(texts):
-            np.add.at(counts, _distinct(*self._tokens(piece))[1], np.uint32(1))
-        counts[self._buckets] = 0
-        seen = np.flatnonzero(counts > 0)
-        common = int(np.count_nonzero(counts[seen] >= FEWEST_ROWS))
+        in_rows = np.concatenate([_distinct(*self._tokens(piece))[1] for piece in _pieces(texts)])
+        buckets, counts = np.unique(in_rows, return_counts=True)
+        is_new = ~np.isin(buckets, self._buckets)
+        buckets, counts = buckets[is_new], counts[is_new]
+        common = int(np.count_nonzero(counts >= FEWEST_ROWS))
         room = min(most, max(self.vocabulary + common, most_with_rare)) - self.vocabulary
-        new = np.sort(seen[np.argsort(~counts[seen], kind="stable")[: max(room, 0)]])
+        new = np.sort(buckets[np.argsort(-counts, kind="stable")[: max(room, 0)]])
         return replace(self, packed=_packed(np.concatenate([self._buckets, new])))
 
     @cached_property
     def _buckets(self) -> Array:
-        return np.frombuffer(zlib.decompress(base64.b64decode(self.packed)), "<i4").cumsum()
+        return _unpacked(self.packed)
 
     @property
     def vocabulary(self) -> int:
         """How many indices there are."""
         return FIRST_KNOWN + len(self._buckets)
-
-    @cached_property
-    def _index_of_bucket(self) -> Array:
-        indices = np.zeros(BUCKETS, np.uint32)
-        indices[self._buckets] = np.arange(FIRST_KNOWN, self.vocabulary)
-        return indices
 
     def _tokens(self, piece: Texts) -> Tokens:
         if self.ngrams is None:
@@ -121,7 +127,7 @@ class TextEncoding:
     def _indexed(self, piece: Texts) -> tuple[Array, Array]:
         """Each token's row and index, row by row."""
         rows, buckets = self._tokens(piece)
-        indices = self._index_of_bucket.take(buckets)
+        indices = _index_of_each_bucket(self.packed).take(buckets)
         if self.is_sequence:
             order = np.argsort(rows, kind="stable")
             return rows[order], np.maximum(indices[order], UNKNOWN)

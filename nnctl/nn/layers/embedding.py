@@ -165,8 +165,9 @@ class EmbeddingBag(TokenLayer):
             raise ValueError("its `layers` must give flat rows; end them with `flatten`")
         return (others[0] + self.size,)
 
-    def flops(self, node: Node) -> int:
-        return 2 * self.size * (math.prod(node.input_shape) - self._others(node.input_shape))
+    def hidden_values(self, node: Node) -> int:
+        """In NumPy, which gathers all vectors before it adds them up."""
+        return self.size * (math.prod(node.input_shape) - self._others(node.input_shape))
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
         others, tokens = self._split(x)
