@@ -24,7 +24,8 @@ from nnctl.api.report import report
 from nnctl.errors import InputError
 from nnctl.events import ignore
 
-FILLERS = "the a this that film book meal room was is seemed felt rather quite very so today again here".split()
+FILLERS = ["the", "a", "this", "that", "film", "book", "meal", "room", "was", "is", "seemed", "felt", "rather", "quite"]
+FILLERS += ["very", "so", "today", "again", "here"]
 BAG = [{"type": "embedding_bag", "size": 8, "token_dropout": 0.1}, dense()]
 SEQUENCE = [{"type": "embedding", "size": 8}, {"type": "gru", "units": 8}, dense()]
 QUICK = {"optimizer": {"lr": 0.03}, "train": {"epochs": 6}}
@@ -95,7 +96,7 @@ def test_a_config_without_text_keeps_its_meaning():
     ids=["bag", "sequence", "dense", "column_embedding"],
 )
 def test_text_beside_other_columns_trains_exports_and_passes_the_gradient_check(layers):
-    result = fit_text(mixed(), layers, {"columns": {"review": "text"}}, train={"epochs": 10})
+    result = fit_text(mixed(1000), layers, {"columns": {"review": "text"}}, optimizer={"lr": 0.01})
     assert result["val_accuracy"] > 0.85
     new = mixed(20, seed=1)
     new["review"][0] = ""

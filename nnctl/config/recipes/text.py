@@ -39,7 +39,10 @@ def _text_alone(found: DataSummary) -> list[Section]:
         "Each word, word pair and character n-gram gets a vector, and a text is their sum. "
         "Raise token_dropout if that overfits."
     )
-    layers = [_bag(outputs, 2 if found.head.classes else 4), *[dropout(0.25)] * has_many, dense()]
+    bag = _bag(outputs, 2)
+    if found.head.predicts_quantities:  # which dropout would shrink toward their mean
+        bag = _bag(outputs, 4) | {"token_dropout": 0.2}
+    layers = [bag, *[dropout(0.25)] * has_many, dense()]
     rate = {"optimizer": {"type": "adagrad", "lr": 0.06}, "schedule": {"type": "one_cycle", "rise": 0.1}}
     batch_size = 32 if found.rows < SMALL_SET else 256 if found.rows <= MOST_FOR_AN_ENSEMBLE else 1024
     steps = 480 if has_many else 130
