@@ -9,7 +9,7 @@ import numpy as np
 
 from nnctl.data.batches import Batches
 from nnctl.data.dataset import Dataset
-from nnctl.data.lazy_arrays import SPARSE_MEMORY, LazyArray, Spooled
+from nnctl.data.lazy_arrays import LazyArray, Spooled
 from nnctl.data.readers.base import Loaded
 from nnctl.data.rows import Rows, ranges
 from nnctl.encoders.array import ArrayEncoder
@@ -23,6 +23,8 @@ from nnctl.runs.checkpoint import Checkpoint
 from nnctl.system.interruption import interruption
 from nnctl.training.progress import Progress
 from nnctl.training.snapshot import Snapshot
+
+MOST_HELD = 64_000_000  # bytes of features; more are streamed, so that memory does not grow with the images
 
 
 def _is_fixed(node: Node) -> bool:
@@ -49,7 +51,7 @@ class _Store:
         for rows in splits:
             keep[rows.numbers()] = True
         self.rows = Rows(first.x, None, keep, first.memory)
-        self.memory = min(first.memory, SPARSE_MEMORY)
+        self.memory = min(first.memory, MOST_HELD)
         shape = (len(keep), *shape)
         self._file = file = Spooled() if math.prod(shape) * dtype.itemsize > self.memory else None
         self.features: LazyArray = (
