@@ -51,6 +51,15 @@ def test_compiled_code_skips_missing_targets_as_numpy_does():
     assert same_weights(*runs, tolerance=1e-4)
 
 
+def test_windows_far_apart_keep_their_times():
+    frame = hourly()
+    model, _ = trained(config_of(frame, {"window": {"length": 24, "horizon": 3, "stride": 5}}))
+    columns = model.columns(split="validation")
+    assert columns["when"][0] == frame["when"][364]
+    assert np.allclose(columns["actual"], frame.set_index("when")["load"][columns["when"]])
+    assert np.allclose(columns["prediction"][:3], model.predict(frame[:364]))
+
+
 def test_a_forecast_follows_each_series_last_row():
     frame = pd.concat([hourly(200).assign(site="North"), hourly(150, 1).assign(site="South")])
     model, _ = trained(config_of(frame, {"series": "site"}))
@@ -117,6 +126,9 @@ def test_later_rows_are_scored_from_another_file():
     model, _ = trained(config_of(frame[:400], {"test": {"path": "later.csv"}}))
     own, given = evaluate(model.path), evaluate(model.path, ["later.csv"])
     assert (own["rows"], own["rmse"]) == (given["rows"], given["rmse"]) == (100 - 27 + 1, own["rmse"])
+    heard = Heard()
+    trained(config_of(hourly(450, seed=1), {"test": {"path": "later.csv"}}), heard)
+    assert "test source has targets from 2024-01-18 16:00:00 on, but training runs to 2024-01-19 17:00" in str(heard)
 
 
 def test_explain_finds_the_column_that_leads():
@@ -155,3 +167,11 @@ def test_the_layers_follow_their_formula(centre, scale):
         steps = x[row, :, channel]
         level = steps.mean() if centre == "mean" else steps[-1]
         assert np.allclose(found[row, :, channel], (steps - level) @ weight + level)
+
+
+def test_a_gpu_trains_on_windows_as_the_cpu_does(cards):
+    frame = hourly(120)
+    frame.loc[50, "load"] = np.nan
+    runs = [trained(config_of(frame, train={"device": device}))[1] for device in ("cpu", "cuda")]
+    assert cards
+    assert same_weights(*runs, tolerance=1e-4)

@@ -45,6 +45,13 @@ def test_a_forecast_of_several_series_beats_both_baselines_and_is_drawn():
     assert Path("forecasts.svg").stat().st_size
 
 
+def test_series_that_follow_one_another_are_told_apart():
+    later = [hourly(200).assign(unit=n, when=hourly(200)["when"] + pd.Timedelta(days=20 * n)) for n in range(3)]
+    assert config_for(pd.concat(later), ["load"], horizon=2)["data"]["series"] == "unit"
+    data = config_for(pd.concat(later).drop(columns="unit"), ["load"], horizon=2)["data"]
+    assert data["window"] == {"length": 99, "horizon": 2}
+
+
 def test_a_column_that_leads_becomes_an_input():
     frame = hourly(1500)
     frame["load"] += 5 * frame["heat"].shift(4).fillna(0)
@@ -53,9 +60,11 @@ def test_a_column_that_leads_becomes_an_input():
     assert trained(config)[1]["val_rmse"] < 2.5  # its own past leaves more than 5
 
 
-def test_a_horizon_that_cannot_be_met_is_refused():
+def test_a_forecast_that_cannot_work_is_refused():
     with pytest.raises(InputError, match="have 30 steps, too few to train on 24 ahead"):
         config_for(hourly(30), ["load"], horizon=24)
+    with pytest.raises(InputError, match="repeats a time in 400 rows"):
+        config_for(pd.concat([hourly(), hourly()]), ["load"], horizon=24)
     with pytest.raises(InputError, match="a horizon is for `--task forecast`"):
         config_for(hourly(), ["load"], "regression", horizon=24)
 

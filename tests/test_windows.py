@@ -165,7 +165,7 @@ def test_times_run_on_as_in_pandas(alias, written):
 @pytest.mark.parametrize("memory", ["auto", "2MB"])
 def test_windows_of_an_array_are_never_stored(memory):
     steps = np.random.default_rng(0).normal(size=(100_000, 8)).astype("float32")  # 3 MB, and 1.6 GB as windows
-    write_h5(x=steps)
+    write_h5(x=steps, options={"chunks": (5000, 8)})
     data = {"path": "data.h5", "time": None, "y": None, "window": {"length": 500, "horizon": 2, "stride": 100}}
     tracemalloc.start()
     _, dataset, batches = training_batches(config_of(None, data, train={"memory": memory}))

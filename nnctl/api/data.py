@@ -61,6 +61,8 @@ def import_data(
         raise InputError(
             "shares and groups are drawn when a config trains; an import keeps only the splits of its sources"
         )
+    if data.is_series:
+        raise InputError("windows and series are made when a config trains; leave out data.window and data.series")
     sources = [source for source in (data, data.validation, data.test) if isinstance(source, Source)]
     beside = [
         str(Path(folder, name))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnctl.config.recipes.base import DataSummary
-from nnctl.data.frequency import Frequency
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
@@ -65,7 +64,12 @@ def with_series_columns(options: ReadOptions) -> Data:
     if arrays := open_files(data, silent).arrays:
         shapes = [shape for key, shape in arrays[0].shapes.items() if not data.x or key == data.x]
         return data.replace(series=data.series or EACH_ROW) if any(len(shape) == 3 for shape in shapes) else data
-    return _ordered(data, _columns_of(open_splits(replace(silent, data=plain), with_targets=False)[0]["train"], data))
+    table = open_splits(replace(silent, data=plain), with_targets=False)[0]["train"]
+    if found := _columns_of(table, data):
+        return _ordered(data, found)
+    # Dates that repeat must be refused as such. In the order of the file, a copy could be held out.
+    dates = [each.name for each in table.schema.inputs if each.kind == "date"] if table.schema else []
+    return data.replace(time=data.time or next(iter(dates), None))
 
 
 def recognised_series(plain: Samples, data: Data, head: Head) -> tuple[Data, int | None] | None:
@@ -123,15 +127,27 @@ def _forecast_window(steps: Samples, timeline: Timeline, data: Data, asked: Aske
     room = int(total * (1 - shares)) - horizon
     if room < 2:
         raise InputError(
-            f"the series of {steps.x} have {total:,} steps, too few to train on {horizon:,} ahead; lower --horizon"
+            f"the series of {steps.x} have {counted(total, 'step')}, too few to train on {horizon:,} ahead; "
+            "lower --horizon"
         )
     assert data.window
-    seasons = [*Frequency.parse(str(data.window.frequency)).seasons, season or 0]
+    seasons = [*data.window.calendar_seasons, season or 0]
     wanted = max(min(max(4 * horizon, 2 * max(seasons), 4 * (season or 0), 48), LONGEST_WINDOW), season or 0)
     length = max(1, min(wanted, room // (3 if len(timeline.lengths) < 10 else 2)))
-    length = asked.length or (max(length, season) if season and season < room else length)
-    gaps = "ignore" if _usual_stretch(timeline) < length + 2 * horizon and len(timeline.breaks) else data.window.gaps
-    return data.replace(window=data.window.replace(length=length, horizon=horizon, gaps=gaps))
+    length = max(length, season) if season and season < room else length
+    window = data.window.replace(length=asked.length or length, horizon=horizon)
+    return data.replace(window=_between_long_gaps(window, timeline, may_shorten=not asked.length))
+
+
+def _between_long_gaps(window: Window, timeline: Timeline, *, may_shorten: bool) -> Window:
+    """Shortened to fit between them, or else with the gaps ignored."""
+    horizon = window.horizon or 0
+    fitting = (_usual_stretch(timeline) - horizon) // 2
+    if window.length <= fitting or not len(timeline.breaks):
+        return window
+    if may_shorten and fitting >= max(USUAL_LENGTH, 2 * horizon):
+        return window.replace(length=fitting)
+    return window.replace(gaps="ignore")
 
 
 def _windows_of(steps: Samples, data: Data) -> Samples:
@@ -200,6 +216,8 @@ def _remarks(steps: Samples, timeline: Timeline, data: Data) -> list[str]:
         remarks.append(f"The network sees windows of {counted(data.window.length, 'step')}. The latest are held out.")
     else:
         remarks.append(f"The network sees windows of {counted(data.window.length, 'step')}. Whole series are held out.")
+    if data.window and data.window.gaps == "ignore":
+        remarks.append("The times have too many gaps to fill, so the rows are taken as consecutive steps.")
     if steps.schema and not (data.forecasts and data.x):
         remarks.append(f"Channels: {some_of([field.name for field in steps.schema.inputs], 20)}.")
     return remarks

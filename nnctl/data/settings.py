@@ -166,6 +166,11 @@ class Window(Settings):
     def span(self) -> int:
         return self.length + (self.horizon or 0)
 
+    @property
+    def calendar_seasons(self) -> list[int]:
+        """None hold where gaps are ignored."""
+        return Frequency.parse(self.frequency).seasons if self.frequency and self.gaps != "ignore" else []
+
     @model_validator(mode="after")
     def _holds_a_season(self) -> Self:
         if self.season and self.season > self.length:
@@ -265,6 +270,8 @@ class Data(Selection):
             raise ValueError("windows overlap, so a random split would train on held-out steps; use `split: tail`")
         if self.is_series and (self.shape or self.layout == "channels_first"):
             raise ValueError("each row of a series is one step, so remove `shape` and `layout`")
+        if self.is_padded and self.augment:
+            raise ValueError("flips and shifts would move a series into its padding; remove `augment`")
         if self.until and not (self.is_series and self.time):
             raise ValueError("`until` is a time of a series, so it needs `time`, and `window` or `series`")
         if both := set(listed(self.series)) & {self.time, *listed(self.y)}:

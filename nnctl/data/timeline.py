@@ -1,6 +1,7 @@
 """The steps of a source's series: one series after another, each in time order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from nnctl.data.frequency import as_written
 from nnctl.data.lazy_arrays import LazyArray, locate
 from nnctl.data.settings import Window
 from nnctl.ops.arrays import Array
+
+WIDEST_SPACING = 8  # in lengths of a window, since the steps between windows are read too
 
 
 def sums_between(values: Array, starts: Array, stops: Array) -> Array:
@@ -40,6 +43,18 @@ class Timeline:
     def stretches(self) -> Array:
         """As `bounds`, of the runs of steps that a window may cover."""
         return np.union1d(self.bounds, self.breaks)
+
+    @cached_property
+    def spacing(self) -> int:
+        """The steps from one row of windows to the next: as much of the stride as all stretches begin in step with."""
+        assert self.window
+        shared = int(np.gcd.reduce(self.stretches[:-1], initial=self.window.stride))
+        return shared if shared <= WIDEST_SPACING * self.window.length else 1
+
+    def last_steps(self, windows: Array) -> Array:
+        """Of the inputs of the windows in these rows."""
+        assert self.window
+        return np.asarray(windows * self.spacing + self.window.length - 1)
 
     def labelled_steps(self, has_target: Array | None) -> Array:
         """For each series, its last step that has a target, or else its last."""

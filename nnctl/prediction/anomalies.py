@@ -14,6 +14,7 @@ from nnctl.events import Listener, Notice
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
+from nnctl.wording import counted
 
 MOST_NAMED = 3
 
@@ -56,7 +57,7 @@ class Anomalies:
         starts, found = self.by_stretch()
         worst = np.lexsort([-found["reconstruction_error"], found["frozen"] == ""])[:MOST_NAMED]
         places = [
-            f"{found['steps'][index]:,} steps from {self.timeline.moment(starts[index])}"
+            f"{counted(found['steps'][index], 'step')} from {self.timeline.moment(starts[index])}"
             + (f", with {found['frozen'][index]} frozen" if found["frozen"][index] else "")
             for index in worst
         ]
@@ -87,7 +88,7 @@ def anomalous_steps(model: Model, steps: Samples, blocks: Iterable[Columns]) -> 
     length = encoder.shape[0]
     by_last_step = np.full(len(timeline.rows) + length - 1, np.nan, np.float32)
     for block in blocks:
-        by_last_step[block["row"] + length - 1] = np.nan_to_num(block["reconstruction_error"], nan=np.inf)
+        by_last_step[timeline.last_steps(block["row"])] = np.nan_to_num(block["reconstruction_error"], nan=np.inf)
     errors = np.fmin.reduce(sliding_window_view(by_last_step, length), axis=1)
     covered = np.flatnonzero(~np.isnan(errors) & timeline.is_real)
     frozen = {name: marks[covered] for name, marks in _frozen(encoder, steps, timeline).items()}

@@ -89,7 +89,7 @@ def _labelled(model: Model, timeline: Timeline, numbers: Array, columns: Columns
     """With `by_step`, the columns have a row for each step of a forecast."""
     if not (window := timeline.window):
         return _names_and_times(model, timeline, timeline.bounds[numbers], None, columns)
-    ends = numbers + window.length - 1
+    ends = timeline.last_steps(numbers)
     if not by_step:
         return _names_and_times(model, timeline, ends, timeline.times[ends], columns)
     ahead = np.tile(np.arange(1, 1 + model.head.shape[0]), len(ends))

@@ -95,13 +95,13 @@ def _mistakes(model: Model, reviewed: Review, source: Samples) -> list[dict[str,
     shape = model.encoder.spatial_shape
     worst = [mistake | {"texts": texts_in_row(source, mistake["row"])} for mistake in reviewed.worst]
     if source.timeline:
-        return [each | {"place": series.place_of(model, source.timeline, each["row"])} for each in reviewed.worst]
+        return [each | {"place": series.place_of(source.timeline, each["row"])} for each in reviewed.worst]
     if len(shape) != 3 or not worst:
         return worst
     x = np.array([mistake["x"] for mistake in worst])
     raw = model.encoder.scaling.undo(x)[:, -math.prod(shape) :]
     images = as_images((raw - raw.min()) / (np.ptp(raw) or 1), shape)
-    files = image_files(source, [mistake["row"] for mistake in worst])
+    files = image_files(source, [mistake["row"] for mistake in reviewed.worst])
     maps = activation_maps(model, x) if images.shape[1:] == shape else None
     for index, mistake in enumerate(worst):
         mistake["png"] = _png(images[index])

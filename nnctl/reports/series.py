@@ -61,12 +61,17 @@ def _of_the_series(timeline: Timeline, step: int) -> str:
     return "" if timeline.names is None else f", for {timeline.name(int(timeline.series_of(np.array(step))))}"
 
 
+def _windows_of_one_series(rows: Rows, timeline: Timeline) -> Array:
+    series = timeline.series_of(timeline.last_steps(numbers := rows.numbers()))
+    return np.asarray(numbers[series == series[0]])
+
+
 def _consecutive_windows(rows: Rows, timeline: Timeline, horizon: int) -> Array:
-    """The last few of one series, whose forecasts do not overlap."""
-    numbers = rows.numbers()
-    numbers = numbers[timeline.series_of(numbers) == timeline.series_of(numbers[0])]
-    wanted = numbers[-1] - horizon * np.arange(min(MOST_FORECASTS, max(FORECASTS, FEWEST_STEPS // horizon)))
-    return np.unique(numbers[np.searchsorted(numbers, wanted[wanted >= numbers[0]], side="right") - 1])
+    """The last few of one series, about a horizon apart."""
+    numbers = _windows_of_one_series(rows, timeline)
+    ends = timeline.last_steps(numbers)
+    wanted = ends[-1] - horizon * np.arange(min(MOST_FORECASTS, max(FORECASTS, FEWEST_STEPS // horizon)))
+    return np.unique(numbers[np.searchsorted(ends, wanted[wanted >= ends[0]], side="right") - 1])
 
 
 def _draw_forecasts(model: Model, rows: Rows, steps: Samples, column: int, axes: Axes) -> str:
@@ -77,13 +82,14 @@ def _draw_forecasts(model: Model, rows: Rows, steps: Samples, column: int, axes:
     x = np.concatenate([rows.x[number : number + 1] for number in numbers])
     x = model.encoder.scaling.rescaling(model.encoder.size, x.dtype, model.network.dtype)(x)
     forecasts = model.head.scaling.undo(layer_outputs(model, x, [])[0]).reshape(len(x), horizon, -1)[..., column]
-    shown = slice(numbers[0] + max(0, length - 2 * horizon), numbers[-1] + length + horizon)
+    firsts = timeline.last_steps(numbers) + 1
+    shown = slice(firsts[0] - min(length, 2 * horizon), firsts[-1] + horizon)
     axes.plot(timeline.written(timeline.times[shown]), steps.y[shown][:, column], color=GREY, linewidth=1, label="true")
-    times = timeline.written(timeline.times[numbers[:, None] + length + np.arange(horizon)])
+    times = timeline.written(timeline.times[firsts[:, None] + np.arange(horizon)])
     axes.plot(times.T, forecasts.T, color=COLOURS[0], linewidth=1.4)[0].set_label("forecast")
     axes.plot(times[:, 0], forecasts[:, 0], ".", color=COLOURS[0], markersize=5, label="its first step")
     _in_time(axes, timeline)
-    return f"forecasts of {model.head.names[column]} against the truth{_of_the_series(timeline, numbers[0])}"
+    return f"forecasts of {model.head.names[column]} against the truth{_of_the_series(timeline, firsts[0])}"
 
 
 def forecast_panels(model: Model, rows: Rows, steps: Samples) -> list[Panel]:
@@ -141,17 +147,17 @@ def draw_reconstructions(model: Model, rows: Rows, axes: Axes) -> str:
 
 def draw_errors_in_time(model: Model, rows: Rows, timeline: Timeline, axes: Axes) -> str:
     """Of the windows of the first series."""
-    numbers = rows.numbers()
-    numbers = numbers[timeline.series_of(numbers) == timeline.series_of(numbers[0])]
+    numbers = _windows_of_one_series(rows, timeline)
+    ends = timeline.last_steps(numbers)
     own = replace(rows, keep=np.isin(np.arange(rows.x.shape[0]), numbers))
     errors = np.concatenate(statistics_pass(model, own).errors)
     firsts = np.arange(0, len(errors), 1 + len(errors) // MOST_POINTS)
-    times = timeline.written(timeline.times[numbers[firsts] + model.encoder.shape[0] - 1])
+    times = timeline.written(timeline.times[ends[firsts]])
     axes.plot(times, np.maximum.reduceat(errors, firsts), color=COLOURS[0], linewidth=1, label="window's error")
     if model.head.threshold is not None:
         axes.axhline(float(model.head.threshold), color=COLOURS[1], linestyle="--", linewidth=1, label="threshold")
     _in_time(axes, timeline)
-    return f"reconstruction error over time{_of_the_series(timeline, numbers[0])}"
+    return f"reconstruction error over time{_of_the_series(timeline, ends[0])}"
 
 
 def draw_examples(model: Model, rows: Rows, axes: Axes) -> str:
@@ -184,6 +190,8 @@ def series_panels(model: Model, rows: Rows, steps: Samples) -> list[Panel]:
     return panels
 
 
-def place_of(model: Model, timeline: Timeline, row: int) -> str:
+def place_of(timeline: Timeline, row: int) -> str:
     """A window or a whole series, in words."""
-    return f"up to {timeline.moment(row + model.encoder.shape[0] - 1)}" if timeline.window else timeline.name(row)
+    return (
+        f"up to {timeline.moment(int(timeline.last_steps(np.array(row))))}" if timeline.window else timeline.name(row)
+    )

@@ -49,25 +49,24 @@ class Unrolled:
 
 
 class Windows:
-    """(count, length, channels): row i holds the steps from `first` + i on. A range of rows is a view of its steps."""
+    """(count, length, channels): each row holds the steps from one of `starts` on. A range of rows is a view."""
 
-    def __init__(self, steps: LazyArray, first: int, length: int, count: int, place: Callable[[int], str]) -> None:
+    def __init__(self, steps: LazyArray, starts: range, length: int, place: Callable[[int], str]) -> None:
         self._steps = steps
-        self._first = first
+        self._starts = starts
         self.place = place
-        self.shape = (count, length, steps.shape[1])
+        self.shape = (len(starts), length, steps.shape[1])
         self.dtype = steps.dtype
 
     def __str__(self) -> str:
         return str(self._steps)
 
     def __getitem__(self, rows: slice) -> Array:
-        start, stop, _ = rows.indices(self.shape[0])
-        length = self.shape[1]
-        if start >= stop:
+        starts, length = self._starts[rows], self.shape[1]
+        if not starts:
             return np.empty((0, *self.shape[1:]), self.dtype)
-        steps = self._steps[self._first + start : self._first + stop + length - 1]
-        return sliding_window_view(steps, length, axis=0).swapaxes(1, 2)
+        steps = self._steps[starts[0] : starts[-1] + length]
+        return sliding_window_view(steps, length, axis=0)[:: starts.step].swapaxes(1, 2)
 
 
 class Padded:

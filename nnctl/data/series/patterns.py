@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from nnctl.data.frequency import Frequency
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import Rows
 from nnctl.data.timeline import Timeline
@@ -27,7 +26,7 @@ def _autocorrelation(values: Array, longest: int) -> Array:
 def find_season(y: LazyArray, keep: Array | None, timeline: Timeline, longest: int) -> int | None:
     """The calendar's shortest, or else the lag at which the first steps that `keep` marks are most like themselves."""
     assert timeline.window
-    if seasons := Frequency.parse(timeline.window.frequency or "1").seasons:
+    if seasons := timeline.window.calendar_seasons:
         return seasons[0] if seasons[0] <= longest else None
     values = y[:MOST_STEPS].astype(np.float64)
     values = values if keep is None else values[keep[:MOST_STEPS]]

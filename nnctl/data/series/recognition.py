@@ -22,7 +22,7 @@ SMOOTH = 0.8  # the correlation of neighbouring values, from which they look lik
 
 
 class SeriesColumns(NamedTuple):
-    time: str | None
+    time: str
     series: list[str]
     order: Array  # of the rows that were looked at, by series and time
     follows: Array  # marks those after the first whose series is that of the one before
@@ -51,6 +51,17 @@ def _ordered_by(columns: dict[str, Array], time: str, series: list[str]) -> Seri
     return SeriesColumns(time, series, order, follows, bool(is_regular))
 
 
+def _divided_at_gaps(columns: dict[str, Array], whole: SeriesColumns, names: list[str]) -> SeriesColumns:
+    """Series that follow one another in time are told by a column that changes only at gaps, and never changes back."""
+    distances = np.diff(columns[whole.time][whole.order])
+    for name in names:
+        changes = np.diff(columns[name][whole.order]) != 0
+        are_runs = np.count_nonzero(changes) + 1 == len(np.unique(columns[name]))
+        if are_runs and (distances[changes] > 1.5 * np.nanmedian(distances)).all():
+            return _ordered_by(columns, whole.time, [name]) or whole
+    return whole
+
+
 def find_series_columns(
     schema: Schema, rows: Array, time: str | None, series: list[str], targets: list[str]
 ) -> SeriesColumns | None:
@@ -75,7 +86,7 @@ def find_series_columns(
     for keys, name in product([series] if series else [[], *singles, *pairs], times):
         if name not in keys and (found := _ordered_by(columns, name, keys)):
             if found.is_regular:
-                return found
+                return found if keys else _divided_at_gaps(columns, found, names)
             irregular = irregular or found
     return irregular
 

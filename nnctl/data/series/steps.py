@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnctl.data.lazy_arrays import LazyArray, Named, collected, row_bytes
+from nnctl.data.lazy_arrays import LazyArray, Named, Spooled, chunk_rows, collected, row_bytes
 from nnctl.data.outliers import check_fill_values, check_finite, largest_magnitude
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import ranges
@@ -79,6 +79,8 @@ def _refuse_missing_starts(x: LazyArray, timeline: Timeline) -> None:
 def as_steps(samples: Samples, timeline: Timeline, forecast_columns: int, options: ReadOptions) -> Samples:
     """The first `forecast_columns` of the inputs become the targets too. There a missing value stays NaN."""
     x, memory = samples.x, options.memory
+    if chunk_rows(x) > 1 and x.shape[0] * row_bytes(x) > memory:  # or each window would unpack a whole chunk
+        x = Named(Spooled(samples.x[rows] for rows in ranges(x, memory)), str(x))
     missing, first = _count_missing(x, timeline.rows, memory)
     is_as_stored = np.array_equal(timeline.rows, np.arange(x.shape[0]))
     steps = replace(

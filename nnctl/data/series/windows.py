@@ -56,23 +56,24 @@ def _has_a_value(y: LazyArray) -> Array:
 
 
 def _windows(steps: Samples, timeline: Timeline, window: Window, emit: Listener) -> Samples:
-    """There is a row for every step. Those that would cross into another series or over a long gap are not kept."""
+    """Rows begin at even distances. Those that would cross into another series or over a long gap are not kept."""
     length = window.length
     forecast = steps.y if window.horizon else None
     span = length if forecast is None else window.span
     _report_short_series(timeline, span, emit)
-    starts = np.arange(len(timeline.rows) - span + 1)
+    stop = len(timeline.rows) - span + 1
+    starts = np.arange(0, stop, timeline.spacing)
     stretches = timeline.stretches
     stretch = np.searchsorted(stretches, starts, side="right") - 1
     keep = (starts + span <= stretches[stretch + 1]) & ((starts - stretches[stretch]) % window.stride == 0)
 
     def place(row: int) -> str:
-        return f"the window that ends at {timeline.moment(row + length - 1)}"
+        return f"the window that ends at {timeline.moment(int(starts[row]) + length - 1)}"
 
     rows = replace(steps, y=None if window.horizon else steps.y).at(starts + length - 1)
     rows = replace(
         rows,
-        x=Windows(steps.x, 0, length, len(starts), place),
+        x=Windows(steps.x, range(0, stop, timeline.spacing), length, place),
         content=_content(steps, starts, starts + span),
         target_steps=(starts, starts + span),
     )
@@ -80,7 +81,7 @@ def _windows(steps: Samples, timeline: Timeline, window: Window, emit: Listener)
         keep &= sums_between(~steps.keep & timeline.is_real, starts, starts + span) == 0
     if forecast is not None:
         keep &= sums_between(_has_a_value(forecast), starts + length, starts + span) > 0
-        y = Windows(forecast, length, span - length, len(starts), place)
+        y = Windows(forecast, range(length, length + stop, timeline.spacing), span - length, place)
         rows = replace(rows, y=y, target_steps=(starts + length, starts + span))
     return rows.keeping(keep)
 

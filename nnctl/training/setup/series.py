@@ -10,7 +10,7 @@ from nnctl.encoders import InputEncoder, encoder_for
 from nnctl.encoders.series import SeriesEncoder
 from nnctl.encoders.table import training_rows
 from nnctl.errors import InputError
-from nnctl.events import Listener
+from nnctl.events import Listener, Notice
 from nnctl.training.setup.design import Design
 
 
@@ -18,6 +18,20 @@ def with_earlier_frequency(data: Data, earlier: Preprocessing | None) -> Data:
     if not (data.window and earlier and earlier.series):
         return data
     return data.replace(window=data.window.replace(frequency=data.window.frequency or earlier.series.frequency))
+
+
+def _check_order_of_sources(by_split: dict[SplitName, Samples], emit: Listener) -> None:
+    """A held-out source may begin with a window's length of the training steps, as its history."""
+    train = by_split["train"].timeline
+    assert train
+    for name, steps in by_split.items():
+        held = steps.timeline
+        if name != "train" and held and held.window:
+            targets = (held.bounds[:-1] + held.window.length)[held.lengths > held.window.length]
+            if len(targets) and held.times[first := targets[held.times[targets].argmin()]] <= train.times.max():
+                finding = f"the {name} source has targets from {held.moment(first)} on"
+                end = train.moment(int(train.times.argmax()))
+                emit(Notice(f"{finding}, but training runs to {end}, which flatters its scores"))
 
 
 def series_rows(
@@ -30,6 +44,8 @@ def series_rows(
     """From encoded steps. Whole series are all padded to one length, which is at least that of an `earlier` run."""
     lengths = [int(steps.timeline.lengths.max()) for steps in by_split.values() if steps.timeline]
     length = max([*lengths, earlier.input_shape[0] if earlier and earlier.series else 0])
+    if data.forecasts and data.time:
+        _check_order_of_sources(by_split, emit)
     by_split = {name: as_rows(steps, length, emit) for name, steps in by_split.items()}
     train = by_split["train"]
     forecast_columns = train.y.shape[-1] if data.forecasts and train.y is not None else 0
