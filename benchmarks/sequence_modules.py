@@ -42,6 +42,14 @@ class MeanOverSteps(nn.Module):
         return x.mean(1)
 
 
+class RaggedBag(nn.EmbeddingBag):
+    """Without the padding, which is quicker than `padding_idx`. So is a dense gradient than a sparse one."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        counts = (is_token := x > 0).sum(1)
+        return super().forward(x[is_token], counts.cumsum(0) - counts)
+
+
 def sequence_module(layer: dict[str, Any], probe: Tensor) -> nn.Module:
     _, length, channels = probe.shape
     match layer["type"]:

@@ -16,7 +16,7 @@ from nnctl.compiler.graph import Buffer, Operation, TimeLoop, downstream
 from nnctl.compiler.tracing import Graph, Rules, Tracer, is_weak, refuse
 from nnctl.ops.arrays import Array, Shape
 from nnctl.ops.dispatch import call_in_place
-from nnctl.ops.rows import add_rows, put_rows, take_rows
+from nnctl.ops.rows import add_rows, put_rows, sum_rows, take_rows
 from nnctl.ops.scan import time_steps
 from nnctl.ops.windows import Windows, fold, interior, padded_shape, patches_of
 
@@ -124,6 +124,11 @@ def _take_rows(indices: Tracer, table: Any) -> Tracer:
     return taken(table[0], indices[..., *[None] * (table.ndim - 1)], table.view.strides[0])
 
 
+def _sum_rows(indices: Tracer, table: Any, weights: Any) -> Any:
+    """One fused loop, where a product would store all the rows first."""
+    return (_take_rows(indices, table) * weights[..., None]).sum(axis=1)
+
+
 def _put_rows(indices: Tracer, table: Tracer, rows: Any, *, accumulates: bool = False) -> None:
     source = indices.graph.wrap(rows).astype(table.dtype, copy=False).view
     places = indices[..., *[None] * (table.ndim - 1)].view
@@ -191,6 +196,7 @@ RULES: Rules = {
     np.matmul: _matmul,
     np.tensordot: _tensordot,
     take_rows: _take_rows,
+    sum_rows: _sum_rows,
     put_rows: _put_rows,
     add_rows: partial(_put_rows, accumulates=True),
     fold: _fold,

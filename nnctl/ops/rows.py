@@ -15,6 +15,12 @@ def take_rows(indices: Array, table: Array) -> Array:
 
 
 @primitive
+def sum_rows(indices: Array, table: Array, weights: Array) -> Array:
+    """Σ weights · table[indices] for each row of (batch, indices), a weighted bag."""
+    return np.asarray((weights[:, None] @ table.take(indices, axis=0))[:, 0])
+
+
+@primitive
 def put_rows(indices: Array, table: Array, rows: Array) -> None:
     """table[indices] = rows, a scatter. Where an index comes twice, so must its row."""
     table[indices] = rows

@@ -13,7 +13,7 @@ from nnctl.nn.onnx_graph import FLOAT, INT64, Graph
 from nnctl.nn.parameters import Parameter
 from nnctl.nn.randomness import dropout_mask
 from nnctl.ops.arrays import Array, Shape, flat_rows
-from nnctl.ops.rows import SparseGradient, take_rows
+from nnctl.ops.rows import SparseGradient, sum_rows, take_rows
 from nnctl.settings import Count, Fraction, Positive, named
 
 LARGEST_VOCABULARY = 1 << 24  # since float32 carries the indices
@@ -175,7 +175,7 @@ class EmbeddingBag(TokenLayer):
         if self.mode != "sum":
             count = np.maximum(self._has_vector(tokens).astype(x.dtype).sum(axis=1, keepdims=True), 1)
             factors = factors / (np.sqrt(count) if self.mode == "sqrtn" else count)
-        y = (take_rows(indices, params.weight) * factors[..., None]).sum(axis=1)
+        y = sum_rows(indices, params.weight, factors)
         if others.shape[1]:
             features, others_backward = context.run_branch("layers", others)
             y = np.concatenate([features, y], axis=1)
