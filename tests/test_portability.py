@@ -70,6 +70,7 @@ def test_compiled_code_calls_only_what_the_system_has(system):
         machine = machine_for(target)
         assembly = machine.emit_assembly(parse(function.program(arguments).source(), machine))
         used = set(re.findall(r"(?m)^\t(?:callq\t|bl\t|movabsq\t\$)([A-Za-z_]\w*)", assembly))
+        used |= set(re.findall(r"(\w+)@GOTPAGE", assembly))
         called |= used - set(re.findall(r"(?m)^(\w+):", assembly))
     called = {name.removeprefix("_") for name in called} if "macos" in system else called
     assert len(called & offered) >= 3

@@ -1,5 +1,6 @@
 """From a path or a pipe to a file of a known kind, which its reader can open."""
 
+import atexit
 import re
 import shutil
 import tempfile
@@ -20,12 +21,18 @@ def temporary_copy(stream: IO[bytes], name: str, options: ReadOptions, start: by
     what = f"a temporary copy of {name} in {tempfile.gettempdir()} (set TMPDIR to move it)"
     with writing(what):
         path = Path(tempfile.mkdtemp(prefix="nnctl-"), COMPRESSION_SUFFIX.sub("", Path(name).name) or "data")
-        weakref.finalize(options, shutil.rmtree, path.parent, ignore_errors=True)  # Windows keeps an open file
+        weakref.finalize(options, _remove, path.parent)
         with path.open("wb") as copy:
             copy.write(start)
             while piece := _next_piece(stream, name):
                 copy.write(piece)
     return path
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # Windows deletes no file that its reader still has open
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
 
 
 def _next_piece(stream: IO[bytes], name: str) -> bytes:
