@@ -39,7 +39,9 @@ def test_the_main_commands_run_without_posix():
     Path("table.csv").write_text(table_text(), encoding="utf-8")
     write_config(data={"path": "table.csv", "y": "kind"}, sweep={"parameters": {"seed": [1, 2]}})
     without_posix("train", "config.yaml")
-    assert json.loads(without_posix("train", "config.yaml", "--resume", "--set", "train.epochs=4"))["last"]["epoch"] == 4
+    assert (
+        json.loads(without_posix("train", "config.yaml", "--resume", "--set", "train.epochs=4"))["last"]["epoch"] == 4
+    )
     assert len(without_posix("predict", "runs/config", input=table_text()).splitlines()) == 121
     assert json.loads(without_posix("runs"))["runs"][0]["status"] == "finished"
     trials = json.loads(without_posix("sweep", "config.yaml", "--workers", "1"))["trials"]

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TABLE, blobs, dense, fit, fit_table, nnctl, table_text
+from helpers import ROOT, TABLE, blobs, dense, fit, fit_table, nnctl, table_text
 from hypothesis import given
 from hypothesis import strategies as st
+from test_docs import blocks_of
 
 from nnctl.api.predict import TrainedModel, as_text
 from nnctl.errors import InputError
@@ -207,3 +208,16 @@ def test_a_pipe_that_never_falls_silent_is_answered():
         is_answered.set()
         list(pieces)
     assert was_writing
+
+
+def test_the_manuals_example():
+    [session] = blocks_of(ROOT / "docs/streams.md", "console")
+    lines = session.splitlines()
+    Path("table.csv").write_text(table_text({key: TABLE[key] for key in ("id", "size", "town", "kind")}), "utf-8")
+    done = nnctl("predict", fit_table()["checkpoint"], "--keep-going", "--keep", "id", input="\n".join(lines[1:4]))
+    answers = [json.loads(line) for line in done.stdout.splitlines()]
+    shown = [json.loads(line) for line in lines[5:8]]
+    assert [(each.get("id"), "prediction" in each, each.get("line")) for each in answers] == [
+        (number, prediction is not None, line) for number, prediction, line in shown
+    ]
+    assert done.stderr.splitlines()[-1] == lines[8]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from nnctl.errors import WorkError
 from nnctl.events import Event, Notice
-from nnctl.system.files import redirect_to_null
+from nnctl.system.null_device import redirect_to_null
 from nnctl.wording import printable
 
 if TYPE_CHECKING:

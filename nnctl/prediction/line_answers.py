@@ -48,23 +48,23 @@ class _Forms:
         self._optional = {IN_LIST.sub("", each.name) for each in fields if each.may_be_absent} - set(keep)
         self._known = {name.casefold() for name in (*self._types, *keep)}
         self._needed = {*self._types, *keep} - self._optional
-        self._of_keys = lru_cache(1024)(self._keys_that_count)
-
-    def _keys_that_count(self, keys: tuple[str, ...]) -> Hashable:
-        if not (self._types and self._needed.issubset(keys)):
-            return keys
-        return frozenset(key for key in keys if key.strip().casefold() in self._known) - self._optional
+        self._of_object = lru_cache(1024)(self._form_of_object)
 
     def __call__(self, row: Any) -> Hashable:
         if not isinstance(row, dict):
-            return _form_of_value(row)
-        get = row.get
-        unusual = [(key, _form_of_value(get(key))) for key, usual in self._types.items() if type(get(key)) not in usual]
-        return self._of_keys(tuple(row)), *unusual
+            return type(row), len(row) if isinstance(row, list) else 0
+        types = tuple(map(type, row.values()))
+        lengths = [len(row[key]) for key in self._types if isinstance(row.get(key), list)] if list in types else ()
+        return self._of_object(tuple(row), types), *lengths
 
-
-def _form_of_value(value: object) -> int | str:
-    return len(value) if isinstance(value, list) else type(value).__name__
+    def _form_of_object(self, keys: tuple[str, ...], types: tuple[type, ...]) -> Hashable:
+        if not (self._types and self._needed.issubset(keys)):
+            return keys
+        counting = {key for key in keys if key.strip().casefold() in self._known} - self._optional
+        unusual = {
+            (key, kind) for key, kind in zip(keys, types, strict=True) if kind not in self._types.get(key, [kind])
+        }
+        return frozenset(counting | unusual)
 
 
 def _is_ambiguous(cells: Cells, field: Field) -> bool:

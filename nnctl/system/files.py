@@ -96,13 +96,6 @@ def write_all(file: IO[bytes], content: bytes | memoryview) -> None:
         rest = rest[os.write(file.fileno(), rest) :]
 
 
-def redirect_to_null(descriptor: int) -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    os.dup2(null, descriptor)
-    if null != descriptor:  # as it is where that had been closed
-        os.close(null)
-
-
 def relative_path(path: Path, folder: Path) -> str:
     """For storing: with slashes, which every system reads. Both are absolute."""
     is_reachable = path.drive == folder.drive

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from queue import Empty, Queue
 from typing import IO
 
-from nnctl.system.files import redirect_to_null
+from nnctl.system.null_device import redirect_to_null
 
 READ_BYTES = 1 << 16  # what a pipe holds
 PATIENCE = 0.005  # seconds that a pipe may fall silent before what it has sent is dealt with

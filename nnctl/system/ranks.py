@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from nnctl.errors import InputError, require_extra
 from nnctl.system.failures import explain
-from nnctl.system.files import redirect_to_null
 from nnctl.system.launchers import detect_launch
+from nnctl.system.null_device import redirect_to_null
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
