@@ -162,7 +162,9 @@ class Registry(Generic[P]):
         if name := _find(written, self.components):
             return self.components[name]
         if not (name := _find(written, installed_plugins())):
-            raise ValueError(f"unknown name {written!r}; {suggest(written, [*self, *installed_plugins()])}")
+            cure = suggest(written, [*self, *installed_plugins()])
+            is_typo = cure.endswith("?")
+            raise ValueError(f"unknown name {written!r}; {cure}{'' if is_typo else '; or install its plug-in'}")
         if not self.accepts(plugin := load_plugin(name)):
             raise ValueError(f"{installed_plugins()[name]} is no {self.kind}; choose from {', '.join(self)}")
         return plugin  # type: ignore[no-any-return]

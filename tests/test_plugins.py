@@ -152,7 +152,7 @@ def test_a_checkpoint_names_its_plugin_but_no_module(site):
         assert json.loads(file.metadata()["plugins"]) == {"gain": {"package": "some-package", "version": "1.0"}}
         assert "some_package" not in str(file.metadata())
     site.uninstall()  # which leaves the module where it could be imported
-    with pytest.raises(InputError, match="needs the plug-in 'gain' of the package some-package 1.0, which is not"):
+    with pytest.raises(InputError, match=r"needs the plug-in 'gain' of the package some-package 1.0, which is not"):
         TrainedModel(checkpoint)
     site.install_layer(package="another")
     with pytest.raises(InputError, match="belongs to the package another"):
@@ -170,7 +170,7 @@ def test_a_broken_plugin_stops_only_those_who_use_it(site):
     site.install_layer()
     site.install_layer("import absent_module", "broken", "other")
     fit(layers=WITH_GAIN)
-    with pytest.raises(InputError, match="'other' of the package broken 1.0 cannot import .* 'absent_module'"):
+    with pytest.raises(InputError, match=r"'other' of the package broken 1.0 cannot import .* 'absent_module'"):
         config_schema(with_plugins=True)
 
 

@@ -52,7 +52,7 @@ class _Forms:
 
     def __call__(self, row: Any) -> Hashable:
         if not isinstance(row, dict):
-            return type(row), len(row) if isinstance(row, list) else 0
+            return len(row) if isinstance(row, list) else type(row).__name__
         types = tuple(map(type, row.values()))
         lengths = [len(row[key]) for key in self._types if isinstance(row.get(key), list)] if list in types else ()
         return self._of_object(tuple(row), types), *lengths
