@@ -25,7 +25,7 @@ def extracted(monkeypatch):
 
 
 @pytest.mark.usefixtures("_all_is_compiled")
-def test_folded_layers_give_the_same_features():
+def test_folded_layers_give_the_same_features(cards):
     convolution = {"type": "conv2d", "filters": 3, "kernel": 3, "padding": 1}
     norm = {"type": "batch_norm", "activation": "prelu"}
     block = {"type": "residual", "layers": [convolution, norm], "shortcut": [convolution, "batch_norm"]}
@@ -37,9 +37,10 @@ def test_folded_layers_give_the_same_features():
         *("conv2d", "batch_norm", "residual"),  # an activation stands between the first two
         *("conv2d", "conv2d"),
     ]
-    with Executor(2) as executor:
-        features = FeatureExtractor(network, 3, 9, executor)(x)
-    assert features == pytest.approx(outputs_of(network, x, compiled=False))
+    for device in ("cpu", "cuda"):
+        with Executor(2, device=device) as executor:
+            features = FeatureExtractor(network, 3, 9, executor)(x)
+        assert features == pytest.approx(outputs_of(network, x, compiled=False))
 
 
 @pytest.mark.parametrize("keys", [{}, {"ensemble": 2, "epochs": 2}])

@@ -33,9 +33,10 @@ def _downloaded(backbone: Backbone, at: KeyPath, emit: Listener) -> Path:
         return Path(cached)
     emit(Status(f"downloading the weights of {backbone.repository} ({LICENCE}) from the Hugging Face Hub"))
     try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(backbone.repository, FILE_NAME))  # fails at once; a download retries
         return Path(hub.hf_hub_download(backbone.repository, FILE_NAME))
     except Exception as error:  # the client's failures share no other base
-        cause = str(error.__cause__ or error).partition("\n")[0].partition(". ")[0]
+        cause = str(error.__cause__ or error).partition("\n")[0].partition(". ")[0].rstrip(".")
         raise InputError(
             f"cannot download the weights of {backbone.name} ({cause}). On a machine with a network, fetch "
             f"https://huggingface.co/{backbone.repository}/resolve/main/{FILE_NAME}, and name that file in this "
