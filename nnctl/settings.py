@@ -205,7 +205,7 @@ class Registry(Generic[P]):
         return {"registry": self.kind}
 
 
-def _check_plugin_names() -> None:
+def check_plugin_names() -> None:
     """For all plug-ins at once: one with a built-in name would never be asked for."""
     owners = {name: f"nnctl's {registry.kind} {name!r}" for registry in Registry.instances for name in registry}
     for name, plugin in installed_plugins().items():
@@ -217,7 +217,7 @@ def _check_plugin_names() -> None:
 @cache
 def load_plugin(name: str) -> Any:
     """The class of an installed plug-in, imported and checked."""
-    _check_plugin_names()
+    check_plugin_names()
     plugin = installed_plugins()[name]
     component = plugin.load()
     if not any(registry.accepts(component) for registry in Registry.instances):

@@ -103,19 +103,6 @@ def test_the_config_reference_is_up_to_date():
     assert (ROOT / "docs/config.md").read_text() == runpy.run_path(ROOT / "docs/make_reference.py")["reference"]()
 
 
-def test_the_contributors_example_layer_passes_the_gradient_check():
-    example, registration = blocks_of(ROOT / "docs/architecture.md", "python")
-    check = """
-from nnctl.api.gradcheck import gradcheck
-result = gradcheck()
-print(result["passed"], *(tensor["name"] for tensor in result["tensors"]))
-"""
-    script = f"{example}\nfrom nnctl.nn.layers import LAYERS\n{registration}\n{check}"
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert printed[0] == "True"
-    assert "gain/gain_3.factor" in printed
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_links_lead_somewhere(page):
     assert not [link for link in re.findall(r"\]\(([^#)]+)[#)]", page.read_text()) if not (page.parent / link).exists()]

@@ -115,6 +115,7 @@ def test_gradcheck_and_the_schema_know_every_plugin(site):
     cases = dict(all_cases())
     for case in (cases[name] for name in ("gain", "softsign", "log_cosh")):
         assert {check.status for check in check_gradients(case.network, case.loss, case.batch, 0)} == {"passed"}
+    assert gradcheck(EXAMPLE / "curve.yaml")["passed"]
     config = yaml.safe_load((EXAMPLE / "curve.yaml").read_text())
     jsonschema.validate(config, json.loads(nnctl("schema").stdout))
     with pytest.raises(jsonschema.ValidationError):
@@ -181,7 +182,7 @@ def test_a_name_taken_twice_is_an_error(site, name, owner):
     site.install_layer()
     site.install_layer(package="rival", name=name)
     with pytest.raises(InputError, match=f"has a name that is taken by {owner}") as refusal:
-        fit(layers=WITH_GAIN)
+        fit()
     assert "rival" in str(refusal.value)
 
 

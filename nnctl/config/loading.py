@@ -13,6 +13,7 @@ from nnctl.config.resolved import ResolvedExperiment
 from nnctl.config.validation import validated
 from nnctl.errors import InputError, KeyPath
 from nnctl.file_settings import STANDARD_INPUT, moved
+from nnctl.settings import check_plugin_names
 from nnctl.system.files import relative_path
 
 Config = str | Path | Mapping[str, Any]
@@ -61,6 +62,7 @@ def _shortened(path: Path) -> str:
 
 
 def load_config(path: Config, overrides: Sequence[str] = ()) -> tuple[Experiment, Document]:
+    check_plugin_names()
     document = read_document(path, overrides)
     return validate(document, Path() if isinstance(path, Mapping) else Path(path).parent), document
 

@@ -10,6 +10,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from nnctl.ops.arrays import Array, Shape
 
 BRANCHING = (np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal, np.sign)
+# A function such as z / (1 + |z|) has no comparison, but a jump in its curvature that spoils a finite difference.
+CHOOSING = (np.absolute, np.maximum, np.minimum, np.clip)
 
 
 class BranchRecorder:
@@ -26,8 +28,13 @@ class BranchRecorder:
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = function(*_unwrapped(args), **{name: _unwrapped(value) for name, value in kwargs.items()})
         if function in BRANCHING:
-            self.checksum = self.checksum + (result * _random_weights(result.shape)).sum()
+            self._record(result)
+        elif function in CHOOSING:
+            self._record(result == _unwrapped(args[0]))
         return self.watch(result)
+
+    def _record(self, branches: Any) -> None:
+        self.checksum = self.checksum + (branches * _random_weights(branches.shape)).sum()
 
 
 @cache
