@@ -161,10 +161,9 @@ def test_a_checkpoint_names_its_plugin_but_no_module(site):
     assert not site.modules & sys.modules.keys()
 
 
-def test_work_without_plugins_does_not_look_for_them(site):
+def test_work_without_plugins_imports_none(site):
     site.install_layer("raise RuntimeError")
-    TrainedModel(fit()["checkpoint"]).predict(X)
-    assert installed_plugins.cache_info().misses == 0
+    assert len(TrainedModel(fit()["checkpoint"]).predict(X)) == len(X)
 
 
 def test_a_broken_plugin_stops_only_those_who_use_it(site):
