@@ -138,6 +138,8 @@ def test_empty_and_huge_cells_train(layers):
     result = fit_text(table, layers)
     assert result["val_accuracy"] > 0.9
     assert load(result["run"]).tokens(table).shape[1] <= 2048
+    read_files("table.csv", listener=(notices := Notices()), y="kind", columns={"review": "text"})
+    assert "has 1 text of over 20,000 characters" in notices[-1]
 
 
 def test_held_out_rows_add_no_token():

@@ -18,6 +18,7 @@ from nnctl.data.tables.image_cells import with_image_column
 from nnctl.data.tables.passes import Passes
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.tables.tokens import LONGEST_TEXT
 from nnctl.data.target_columns import TargetColumns
 from nnctl.errors import InputError
 from nnctl.events import Notice
@@ -60,6 +61,13 @@ def _without_targets(count: int, targets: Sequence[Field], profile: Profile) -> 
     if words := [repr(gap) for gap in sorted(gaps) if gap and gap not in targets[0].not_missing]:
         return f"{notice}; if {some_of(words, 5)} is a class and not a gap, list all the classes in data.classes"
     return notice
+
+
+def _on_long_texts(schema: Schema, name: str) -> Iterator[str]:
+    for field in schema.inputs:
+        if field.kind == "text" and (count := sum(len(cell) > LONGEST_TEXT for cell in field.cells)):
+            longer = f"{counted(count, 'text')} of over {LONGEST_TEXT:,} characters"
+            yield f"column {field.name!r} of {name} has {longer}, of which the rest is not read"
 
 
 def _stored_targets(values: Array, targets: Sequence[Field], name: str) -> LazyArray:
@@ -114,6 +122,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
     notices = [] if options.schema else [f"column {key!r} is left out: {why}" for key, why in schema.left_out.items()]
     if not options.schema:
         schema = replace(schema, inputs=[replace(each, aliases=aliases_of(each.categories)) for each in schema.inputs])
+    notices += _on_long_texts(schema, name)
     targets = np.concatenate(read.targets)
     read.targets.clear()
     labelled = ~np.isnan(targets).any(axis=1)

@@ -146,9 +146,8 @@ class Passes:
             except InputError as error:
                 raise _ParsingError(error) from None
             if not schema.inputs and self._needs_inputs:
-                raise _ParsingError(
-                    InputError(f"{read.name} has no columns left to learn from; list the inputs with data.x")
-                )
+                cure = "list the inputs with data.x, or give sentences the kind `text` in data.columns"
+                raise _ParsingError(InputError(f"{read.name} has no columns left to learn from; {cure}"))
             yield x
         if not read.targets:
             raise InputError(f"{read.name} has no rows")
