@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_export import assert_classifies_alike
 
-from nnctl import load
+from nnctl import load, train
 from nnctl.api.gradcheck import gradcheck
 from nnctl.data.tables.text_encoding import UNKNOWN, TextEncoding
 from nnctl.data.tables.tokens import Words
@@ -146,6 +146,15 @@ def test_an_arrays_whole_numbers_are_tokens_as_they_stand():
     assert vectors.any(axis=1).tolist() == [True, True, True, False, False]
     assert_classifies_alike(result, {"x": x.astype("float32")}, x)
     assert gradcheck("config.yaml")["passed"]
+
+
+def test_a_run_from_another_keeps_the_vectors_that_its_own_rows_lack():
+    x, y = whole_numbers()
+    write_h5(x=x, y=y)
+    source = fit(layers=["embedding_bag", dense()])
+    write_h5(x=np.minimum(x, 3), y=y)
+    start = train("config.yaml", ["train.epochs=0"], from_run=source["run"])
+    assert load(start["run"]).probabilities(x) == pytest.approx(load(source["run"]).probabilities(x))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from nnctl.errors import InputError
 from nnctl.system.files import atomically, writing
 
 PACKAGE = Path(__file__).parent.parent
-PATTERNS = ("configs/**/*.yaml", "datasets/*.h5", "datasets/README.md")
+PATTERNS = ("configs/**/*.yaml", "datasets/*.h5", "datasets/*.csv", "datasets/README.md")
 
 
 def write_examples(folder: Path) -> dict[str, Any]:

@@ -39,6 +39,9 @@ def with_defaults_of(source: Experiment, experiment: Experiment) -> Experiment:
     if experiment.task not in (None, source.task):
         raise InputError(f"the run to start from is for {source.task}; {OTHER_TARGETS}", ("task",))
     data = experiment.data.replace(image=experiment.data.image or source.data.image)
+    (first, *rest), theirs = experiment.layers, source.layers[0]
+    if isinstance(first, TokenLayer) and isinstance(theirs, TokenLayer) and not first.vocabulary:
+        experiment = experiment.replace(layers=[first.replace(vocabulary=theirs.vocabulary), *rest])
     return experiment.replace(task=source.task, loss=experiment.loss or source.loss, data=data)
 
 
