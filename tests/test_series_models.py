@@ -117,3 +117,33 @@ def test_a_sensor_that_often_stands_still_is_not_frozen():
     frame["heat"] = np.where(frame["when"].dt.hour < 14, 0, frame["heat"])
     model, _ = trained(config_of(frame, {"y": None, "window": {"length": 6}}, task="autoencoder", layers=["dense"]))
     assert set(model.columns(frame)["frozen"]) == {""}
+
+
+def test_a_run_goes_on_with_longer_series():
+    model, result = trained(whole_series_config(utterances()))
+    longer = utterances(longest=20)
+    further, _ = trained(whole_series_config(longer, train={"epochs": 0}), from_run=result["run"])
+    assert np.allclose(further.probabilities(longer), model.probabilities(longer), atol=1e-6)
+
+
+def test_a_forecast_starts_from_an_autoencoder_only_if_its_columns_come_first():
+    def forecast_after_autoencoder(columns):
+        data = {"x": columns, "y": None, "window": {"length": 24}}
+        source, _ = trained(config_of(hourly(), data, task="autoencoder", layers=[dense(4), dense()]))
+        return trained(config_of(None, layers=[dense(4, init={"checkpoint": str(source.path)}), dense()]))[0]
+
+    assert list(forecast_after_autoencoder(["load", "heat"]).columns(hourly())) == ["when", "step", "prediction"]
+    with pytest.raises(InputError, match="must be the first of the earlier run's, which are heat, load"):
+        forecast_after_autoencoder(["heat", "load"])
+
+
+def test_a_layer_is_pretrained_on_windows():
+    layers = [dense(4, "sigmoid", pretrain={"epochs": 1}), dense()]
+    assert np.isfinite(trained(config_of(hourly(), layers=layers))[1]["val_loss"])
+
+
+def test_reversible_norm_refuses_padding():
+    with pytest.raises(InputError, match="is for windows"):
+        trained(
+            whole_series_config(utterances(), layers=[{"type": "reversible_norm", "layers": ["dropout"]}, *POOLING])
+        )

@@ -49,7 +49,7 @@ def test_series_that_follow_one_another_are_told_apart():
     later = [hourly(200).assign(unit=n, when=hourly(200)["when"] + pd.Timedelta(days=20 * n)) for n in range(3)]
     assert config_for(pd.concat(later), ["load"], horizon=2)["data"]["series"] == "unit"
     data = config_for(pd.concat(later).drop(columns="unit"), ["load"], horizon=2)["data"]
-    assert data["window"] == {"length": 99, "horizon": 2}
+    assert data["window"] == {"length": 99, "horizon": 2, "frequency": "1 hour"}
 
 
 def test_a_column_that_leads_becomes_an_input():
@@ -79,14 +79,14 @@ def test_whole_series_are_recognised():
 
 def test_windows_of_recordings_with_one_label_are_split_by_recording():
     config = config_for(utterances(longest=30), ["kind"], window=4)
-    assert (config["data"]["split"], config["data"]["window"]) == ("stratified", {"length": 4})
+    assert (config["data"]["split"], config["data"]["window"]) == ("stratified", {"length": 4, "frequency": "1"})
     assert trained(config, overrides=BRIEF)[1]["val_accuracy"] > 0.5
 
 
 def test_a_sensor_log_gets_an_autoencoder_of_windows_that_is_drawn_as_lines():
     frame = hourly(600).assign(heat=lambda frame: frame["load"].rolling(5).mean())
     config = config_for(frame, task="autoencoder")
-    assert config["data"]["window"] == {"length": 32}
+    assert config["data"]["window"] == {"length": 32, "frequency": "1 hour"}
     page = page_of(trained(config, overrides=BRIEF)[1])
     assert "inputs and their reconstructions" in page
     assert "reconstruction error over time" in page
@@ -139,3 +139,19 @@ def test_the_shipped_configs_train_on_data_like_theirs(name):
     config.write_text((ROOT / config).read_text())
     assert np.isfinite(evaluate(trained(config, overrides=BRIEF)[0].path)["loss"])
     assert gradcheck(config)["passed"]
+
+
+def test_faults_are_found_in_the_array_that_was_trained_on():
+    random = np.random.default_rng(0)
+    x = np.sin(np.arange(4000)[:, None] / [5, 8, 13]) + random.normal(0, 0.05, (4000, 3))
+    x[1000, 0] += 4
+    x[2000:2060, 1] = x[2000, 1]
+    x[3800:3840, 2] += 5  # among the validation steps, whose errors set the threshold
+    model, _ = trained(yaml.safe_load(init([write_h5(x=x)])))
+    found = model.columns(x, stretches=True)
+    stretches = np.column_stack([found["start"], found["end"]])
+    for fault in ([1000, 1000], [2000, 2059], [3800, 3839]):
+        assert np.abs(stretches - fault).max(axis=1).min() <= 2, stretches
+    assert found["steps"].sum() < 110
+    clusters = np.repeat([[0, 0], [9, 9]], 500, axis=0) + random.normal(size=(1000, 2))
+    assert "window" not in yaml.safe_load(init([write_h5(x=clusters)]))["data"]

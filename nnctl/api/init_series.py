@@ -1,4 +1,4 @@
-"""What `init` finds out about series: which job their rows stand for, and a window that suits them."""
+"""What `init` finds out about series: which columns order them, and which job their rows stand for."""
 
 import math
 from dataclasses import replace
@@ -6,18 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnctl.api.init_forecast import forecast_window, rows_under, with_forecast_inputs
 from nnctl.config.recipes.base import DataSummary
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.series.covariates import covariates_help
-from nnctl.data.series.patterns import find_season
 from nnctl.data.series.reading import EACH_ROW
-from nnctl.data.series.recognition import SeriesColumns, find_series_columns, first_rows, is_smooth
-from nnctl.data.series.windows import as_rows
-from nnctl.data.settings import Data, Grouped, Window
+from nnctl.data.series.recognition import SeriesColumns, find_series_columns, first_rows, is_smooth, looks_like_a_log
+from nnctl.data.settings import Data, Window
 from nnctl.data.sources import open_files, open_splits
-from nnctl.data.splits import draw_shares
 from nnctl.data.timeline import Timeline
 from nnctl.errors import InputError
 from nnctl.events import ignore
@@ -29,12 +26,9 @@ from nnctl.ops.arrays import flat_rows
 from nnctl.wording import counted, some_of
 
 USUAL_LENGTH = 32
-LONGEST_WINDOW = 720  # unless a season needs more
 MOST_WINDOWS = 300_000  # past which they are taken further apart
 FEWEST_SERIES = 20  # or runs of one label, from which they are taken for the examples
 LONG_RUN = 50  # steps of one label
-MOST_COMPARED_VALUES = 1500  # in a window of all columns
-COMPARED_WINDOWS = 3000
 
 
 class Asked(NamedTuple):
@@ -74,9 +68,13 @@ def with_series_columns(options: ReadOptions) -> Data:
 
 def recognised_series(plain: Samples, data: Data, head: Head) -> tuple[Data, int | None] | None:
     """The settings and the window's length, if a table's rows are clearly steps, or an array's end in padding."""
+    is_long = plain.x.shape[0] > 10 * USUAL_LENGTH
+    if not plain.schema and plain.y is None:
+        is_a_log = is_long and len(plain.x.shape) == 2 and not data.shape and looks_like_a_log(first_rows(plain.x))
+        return (data, USUAL_LENGTH) if is_a_log else None
     if not plain.schema:
         ends = plain.x[:1000][:, -1] if len(plain.x.shape) in (2, 3) and plain.x.dtype.kind == "f" else np.zeros((1, 1))
-        is_padded = np.isnan(flat_rows(ends)).all(axis=1).mean() > 0.5 and plain.y is not None
+        is_padded = np.isnan(flat_rows(ends)).all(axis=1).mean() > 0.5
         return (data.replace(series=EACH_ROW), None) if is_padded else None
     if plain.schema.text_columns or plain.schema.image_column or data.group or data.shape:
         return None
@@ -85,10 +83,14 @@ def recognised_series(plain: Samples, data: Data, head: Head) -> tuple[Data, int
     numbers = [index for index, each in enumerate(plain.schema.inputs) if each.kind == "number"]
     numbers = [index for index in numbers if plain.schema.inputs[index].name not in (found.time, *found.series)]
     steps = first_rows(plain.x)[found.order][None, :, numbers]
-    if not (numbers and is_smooth(steps, 0.5)):
+    if not (numbers and is_smooth(steps, 0.3 if plain.y is None else 0.5)):
         return None
     if plain.y is None:
-        return (_ordered(data, found), USUAL_LENGTH) if found.follows.sum() > 10 * USUAL_LENGTH else None
+        return (
+            (_ordered(data, found), USUAL_LENGTH)
+            if is_long and found.follows.mean() > 1 - 1 / (2 * USUAL_LENGTH)
+            else None
+        )
     targets = plain.y[: len(found.order)].reshape(len(found.order), -1)[found.order]
     changes = (targets[1:] != targets[:-1]).any(axis=1)
     if not (changes & found.follows).any():
@@ -105,89 +107,6 @@ def holds_sequences(samples: Samples, shape: tuple[int, ...]) -> bool:
     if len(shape) == 2:
         return shape[0] >= 8 and (shape[1] < 8 or shape[0] >= 4 * shape[1])
     return shape[0] >= 24 and math.isqrt(shape[0]) ** 2 != shape[0] and is_smooth(samples.x[:200][..., None], 0.9)
-
-
-def _usual_stretch(timeline: Timeline) -> int:
-    """That which the median step is in."""
-    lengths = np.diff(timeline.stretches)
-    return int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
-
-
-def _forecast_window(steps: Samples, timeline: Timeline, data: Data, asked: Asked) -> Data:
-    """It covers several horizons and seasons, as far as that leaves enough windows to train on."""
-    assert data.window
-    assert steps.y is not None
-    total = int(np.median(timeline.lengths))
-    keep = draw_shares(steps, data, None)["train"]
-    season = data.window.season or find_season(steps.y, keep, timeline, min(total // 3, 2 * LONGEST_WINDOW))
-    horizon = asked.horizon or min(season or 12, max(1, total // 5))
-    if data.validation is None:
-        data = data.replace(validation=min(0.4, max(0.15, math.ceil(150 * horizon / total) / 100)))
-    shares = sum(share for share in (data.validation, data.test) if isinstance(share, float))
-    room = int(total * (1 - shares)) - horizon
-    if room < 2:
-        raise InputError(
-            f"the series of {steps.x} have {counted(total, 'step')}, too few to train on {horizon:,} ahead; "
-            "lower --horizon"
-        )
-    assert data.window
-    seasons = [*data.window.calendar_seasons, season or 0]
-    wanted = max(min(max(4 * horizon, 2 * max(seasons), 4 * (season or 0), 48), LONGEST_WINDOW), season or 0)
-    length = max(1, min(wanted, room // (3 if len(timeline.lengths) < 10 else 2)))
-    length = max(length, season) if season and season < room else length
-    window = data.window.replace(length=asked.length or length, horizon=horizon)
-    return data.replace(window=_between_long_gaps(window, timeline, may_shorten=not asked.length))
-
-
-def _between_long_gaps(window: Window, timeline: Timeline, *, may_shorten: bool) -> Window:
-    """Shortened to fit between them, or else with the gaps ignored."""
-    horizon = window.horizon or 0
-    fitting = (_usual_stretch(timeline) - horizon) // 2
-    if window.length <= fitting or not len(timeline.breaks):
-        return window
-    if may_shorten and fitting >= max(USUAL_LENGTH, 2 * horizon):
-        return window.replace(length=fitting)
-    return window.replace(gaps="ignore")
-
-
-def _windows_of(steps: Samples, data: Data) -> Samples:
-    assert steps.timeline
-    breaks = steps.timeline.breaks[: 0 if data.window and data.window.gaps == "ignore" else None]
-    return as_rows(replace(steps, timeline=replace(steps.timeline, window=data.window, breaks=breaks)), 0, ignore)
-
-
-def _length_with_covariates(steps: Samples, data: Data, asked: Asked, season: int | None) -> int | None:
-    """None where the other columns do not help."""
-    window, rows = data.window, _windows_of(steps, data)
-    assert window
-    assert rows.times is not None
-    fields = steps.schema.inputs if steps.schema else []
-    channels = [index for index in range(steps.x.shape[1]) if not fields or fields[index].kind != "category"]
-    length = asked.length or min(window.length, max(2 * (window.horizon or 0), 2 * (season or 0), 16))
-    if length * len(channels) > MOST_COMPARED_VALUES or rows.x.shape[2] * window.length > 20 * MOST_COMPARED_VALUES:
-        return None
-    numbers = Rows(rows.x, None, draw_shares(rows, data, None)["train"], 0).numbers()
-    numbers = numbers[:: 1 + len(numbers) // COMPARED_WINDOWS]
-    if not len(numbers):
-        return None
-    sample = Rows(rows.x, rows.y, np.isin(np.arange(rows.x.shape[0]), numbers), 1 << 26)
-    order = np.argsort(rows.times[numbers], kind="stable")
-    x, y = (np.concatenate(parts)[order] for parts in zip(*sample.blocks(), strict=True))
-    return length if covariates_help(x[..., channels].astype(np.float64), y, length) else None
-
-
-def _with_forecast_inputs(steps: Samples, data: Data, asked: Asked, head: Forecast, remarks: list[str]) -> Data:
-    assert data.window
-    if data.x or steps.x.shape[1] == head.shape[1] or not steps.schema:
-        return data
-    if head.shape[1] == 1 and (length := _length_with_covariates(steps, data, asked, head.season)):
-        remarks.append("The other columns improve a linear forecast of the later training rows, so they are inputs.")
-        return data.replace(window=data.window.replace(length=length))
-    if head.shape[1] == 1:
-        remarks.append(
-            "The other columns hardly improve a linear forecast of the later training rows, so `x` omits them."
-        )
-    return data.replace(x=head.names, y=data.y or head.names)
 
 
 def _has_one_label_a_series(steps: Samples, timeline: Timeline) -> bool:
@@ -223,20 +142,32 @@ def _remarks(steps: Samples, timeline: Timeline, data: Data) -> list[str]:
     return remarks
 
 
+def _first_settings(stated: Data, asked: Asked) -> Data:
+    """Under which the steps are read. A forecast's window is settled afterwards."""
+    forecasts = asked.forecasts(stated)
+    if asked.horizon and not forecasts:
+        raise InputError(f"a horizon is for `--task forecast`, but this is {asked.task}; leave out one of the two")
+    if not (forecasts or asked.length):
+        return stated
+    window = stated.window or Window(length=1)
+    window = window.replace(length=asked.length or USUAL_LENGTH, horizon=1 if forecasts else None)
+    return stated.replace(window=window, split=stated.split if "split" in stated.model_fields_set else "tail")
+
+
+def _with_stride(data: Data, windows: int) -> tuple[Data, int]:
+    """And the windows that are left."""
+    if not data.window:
+        return data, windows
+    factor = 1 + windows // MOST_WINDOWS
+    return data.replace(window=data.window.replace(stride=data.window.stride * factor)), windows // factor
+
+
 def summarise_series(options: ReadOptions, asked: Asked, remarks: list[str]) -> tuple[Data, DataSummary]:
     """The settings, and the summary without them. `options.data` has the columns of the times and the series."""
     stated = options.data
-    forecasts = asked.forecasts(stated)
-    if window := stated.window:
-        asked = asked._replace(length=asked.length or window.length, horizon=asked.horizon or window.horizon)
-    if asked.horizon and not forecasts:
-        raise InputError(f"a horizon is for `--task forecast`, but this is {asked.task}; leave out one of the two")
-    has_own_split = "split" in stated.model_fields_set and stated.split != "tail"
-    if forecasts or asked.length:
-        window = (window or Window(length=1)).replace(
-            length=asked.length or USUAL_LENGTH, horizon=int(forecasts) or None
-        )
-    data = stated.replace(window=window, split=stated.split if has_own_split else "tail" if window else "stratified")
+    if stated.window:
+        asked = Asked(asked.task, asked.length or stated.window.length, asked.horizon or stated.window.horizon)
+    data = _first_settings(stated, asked)
     options = replace(options, data=data, emit=ignore, finds_text=False, finds_images=False)
     by_split, settled = open_splits(options, with_targets=needs_targets(asked.task))
     steps = by_split["train"]
@@ -244,41 +175,32 @@ def summarise_series(options: ReadOptions, asked: Asked, remarks: list[str]) -> 
     assert timeline
     if asked.task and needs_targets(asked.task) and steps.y is None:
         raise InputError(f"found no targets for {steps.x}; name them with --target")
+
     data = data.replace(x=settled.x, y=settled.y, window=settled.window)
-    why_task = "As asked."
-    if forecasts:
-        data = _forecast_window(steps, timeline, data, asked)
-        head: Head = (forecast := Forecast.for_samples(steps, data))
-        data = _with_forecast_inputs(steps, data, asked, forecast, remarks)
-    else:
-        head_type, why_task = (HEADS[asked.task], why_task) if asked.task else suggest_head(steps.y)
-        head = head_type.for_samples(steps, data)
-        if data.window and head.classes and not has_own_split and _has_one_label_a_series(steps, timeline):
-            data = data.replace(split="stratified")
-    rows = _windows_of(steps, data)
-    count = Rows(rows.x, None, rows.keep, 0).count
-    if data.window:
-        stride = max(data.window.stride, math.ceil(count / MOST_WINDOWS))
-        count = count * data.window.stride // stride
-        data = data.replace(
-            window=data.window.replace(stride=stride, frequency=stated.window and stated.window.frequency)
-        )
-    is_own_past = forecasts and listed(data.x) == head.names
-    shape = (
-        data.window.length if data.window else int(np.median(timeline.lengths)),
-        head.shape[1] if is_own_past else steps.x.shape[1],
-    )
-    groups = rows.groups if isinstance(data.split, Grouped) else None
+    task = Forecast.task if data.forecasts else asked.task
+    head_type, why_task = (HEADS[task], "As asked.") if task else suggest_head(steps.y)
+    if data.forecasts:
+        data = forecast_window(steps, timeline, data, asked.length, asked.horizon)
+    head = head_type.for_samples(steps, data)
+    if isinstance(head, Forecast):
+        data = with_forecast_inputs(steps, data, asked.length, head, remarks)
+    elif head.classes and "split" not in stated.model_fields_set and _has_one_label_a_series(steps, timeline):
+        data = data.replace(split="stratified")
+
+    rows = rows_under(steps, data)
+    data, count = _with_stride(data, Rows(rows.x, None, rows.keep, 0).count)
+    length = data.window.length if data.window else int(np.median(timeline.lengths))
+    channels = head.shape[1] if head.forecasts and listed(data.x) == head.names else steps.x.shape[1]
     summary = DataSummary(
         head,
         why_task,
         {},
         remarks + _remarks(steps, timeline, data),
         count,
-        shape,
+        (length, channels),
         has_validation="validation" in by_split,
         schema=steps.schema,
-        independent_rows=count if groups is None else len(np.unique(groups)),
+        independent_rows=count if rows.groups is None else len(np.unique(rows.groups)),
         is_skewed=False,
         is_series=True,
     )

@@ -56,8 +56,8 @@ class SeriesEncoder(InputEncoder):
             raise InputError(f"{x} has {x.shape[2] - self.padded} channels, but the model takes {self.channel_count}")
 
     def statistics(self, rows: Rows) -> Statistics:
-        """`rows` are steps."""
-        return Statistics(lambda: (x for x, _ in rows.blocks()), (self.channel_count,), rows.x.dtype)
+        """`rows` are steps, except in pretraining."""
+        return Statistics(lambda: (x for x, _ in rows.blocks()), rows.x.shape[1:], rows.x.dtype)
 
     def _restricted(self, scaling: Scaling) -> Scaling:
         """Flags stay as they are."""

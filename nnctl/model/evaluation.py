@@ -11,6 +11,7 @@ import numpy as np
 from nnctl.data.batches import Batches
 from nnctl.data.conformal import weighted_quantile
 from nnctl.data.rows import Rows
+from nnctl.data.series.patterns import in_faults
 from nnctl.execution.executor import Executor
 from nnctl.execution.inference import Inference, Outputs
 from nnctl.execution.sizes import even_size, micro_batch_size
@@ -109,7 +110,11 @@ class Evaluator:
 
     def anomaly_threshold(self) -> float:
         share = self._model.experiment.train.anomaly_quantile
-        return weighted_quantile(np.concatenate(self.errors), share, self._weights)
+        errors, weights = np.concatenate(self.errors), self._weights
+        if window := self._model.experiment.data.window:  # one fault spoils many windows, and would set the threshold
+            is_usual = ~in_faults(errors, window.length)
+            errors, weights = errors[is_usual], None if weights is None else weights[is_usual]
+        return weighted_quantile(errors, share, weights)
 
 
 @contextmanager

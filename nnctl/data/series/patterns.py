@@ -1,4 +1,4 @@
-"""What training steps tell of a series: its season, and how long a channel may stand still."""
+"""What training steps tell of a series: its season, how long a channel may stand still, and its faults."""
 
 import numpy as np
 
@@ -11,7 +11,9 @@ MOST_STEPS = 100_000  # in which a season is sought
 LEAST_CORRELATION = 0.1
 FEWEST_REPEATS = 10  # of a frozen sensor's value
 FEWEST_CHANGES = 20  # of a channel that can be told to be frozen
-FAULTS = 3  # that the training steps may hold themselves
+FAULTS = 3  # that the training steps, and the validation steps, may hold themselves
+FAULT_DEVIATIONS = 5  # of the logarithms of errors
+MOST_FAULTY = 0.3  # of the windows
 
 
 def _autocorrelation(values: Array, longest: int) -> Array:
@@ -63,3 +65,12 @@ def longest_usual_run(lengths: Array) -> int | None:
     if len(lengths) < FEWEST_CHANGES:
         return None
     return max(FEWEST_REPEATS, 2 * int(np.sort(lengths)[-1 - FAULTS]))
+
+
+def in_faults(errors: Array, length: int) -> Array:
+    """Marks windows, in time order, whose errors stand far apart in a few episodes. More are part of normal life."""
+    logs = np.log(np.maximum(errors, np.finfo(np.float32).tiny))
+    deviation = 1.4826 * np.median(np.abs(logs - np.median(logs)))  # as of a normal distribution
+    is_far = logs > np.median(logs) + max(FAULT_DEVIATIONS * deviation, np.log(2))
+    episodes = np.count_nonzero(np.diff(np.flatnonzero(is_far), prepend=-np.inf) > length)
+    return np.asarray(is_far & (episodes <= FAULTS and is_far.mean() <= MOST_FAULTY))

@@ -20,7 +20,7 @@ from nnctl.errors import InputError
 from nnctl.events import Event, Notice
 from nnctl.file_settings import Source, listed
 from nnctl.ops.arrays import Array
-from nnctl.wording import suggest
+from nnctl.wording import some_of, suggest
 
 EACH_ROW = "row"  # as data.series, for an array that has a series in each row
 CHANNEL_KINDS = ("number", "boolean", "category", "date")
@@ -71,6 +71,12 @@ def _channels(schema: Schema, x: list[str], targets: list[str], options: ReadOpt
     data = options.data
     fields = {each.name: each for each in schema.inputs if each.name not in listed(data.series)}
     if options.schema:
+        if targets != list(fields)[: len(targets)]:
+            names = some_of(list(fields), 10)
+            raise InputError(
+                f"the columns to forecast must be the first of the earlier run's, which are {names}; "
+                "train that run with them first in its data.x"
+            )
         return list(fields.values())
     for name in targets:
         if name not in fields or fields[name].kind != "number" or name == data.time:
@@ -92,7 +98,7 @@ def table_steps(files: Files, source: Source, options: ReadOptions) -> Samples:
 
     data, stored = options.data, options.schema
     x, y = listed(source.x), listed(source.y)
-    forecast = ([each.name for each in stored.targets] if stored else y) if data.forecasts else []
+    forecast = (y or [each.name for each in (stored.targets if stored else ())]) if data.forecasts else []
     wanted = list(dict.fromkeys([*x, *forecast, *listed(data.time), *listed(data.series)])) if x else None
     samples = read_tables(files, wanted, [] if data.forecasts else y, _reading_options(x, forecast, options))
     assert samples.schema

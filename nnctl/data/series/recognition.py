@@ -16,6 +16,7 @@ STEP_NAME = re.compile(
 )
 MOST_ROWS, MOST_BYTES = 200_000, 32_000_000  # from the start of a source, which are looked at
 MOST_CANDIDATES = 8
+MOST_CHANNELS = 100  # of an array that is taken for a log
 NEARLY_ALL, MOST = 0.95, 0.7
 FEWEST_STEPS = 3  # of the usual series
 SMOOTH = 0.8  # the correlation of neighbouring values, from which they look like a series
@@ -98,3 +99,11 @@ def is_smooth(steps: Array, least: float = SMOOTH) -> bool:
     variance = np.mean(steps**2, axis=(0, 1))
     changes = np.mean(np.diff(steps, axis=1) ** 2, axis=(0, 1))[variance > 0]
     return bool(len(changes)) and bool(np.median(1 - changes / variance[variance > 0] / 2) >= least)
+
+
+def looks_like_a_log(rows: Array) -> bool:
+    """Whether an array's rows drift apart with their distance, unlike those of clusters that were sorted."""
+    if rows.ndim != 2 or rows.shape[1] > MOST_CHANNELS or rows.dtype.kind != "f" or not is_smooth(rows[None], 0.5):
+        return False
+    near, far = (np.nanmedian(np.abs(rows[lag:] - rows[:-lag]), axis=0) for lag in (1, 7))
+    return bool(np.mean(far > 1.3 * near) >= 0.5)

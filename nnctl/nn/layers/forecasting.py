@@ -6,7 +6,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
-from nnctl.nn.context import Backward, Context, Gradients, Params
+from nnctl.errors import InputError
+from nnctl.nn.context import Backward, Context, Gradients, Mask, Params
 from nnctl.nn.geometry import spatial_axes
 from nnctl.nn.layers.base import AnyLayer, Layer, Node, WeightedLayer, export_through
 from nnctl.nn.onnx_graph import Graph, reshaped
@@ -65,6 +66,13 @@ class TimeDense(WeightedLayer):
 
         return by_row(inputs @ params.weight + params.bias), backward
 
+    def output_mask(self, x: Array, mask: Mask) -> Mask:
+        """Each new step draws on all the old ones."""
+        return None
+
+    def export_mask(self, graph: Graph, x: str, node: Node, mask: str | None) -> str | None:
+        return None
+
     def export(self, graph: Graph, x: str, node: Node) -> str:
         weight, bias = node.parameters[:2]
         return graph("Add", graph("MatMul", graph("Slice", x, [0], [node.output_shape[1]], [1]), weight), bias)
@@ -111,6 +119,8 @@ class ReversibleNorm(Layer):
         return wanted
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Backward]:
+        if context.mask is not None:
+            raise InputError("reversible_norm is for windows, not for padded sequences; remove it, or use layer_norm")
         length = x.shape[1]
         steps, channels = self.output_shape(x.shape[1:])
         share_of_centre = np.full(length, 1 / length) if self.centre == "mean" else np.arange(length) == length - 1

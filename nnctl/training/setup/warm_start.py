@@ -66,6 +66,7 @@ def _taken(values: Array, places: Array, default: float) -> Array:
 
 def _carry_over(design: Design, source: Model) -> InputEncoder:
     """Fills in the network's weights. Each new input starts as what stood for it before."""
+    source = source.taking(design.by_split["train"].x)
     ours, theirs = design.encoder, source.encoder
     pairs = list(_paired_nodes(design.network, source.network))
     first, _ = pairs[0]

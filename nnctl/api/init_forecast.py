@@ -1,0 +1,108 @@
+"""The window and the inputs that `init` chooses for a forecast."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from nnctl.data.rows import Rows
+from nnctl.data.samples import Samples
+from nnctl.data.series.covariates import covariates_help
+from nnctl.data.series.patterns import find_season
+from nnctl.data.series.windows import as_rows
+from nnctl.data.settings import Data, Window
+from nnctl.data.splits import draw_shares
+from nnctl.data.timeline import Timeline
+from nnctl.errors import InputError
+from nnctl.events import ignore
+from nnctl.heads.forecast import Forecast
+from nnctl.wording import counted
+
+SHORTEST_BETWEEN_GAPS = 32  # steps of a window; with less room, gaps are ignored
+LONGEST_WINDOW = 720  # unless a season needs more
+MOST_COMPARED_VALUES = 1500  # in a window of all columns
+COMPARED_WINDOWS = 3000
+
+
+def _usual_stretch(timeline: Timeline) -> int:
+    """That which the median step is in."""
+    lengths = np.diff(timeline.stretches)
+    return int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
+
+
+def forecast_window(steps: Samples, timeline: Timeline, data: Data, length: int | None, horizon: int | None) -> Data:
+    """By default it covers several horizons and seasons, as far as that leaves enough windows to train on."""
+    assert data.window
+    assert steps.y is not None
+    total = int(np.median(timeline.lengths))
+    keep = draw_shares(steps, data, None)["train"]
+    season = data.window.season or find_season(steps.y, keep, timeline, min(total // 3, 2 * LONGEST_WINDOW))
+    horizon = horizon or min(season or 12, max(1, total // 5))
+    if data.validation is None:
+        data = data.replace(validation=min(0.4, max(0.15, math.ceil(150 * horizon / total) / 100)))
+    shares = sum(share for share in (data.validation, data.test) if isinstance(share, float))
+    room = int(total * (1 - shares)) - horizon
+    if room < 2:
+        raise InputError(
+            f"the series of {steps.x} have {counted(total, 'step')}, too few to train on {horizon:,} ahead; "
+            "lower --horizon"
+        )
+    assert data.window
+    seasons = [*data.window.calendar_seasons, season or 0]
+    wanted = max(min(max(4 * horizon, 2 * max(seasons), 4 * (season or 0), 48), LONGEST_WINDOW), season or 0)
+    fitting = max(1, min(wanted, room // (3 if len(timeline.lengths) < 10 else 2)))
+    fitting = max(fitting, season) if season and season < room else fitting
+    window = data.window.replace(length=length or fitting, horizon=horizon)
+    return data.replace(window=_between_long_gaps(window, timeline, may_shorten=not length))
+
+
+def _between_long_gaps(window: Window, timeline: Timeline, *, may_shorten: bool) -> Window:
+    """Shortened to fit between them, or else with the gaps ignored."""
+    horizon = window.horizon or 0
+    fitting = (_usual_stretch(timeline) - horizon) // 2
+    if window.length <= fitting or not len(timeline.breaks):
+        return window
+    if may_shorten and fitting >= max(SHORTEST_BETWEEN_GAPS, 2 * horizon):
+        return window.replace(length=fitting)
+    return window.replace(gaps="ignore")
+
+
+def rows_under(steps: Samples, data: Data) -> Samples:
+    """With the window of `data`, in place of the one that the steps were read with."""
+    assert steps.timeline
+    breaks = steps.timeline.breaks[: 0 if data.window and data.window.gaps == "ignore" else None]
+    return as_rows(replace(steps, timeline=replace(steps.timeline, window=data.window, breaks=breaks)), 0, ignore)
+
+
+def _length_with_covariates(steps: Samples, data: Data, length: int | None, season: int | None) -> int | None:
+    """None where the other columns do not help."""
+    window, rows = data.window, rows_under(steps, data)
+    assert window
+    assert rows.times is not None
+    fields = steps.schema.inputs if steps.schema else []
+    channels = [index for index in range(steps.x.shape[1]) if not fields or fields[index].kind != "category"]
+    length = length or min(window.length, max(2 * (window.horizon or 0), 2 * (season or 0), 16))
+    if length * len(channels) > MOST_COMPARED_VALUES or rows.x.shape[2] * window.length > 20 * MOST_COMPARED_VALUES:
+        return None
+    numbers = Rows(rows.x, None, draw_shares(rows, data, None)["train"], 0).numbers()
+    numbers = numbers[:: 1 + len(numbers) // COMPARED_WINDOWS]
+    if not len(numbers):
+        return None
+    sample = Rows(rows.x, rows.y, np.isin(np.arange(rows.x.shape[0]), numbers), 1 << 26)
+    order = np.argsort(rows.times[numbers], kind="stable")
+    x, y = (np.concatenate(parts)[order] for parts in zip(*sample.blocks(), strict=True))
+    return length if covariates_help(x[..., channels].astype(np.float64), y, length) else None
+
+
+def with_forecast_inputs(steps: Samples, data: Data, length: int | None, head: Forecast, remarks: list[str]) -> Data:
+    assert data.window
+    if data.x or steps.x.shape[1] == head.shape[1] or not steps.schema:
+        return data
+    if head.shape[1] == 1 and (length := _length_with_covariates(steps, data, length, head.season)):
+        remarks.append("The other columns improve a linear forecast of the later training rows, so they are inputs.")
+        return data.replace(window=data.window.replace(length=length))
+    if head.shape[1] == 1:
+        remarks.append(
+            "The other columns hardly improve a linear forecast of the later training rows, so `x` omits them."
+        )
+    return data.replace(x=head.names, y=data.y or head.names)
