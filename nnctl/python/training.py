@@ -22,6 +22,7 @@ from nnctl.data.settings import Data
 from nnctl.errors import InputError
 from nnctl.events import Listener, fan_out, warn
 from nnctl.file_settings import STANDARD_INPUT, listed, one_or_list
+from nnctl.heads import HEADS
 from nnctl.python.progress import is_watched, progress_bar
 
 
@@ -84,6 +85,7 @@ def _in_place_of_the_file(config: Config, overrides: Sequence[str], data: Any) -
     ]
     table = GivenTable.of(x, beside, index=[name for name in named if name])
     targets = list(beside) or listed(stated.y)
-    if len(targets) == 1 and not stated.classes and document.values.get("task") in (None, "classification"):
+    head = HEADS.get(str(document.values.get("task")))
+    if len(targets) == 1 and not stated.classes and (not head or head.predicts_labels):
         keys |= table.keeping_labels(targets[0], stated.columns or {})
     return table, keys | {"y": one_or_list(targets) or None}
