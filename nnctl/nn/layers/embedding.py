@@ -16,6 +16,7 @@ from nnctl.ops.arrays import Array, Shape, flat_rows
 from nnctl.ops.rows import SparseGradient, sum_rows, take_rows
 from nnctl.settings import Count, Fraction, Positive, named
 
+SPARE_ROWS = 16
 LARGEST_VOCABULARY = 1 << 24  # since float32 carries the indices
 
 
@@ -67,7 +68,10 @@ class TokenLayer(ParametricLayer):
         is_used = self._has_vector(tokens)
         if rate:
             is_used = is_used & dropout_mask(context.random.per_row(tokens.shape), rate)
-        return np.where(is_used, tokens, 0).astype(np.int32), is_used.astype(tokens.dtype) / (1 - rate)
+        # Unused places add zeros to different rows, since additions to one row would wait for each other.
+        spare = np.arange(tokens.shape[1], dtype=np.int32) % min(SPARE_ROWS, self.vocabulary or 1)
+        indices = np.where(is_used, tokens, spare.astype(tokens.dtype)).astype(np.int32)
+        return indices, is_used.astype(tokens.dtype) / (1 - rate)
 
     def _export_split(self, graph: Graph, x: str, node: Node) -> tuple[str, str]:
         others = self._others(node.input_shape)
