@@ -3,6 +3,7 @@
 import codecs
 import math
 import os
+import re
 from collections.abc import Iterator
 from io import BufferedReader
 from itertools import chain
@@ -49,9 +50,21 @@ def _encoding_of(piece: bytes, name: str, options: ReadOptions) -> str:
     whole_characters = piece if len(piece) < PIECE else piece.rstrip(bytes(range(128, 256)))[: PIECE & ~1]
     candidates = ["utf_8", "utf_16", options.stored_dialect.encoding or "cp1252"]
     # Text that is valid UTF-8 is so by no accident, however odd its characters look.
-    if found := from_bytes(whole_characters, cp_isolation=candidates, threshold=math.inf):
-        return min(found, key=lambda match: "utf_8" not in match.could_be_from_charset).encoding
-    raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding")
+    found = from_bytes(whole_characters, cp_isolation=candidates, threshold=math.inf)
+    best = min(found, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    is_assumed = best and best.encoding == "cp1252" and not options.stored_dialect.encoding and options.version > 1
+    if best and not (is_assumed and _is_another_script(piece)):
+        return best.encoding
+    raise InputError(
+        f"{name} is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with data.csv.encoding, "
+        "such as gbk or big5 for Chinese, cp932 for Japanese, cp949 for Korean or cp1251 for Cyrillic"
+    )
+
+
+def _is_another_script(piece: bytes) -> bool:
+    """Western words have an accent here and there. In other scripts, most letters that are not ASCII come in runs."""
+    in_runs = sum(len(run) for run in re.findall(rb"[\x80-\xff]{3,}", piece) if len(set(run)) > 1)  # but not £££
+    return 2 * in_runs > np.count_nonzero(np.frombuffer(piece, np.uint8) > 127)
 
 
 def _transcoded(raw: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
