@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from nnctl.data.readers.given import collected
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.errors import InputError
@@ -34,6 +35,7 @@ def predicted_blocks(
     stretches: bool = False,
 ) -> Iterator[Columns]:
     x, paths, key, keep, own = source
+    x = collected(x)
     data = model.experiment.data
     if stretches and (layer or not (model.reconstructs and data.window)):
         raise InputError("stretches are the anomalies that an autoencoder with a data.window finds; leave them out")

@@ -49,6 +49,7 @@ class ReadOptions:
     finds_images: bool = False  # likewise for a column of image files
     version: int = READER_VERSION
     backbone_size: int | None = None  # up to which image files keep their detail, unless the config gives a size
+    most_steps: int | None = None  # that series may have once their gaps are filled
     first: FirstFiles = field(default_factory=FirstFiles, compare=False)  # which copies of these options share
 
 

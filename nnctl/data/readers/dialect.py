@@ -59,7 +59,7 @@ class Dialect:
 def _is_in_columns(lines: list[str]) -> bool:
     """Whether runs of spaces part most lines into equally many cells, as those of a list of names do not."""
     widths = [len(row.cells) for row in Dialect(SPACES).rows("\n".join(lines).encode())]
-    usual = max(set(widths), key=widths.count)
+    usual = max(set(widths), key=widths.count, default=0)
     return usual > 1 and widths.count(usual) >= 0.8 * len(widths)
 
 

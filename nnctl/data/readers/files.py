@@ -135,7 +135,7 @@ class Files:
             partition = {key: value for key, value in partition.items() if key in known}
         blocks = columnar_blocks(file, partition, self._options)
         first = next(blocks, None)  # Spark writes parts that have no rows
-        return first and Records(file.name, file.identity, chain([first], blocks))
+        return first and Records(file.name, file.identity, chain([first], blocks), version=self._options.version)
 
     def _open_table(self, file: DataFile, known: Collection[str]) -> "TableFile | None":
         """None for a part without rows of its own."""

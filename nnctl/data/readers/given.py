@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from nnctl.data.readers.base import IN_MEMORY, ArrayFile, Loaded, ReadOptions, Stored
+from nnctl.data.readers.sparse import SparseMatrix, is_sparse
 from nnctl.data.tables.schema import GAPS, Schema
 from nnctl.errors import InputError
-from nnctl.ops.arrays import Array
+from nnctl.events import Notice, warn
 from nnctl.wording import some_of
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ class GivenArrays(ArrayFile):
         super().__init__(IN_MEMORY, {key: (values.shape, values.dtype) for key, values in self.arrays.items()})
 
     def stored(self, key: str) -> Stored:
-        return Loaded.of(f"{key} of {IN_MEMORY}", (IN_MEMORY, key), self.arrays[key])
+        store = SparseMatrix if is_sparse(self.arrays[key]) else Loaded.of
+        return store(f"{key} of {IN_MEMORY}", (IN_MEMORY, key), self.arrays[key])
 
 
 class GivenTable(NamedTuple):
@@ -53,7 +55,7 @@ class GivenTable(NamedTuple):
     def open(self, options: ReadOptions, known: Collection[str]) -> "TableFile":
         from nnctl.data.readers.objects import records_of
 
-        return records_of(self.cells)
+        return records_of(self.cells, options.version)
 
     def distinct(self, name: str) -> list[Any]:
         table = self.cells.table
@@ -101,9 +103,11 @@ def label_type(target: str | None) -> LabelType | None:
     return "str" if kinds == {str} else "float" if kinds == {float} else None
 
 
-def _array(values: Any, name: str) -> Array:
+def _array(values: Any, name: str) -> Any:
+    if is_sparse(values):
+        return values
     try:
-        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+        array = np.asarray(values)
     except ValueError:
         raise InputError(f"the rows of {name} differ in length") from None
     if not array.ndim:
@@ -122,8 +126,21 @@ def is_table(rows: Any) -> bool:
     return hasattr(rows, "columns") or isinstance(rows, Mapping) or is_list_of_mappings
 
 
+def collected(rows: Any) -> Any:
+    """The rows of a Polars LazyFrame. Anything else stays as it is."""
+    return rows.collect() if hasattr(type(rows), "collect") else rows
+
+
 def inputs_and_targets(data: Any) -> tuple[Any, Any]:
-    return data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    x, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    if hasattr(x, "iloc") and hasattr(y, "iloc") and _is_reordered(x.index, y.index):
+        warn(Notice("y has the index of X in another order, but rows are paired by position; pass y.loc[X.index]"))
+    return collected(x), collected(y)
+
+
+def _is_reordered(index: Any, other: Any) -> bool:
+    """Of pandas indexes."""
+    return len(index) == len(other) and not index.equals(other) and index.is_unique and other.isin(index).all()
 
 
 def target_columns(y: Any, names: Sequence[str] = ()) -> dict[str, Any]:
@@ -131,10 +148,10 @@ def target_columns(y: Any, names: Sequence[str] = ()) -> dict[str, Any]:
     if y is None:
         return {}
     if hasattr(y, "columns"):
-        own = {str(name): y[name] for name in y.columns}
+        own = {str(name): y[name] for name in getattr(y, "column_names", y.columns)}
     elif hasattr(y, "name"):
-        own = {str(y.name or TARGET): y}
-    elif (values := np.asarray(y)).ndim == 2:
+        own = {TARGET if y.name in (None, "") else str(y.name): y}
+    elif (values := np.asarray(y.toarray() if is_sparse(y) else y)).ndim == 2:
         own = {f"{TARGET}_{number}": column for number, column in enumerate(values.T, 1)}
     else:
         own = {TARGET: values}
@@ -151,7 +168,7 @@ def given_for(schema: Schema | None, data: Any) -> Given:
     if schema is None:
         return GivenTable.of(x) if is_table(x) and y is None else GivenArrays(x=x, y=y)
     if not is_table(x):
-        names, rows = [field.name for field in schema.inputs], np.asarray(x, object)
+        names, rows = [field.name for field in schema.inputs], np.asarray(x.toarray() if is_sparse(x) else x, object)
         columns = rows.T if rows.ndim == 2 else rows[None]
         if columns.shape[:-1] != (len(names),):
             raise InputError(f"give a table with the columns {some_of(names, 20)}, or an array with one for each")

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nnctl.data.readers.base import IN_MEMORY
+from nnctl.data.readers.base import IN_MEMORY, READER_VERSION
 from nnctl.data.readers.records import Cells, Records, counted_from, numbered_names
+from nnctl.data.readers.sparse import is_sparse
 from nnctl.data.tables.numbers import as_marks
 from nnctl.errors import InputError
 
@@ -41,7 +42,9 @@ def _is_coerced(values: Any, array: pa.Array) -> bool:
 
 
 def _column(values: Any) -> pa.Array:
-    """Values of mixed types, such as numbers and "NA", become text."""
+    """Values of mixed types, such as numbers and "NA", become text. So do the intervals that `pandas.cut` makes."""
+    if hasattr(values, "cat") and hasattr(values.cat.categories, "closed"):
+        values = values.cat.rename_categories(str)
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
@@ -87,6 +90,7 @@ def _with_index(frame: Any, names: Collection[str] | None) -> Any:
 def python_cells(rows: Any, index: Collection[str] | None = None) -> Cells:
     """A data frame, a mapping of columns, one row as a mapping, or a list of rows."""
     place = counted_from(IN_MEMORY, 0)
+    rows = rows.toarray() if is_sparse(rows) else rows
     try:
         if hasattr(rows, "iloc"):
             is_one_row = not hasattr(rows, "columns")
@@ -112,9 +116,9 @@ def _in_blocks(cells: Cells) -> Iterator[Cells]:
         yield Cells(cells.table.slice(start, step), counted_from(IN_MEMORY, start), rows, cells.optional)
 
 
-def records_of(cells: Cells) -> Records:
-    return Records(IN_MEMORY, IN_MEMORY, _in_blocks(cells), may_omit=cells.rows is not None)
+def records_of(cells: Cells, version: int) -> Records:
+    return Records(IN_MEMORY, IN_MEMORY, _in_blocks(cells), may_omit=cells.rows is not None, version=version)
 
 
-def python_records(rows: Any) -> Records:
-    return records_of(python_cells(rows))
+def python_records(rows: Any, version: int = READER_VERSION) -> Records:
+    return records_of(python_cells(rows), version)

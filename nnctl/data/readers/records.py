@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nnctl.data.readers.base import READER_VERSION
+from nnctl.data.tables.dates import PER_SECOND
 from nnctl.data.tables.numbers import holds_numbers
 from nnctl.errors import InputError
 
@@ -89,11 +91,30 @@ def _list_values(lists: pa.Array) -> pa.Array | None:
     return lists if holds_numbers(lists) and len(lists) else None
 
 
+def _readable(cells: pa.ChunkedArray, version: int) -> pa.ChunkedArray:
+    """Durations become seconds, except for a run of format 1, which took them for categories."""
+    kind = cells.type
+    if pa.types.is_duration(kind) and version > 1:
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), float(PER_SECOND[kind.unit]))
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):  # Polars', which Arrow cannot decode
+        return cells.cast(pa.dictionary(kind.index_type, pa.string()))
+    return cells
+
+
 class Records(TableFile):
     """Blocks that come with names and types. Lists of one length become the columns name[0], name[1] and so on."""
 
-    def __init__(self, name: str, identity: Hashable, blocks: Iterable[Cells], *, may_omit: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        identity: Hashable,
+        blocks: Iterable[Cells],
+        *,
+        may_omit: bool = False,
+        version: int = READER_VERSION,
+    ) -> None:
         super().__init__(name, identity)
+        self._version = version
         self._blocks = (cells for cells in blocks if len(cells.table))
         if (head := next(self._blocks, None)) is None:
             raise InputError(f"{name} has no rows")
@@ -130,7 +151,8 @@ class Records(TableFile):
             if _is_list(column):
                 columns |= self._spread(key, column)
             else:
-                columns[key] = column.dictionary_encode() if key in self._categoricals else column
+                readable = _readable(column, self._version)
+                columns[key] = readable.dictionary_encode() if key in self._categoricals else readable
         return cells._replace(table=pa.table(columns))
 
     def respell(self, known: Collection[str]) -> None:

@@ -17,6 +17,11 @@ from nnctl.ops.arrays import Array
 FEATURES_KEY = re.compile(r"features_([01])_to_(\d+)")
 
 
+def is_sparse(values: object) -> bool:
+    """As SciPy's `issparse`, which is slow to import."""
+    return hasattr(values, "tocsr")
+
+
 class SparseMatrix(Stored):
     is_sparse = True
 

@@ -1,0 +1,44 @@
+"""The types that data frames and SciPy bring."""
+
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import SMALL, blobs, fit_table, nnctl
+
+from nnctl import NnctlWarning, load, train
+
+X, Y = blobs()
+CONFIG = {"layers": SMALL, "train": {"epochs": 2}}
+
+
+def probabilities(x, new=None):
+    return load(train(CONFIG, data=(x, Y))["checkpoint"]).probabilities(x if new is None else new)
+
+
+def test_the_categories_of_polars_and_of_cut_are_their_text():
+    bins = pd.cut(pd.Series(X[:, 0]), 3)
+    text = pl.DataFrame({"bin": bins.astype(str).tolist()})
+    expected = probabilities(text)
+    text.cast(pl.Categorical).write_ipc("bins.arrow")
+    assert probabilities(pd.DataFrame({"bin": bins}), "bins.arrow") == pytest.approx(expected)
+    assert probabilities(text.cast(pl.Categorical).lazy()) == pytest.approx(expected)
+    assert probabilities(text.cast(pl.Enum(text["bin"].unique()))) == pytest.approx(expected)
+
+
+def test_a_duration_is_its_seconds_in_any_unit():
+    seconds = (X[:, 0] * 1000).round().astype(int)
+    waits = pd.DataFrame({"wait": seconds.astype("m8[s]")})
+    waits.astype("m8[ns]").to_parquet("waits.parquet")
+    assert probabilities(waits, "waits.parquet") == pytest.approx(probabilities(pd.DataFrame({"wait": seconds})))
+
+
+def test_targets_whose_index_is_in_another_order_get_a_warning():
+    with pytest.warns(NnctlWarning, match="paired by position"):
+        train(CONFIG, data=(pd.DataFrame(X), pd.Series(Y)[::-1]))
+
+
+def test_a_lone_quote_is_refused():
+    Path("new.csv").write_text('"')
+    assert nnctl("predict", fit_table()["run"], "new.csv").returncode == 2
