@@ -43,6 +43,7 @@ AUGMENTED = ["data.augment={shift: 2, flip: true}", "layers.1={type: batch_norm}
 CHECKS = [
     *((name, name, []) for name in WORKLOADS),
     ("augmented", "convnet", AUGMENTED),
+    ("ensemble", "tabular", ["train.ensemble=3"]),
     ("streamed", "mlp", ["train.memory=100KB", "data.validation=0.2"]),
 ]
 
