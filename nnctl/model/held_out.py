@@ -40,8 +40,10 @@ def _parts(model: Model, dataset: Dataset) -> list[tuple[Model, Rows]]:
 
 def held_out_outputs(model: Model, dataset: Dataset) -> Generator[tuple[Array, Array], None, None]:
     """Predictions and targets as (rows, values) in the network's units. Nothing, if no rows were held out."""
+    if not (parts := _parts(model, dataset)):
+        return
     with model.executor() as executor:
-        for member, rows in _parts(model, dataset):
+        for member, rows in parts:
             for x, outputs, targets in Evaluator(member, rows, executor).outputs():
                 yield member.head.reduce(outputs.predictions, x), targets.copy()
 
