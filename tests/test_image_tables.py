@@ -9,6 +9,7 @@ import pytest
 import yaml
 from helpers import dense, same_weights, table_text, write_config
 from image_helpers import BACKBONE, fit_backbone, photographs, write_photographs, write_weights
+from PIL import Image
 
 from nnctl import load
 from nnctl.api.evaluate import evaluate
@@ -16,9 +17,11 @@ from nnctl.api.explain import explain
 from nnctl.api.export import export
 from nnctl.api.init import init
 from nnctl.api.train import train
+from nnctl.config.loading import load_config
 from nnctl.data.tables.image_encoding import DecodedImages, ImageEncoding
 from nnctl.errors import InputError
 from nnctl.events import ignore
+from nnctl.training.setup.assembly import set_up
 
 IMAGES, COLOURS = photographs(48)
 SIZES = np.random.default_rng(0).normal(size=48).round(2)
@@ -144,3 +147,47 @@ def test_what_cannot_work_is_refused(keys, problem):
     write_table(note=[None, *["a"] * 47])
     with pytest.raises(InputError, match=problem):
         train(config(**keys))
+
+
+def write_competition(table="train.csv", train="train"):
+    """Ids without suffixes, which test/ has too for other images."""
+    Path("set", train).mkdir(parents=True)
+    Path("set/test").mkdir()
+    for index, image in enumerate(IMAGES):
+        Image.fromarray(image).save(f"set/{train}/{index}.{'PNG' if index % 3 else 'png'}")
+        Image.fromarray(image[..., ::-1]).save(f"set/test/{index}.png")
+    Path("set", table).write_text(table_text({"id": list(range(48)), "colour": COLOURS.tolist()}))
+    return f"set/{table}"
+
+
+@pytest.mark.parametrize(("table", "folder"), [("trainLabels.csv", "train"), ("train_v2.csv", "train-jpg/train-jpg")])
+def test_ids_stand_for_the_images_of_those_names(table, folder):
+    written = yaml.safe_load(init([write_competition(table, folder)]))
+    assert written["data"]["columns"] == {"id": "image"}
+    model = load(train(config(data=written["data"]))["run"])
+    assert (model.predict(IMAGES) == COLOURS).all()
+    Path("set/test.csv").write_text("id\n0\n1\n")
+    assert model.predict("set/test.csv").tolist() == ["blue", "red"]
+
+
+def test_a_missing_training_image_does_not_turn_a_table_to_the_test_images():
+    path = write_competition()
+    Path("set/train/3.png").unlink()
+    with pytest.raises(InputError, match=r"line 5.*names '3', but there is no such file in .*train"):
+        train(config(data={"path": path, "columns": {"id": "image"}}))
+
+
+def test_other_numbers_are_no_ids_of_images():
+    write_competition()
+    Path("set/people.csv").write_text(table_text({"age": list(range(48))[::-1], "colour": COLOURS.tolist()}))
+    assert "columns" not in yaml.safe_load(init(["set/people.csv"]))["data"]
+
+
+def test_rows_that_share_an_image_stay_in_one_split():
+    table = write_table()
+    Path("set/labels.csv").write_text(
+        table_text({key: 3 * cells for key, cells in table.items()} | {"day": [1, 5, 7] * 16 + [2] * 48 + [3] * 48})
+    )
+    splits = set_up(load_config(config())[0], ignore)[1].splits
+    training, validation = ({*splits[name].numbers() % 48} for name in ("train", "validation"))
+    assert (len(training), len(validation), training & validation) == (36, 12, set())

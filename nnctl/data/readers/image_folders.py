@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from nnctl.data.readers.paths import IMAGE_SUFFIXES, in_order
 from nnctl.data.settings import SplitName
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
-from nnctl.wording import some_of
+from nnctl.wording import counted, some_of
 
 Places = Mapping[Path, tuple[str, ...]]  # for each image, the folders above it, from the top down
 
@@ -23,6 +23,7 @@ FOLDER_WORDS: dict[str, SplitName] = {
     "evaluation": "validation",
     "holdout": "test",
 }
+UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"}  # of phones and cameras
 UNLABELLED = re.compile(r"(?<![a-z])(pred|predict(ions?)?|unlabell?ed|inference)(?![a-z])", re.IGNORECASE)
 
 
@@ -144,11 +145,20 @@ def _doubt(folder: Path, places: Places) -> str | None:
     )
 
 
+def _on_skipped(files: set[Path]) -> Iterator[str]:
+    if photographs := {path for path in files if path.suffix.lower() in UNREAD_SUFFIXES}:
+        count = counted(len(photographs), "photograph")
+        yield f"skipped {count} in a format that nnctl cannot read, such as {min(photographs)}; convert those to JPEG"
+    if others := files - photographs:
+        yield f"skipped {len(others):,} files that are not images, such as {min(others)}"
+
+
 def read_folder(folder: Path, emit: Listener, version: int, *, with_splits: bool) -> Folder:
     files = _visible_files(folder)
     images = in_order((path for path in files if path.suffix.lower() in IMAGE_SUFFIXES), version)
     if images and (others := set(files) - set(images)):
-        emit(Notice(f"skipped {len(others):,} files that are not images, such as {min(others)}"))
+        for notice in _on_skipped(others):
+            emit(Notice(notice))
     places: Places = {path: path.parts[len(folder.parts) : -1] for path in images}
     if with_splits:
         arranged = places if version == 1 else _with_splits_on_top(places)

@@ -18,6 +18,7 @@ from nnctl.wording import counted, rounded, some_of
 
 PIECE = 1 << 17  # values that are encoded at a time
 GAP = UNLISTED - 1  # below every index, and so what `fmax` makes of NaN
+WIDE_PIXELS_HELD = 32_000_000  # bytes. Beside other columns pixels are float64, so they wait as bytes in a file
 MOST_NAMED = 20  # columns in a notice
 
 
@@ -214,6 +215,8 @@ class Encoded:
         self.source, self._encoder = source, encoder
         self.shape, self.dtype = (source.shape[0], encoder.encoding.width), encoder.dtype
         self.is_sparse = bool(encoder.encoding.text or encoder.encoding.image)
+        if encoder.encoding.image and encoder.encoding.first_token:
+            self.most_held = WIDE_PIXELS_HELD
 
     def __str__(self) -> str:
         return str(self.source)

@@ -14,7 +14,7 @@ from nnctl.data.readers.files import Files
 from nnctl.data.samples import Samples
 from nnctl.data.tables.categories import MOST_CATEGORIES, aliases_of
 from nnctl.data.tables.cells import folded, truth_of
-from nnctl.data.tables.image_cells import with_image_column
+from nnctl.data.tables.image_cells import groups_by_image, with_image_column
 from nnctl.data.tables.passes import Passes
 from nnctl.data.tables.profile import Profile
 from nnctl.data.tables.schema import Field, Schema
@@ -131,6 +131,9 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
     if unlabelled := int(np.count_nonzero(~labelled)):
         notices.append(f"{name}: {_without_targets(unlabelled, schema.targets, passes.profile)}")
         targets[~labelled] = targets[labelled.argmax()]
+    groups = np.concatenate(read.groups) if read.groups else None
+    if options.data.split == "stratified" and not read.times and (groups := groups_by_image(schema)) is not None:
+        notices.append(f"{name}: rows that share an image stay in one split")
     for notice in read.notices + notices:
         options.emit(Notice(notice))
     samples = Samples(
@@ -140,7 +143,7 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
         read.parts,
         labelled if unlabelled else None,
         schema,
-        np.concatenate(read.groups) if read.groups else None,
+        groups,
         times=np.concatenate(read.times) if read.times else None,
         new_columns=_new_columns(passes.profile.names, x or (), y, options),
     )
