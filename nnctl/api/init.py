@@ -20,16 +20,16 @@ from nnctl.data.labels import Label, encode_labels
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.settings import Data
+from nnctl.data.settings import Data, SplitName
 from nnctl.data.sources import open_files, open_splits
 from nnctl.data.splits import draw_shares
-from nnctl.data.tables.schema import Schema
+from nnctl.data.tables.schema import KINDS_WITH_CELLS, Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.file_settings import STANDARD_INPUT, moved, one_or_list
-from nnctl.heads import HEADS, needs_targets
-from nnctl.heads.choosing import suggest_head
-from nnctl.ops.arrays import flat_rows
+from nnctl.heads import Head, needs_targets
+from nnctl.heads.choosing import head_for_init
+from nnctl.ops.arrays import Shape, flat_rows
 from nnctl.system.files import cache_folder, write_text, writing
 from nnctl.wording import some_of
 
@@ -65,51 +65,49 @@ def starter(
     """A config that trains on this data. With `from_scratch`, it needs no pretrained weights."""
     options = read_options(paths, overrides, listener, y=one_or_list(targets))
     options = replace(options, finds_text=needs_targets(task), finds_images=True)
-    data_keys = options.data.model_fields_set
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     asked = Asked(task, window, horizon)
-    forecasts = asked.forecasts(options.data)
-    if not (options.data.y or forecasts) and needs_targets(task) and (target := _likely_target(options)):
-        remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
-        listener(Notice(remarks[-1]))
-        options = replace(options, data=options.data.replace(y=target))
-    if forecasts or window or horizon or options.data.is_series:
+    if needs_targets(task) and not (options.data.y or asked.forecasts(options.data)):
+        options = _with_likely_target(options, remarks)
+    if asked.forecasts(options.data) or window or horizon or options.data.is_series:
         return _for_series(replace(options, data=with_series_columns(options)), asked, remarks)
+
     by_split, settled = open_splits(options, with_targets=needs_targets(task))
     train = by_split["train"]
-    if task and needs_targets(task) and train.y is None:
-        raise InputError(f"found no targets for {train.x}; name them with --target")
-    head_type, why_task = (HEADS[task], "As asked.") if task else suggest_head(train.y)
+    head_type, why_task = head_for_init(task, train)
     head = head_type.for_samples(train, settled)
-    may_be_series = STANDARD_INPUT not in paths and "split" not in data_keys  # an estimator predicts row by row
-    if may_be_series and (series := recognised_series(train, options.data, head)):
+    is_for_an_estimator = STANDARD_INPUT in paths  # which predicts row by row
+    if not is_for_an_estimator and (series := recognised_series(train, options.data, head)):
         remarks.append("The rows look like steps in time. To take each by itself, give init `--set data.split=tail`.")
-        return _for_series(replace(options, data=series[0]), asked._replace(length=series[1]), remarks)
-    if head.classes:
-        why_task += f" There are {len(head.classes):,} classes."
+        return _for_series(replace(options, data=series.data), asked._replace(length=series.length), remarks)
+
+    summary = _summarise_rows(options, by_split, settled, head, why_task, remarks)
+    return starter_config(replace(summary, from_scratch=from_scratch))
+
+
+def _summarise_rows(
+    options: ReadOptions,
+    by_split: dict[SplitName, Samples],
+    settled: Data,
+    head: Head,
+    why_task: str,
+    remarks: list[str],
+) -> DataSummary:
+    train = by_split["train"]
     data = _with_absolute_paths(options.data.replace(x=settled.x, y=settled.y, image=settled.image))
-    shape = tuple(data.shape or train.x.shape[1:]) or (1,)
-    if not data.layout and len(shape) == 3 and looks_channels_first(shape):
-        data = data.replace(layout="channels_first")
-        remarks.append("The short first axis of a row looks like its channels.")
+    data = _with_layout(data, train, remarks)
     if train.schema:
         remarks += _on_columns(train.schema)
-        if texts := train.schema.text_columns:
-            data = data.replace(columns=dict.fromkeys(texts, "text") | (data.columns or {}))
-        if column := train.schema.image_column:
-            data = data.replace(columns={column.name: "image"} | (data.columns or {}))
-        if "validation" not in by_split and not {"split", "time"} & data_keys:
+        data = _with_column_kinds(data, train.schema)
+        if "validation" not in by_split and not {"split", "time"} & options.data.model_fields_set:
             data = _split_by_time(data, train, head.classes, remarks)
-        if head.reconstructs:
-            shape = (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
-    shape = (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
-    block = data.model_dump(exclude_defaults=True)
+    shape = _row_shape(data, train, head)
     rows = Rows(train.x, None, train.keep, options.memory).count
     together = train.groups if train.groups is not None else train.times
     summary = DataSummary(
         head,
-        why_task,
-        block,
+        why_task + (f" There are {len(head.classes):,} classes." if head.classes else ""),
+        data.model_dump(exclude_defaults=True),
         remarks,
         rows,
         shape,
@@ -118,11 +116,36 @@ def starter(
         independent_rows=rows if together is None else len(np.unique(together)),
         is_skewed=bool(train.schema) and head.predicts_quantities and _is_skewed(train, settled),
         images=summarise_images(train, shape, data, options.data.image),
-        from_scratch=from_scratch,
     )
     if not head.reconstructs and holds_sequences(train, shape):
-        summary = replace(summary, is_series=True, shape=(*shape, 1)[:2], images=None)
-    return starter_config(summary)
+        return replace(summary, is_series=True, shape=(*shape, 1)[:2], images=None)
+    return summary
+
+
+def _stored_shape(data: Data, train: Samples) -> Shape:
+    return tuple(data.shape or train.x.shape[1:]) or (1,)
+
+
+def _with_layout(data: Data, train: Samples, remarks: list[str]) -> Data:
+    shape = _stored_shape(data, train)
+    if data.layout or len(shape) != 3 or not looks_channels_first(shape):
+        return data
+    remarks.append("The short first axis of a row looks like its channels.")
+    return data.replace(layout="channels_first")
+
+
+def _with_column_kinds(data: Data, schema: Schema) -> Data:
+    """Text and images are stated, since `train` looks for them only where a layer asks for them."""
+    kinds = {each.name: each.kind for each in schema.inputs if each.kind in KINDS_WITH_CELLS}
+    return data.replace(columns=kinds | (data.columns or {})) if kinds else data
+
+
+def _row_shape(data: Data, train: Samples, head: Head) -> Shape:
+    """As the network gets it: with channels last, and for an autoencoder with one-hot categories."""
+    if train.schema and head.reconstructs:
+        return (sum(min(data.max_categories, len(field.categories)) or 1 for field in train.schema.inputs),)
+    shape = _stored_shape(data, train)
+    return (*shape[1:], shape[0]) if data.layout == "channels_first" else shape
 
 
 def _with_absolute_paths(data: Data) -> Data:
@@ -157,6 +180,14 @@ def _schema_line() -> str:
             write_text(path, json.dumps(config_schema()))
         return f"# yaml-language-server: $schema={path.absolute().as_uri()}\n\n"
     return ""
+
+
+def _with_likely_target(options: ReadOptions, remarks: list[str]) -> ReadOptions:
+    if not (target := _likely_target(options)):
+        return options
+    remarks.append(f"No target was named, so it is column {target!r}; choose another with --target.")
+    options.emit(Notice(remarks[-1]))
+    return replace(options, data=options.data.replace(y=target))
 
 
 def _likely_target(options: ReadOptions) -> str | None:

@@ -12,23 +12,34 @@ from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.series.reading import EACH_ROW
-from nnctl.data.series.recognition import SeriesColumns, find_series_columns, first_rows, is_smooth, looks_like_a_log
-from nnctl.data.settings import Data, Window
+from nnctl.data.series.recognition import (
+    SeriesColumns,
+    find_series_columns,
+    find_series_in_blocks,
+    first_rows,
+    is_smooth,
+    looks_like_a_log,
+)
+from nnctl.data.series.time_columns import find_time_columns
+from nnctl.data.settings import Data, Grouped, Split, Window
 from nnctl.data.sources import open_files, open_splits
+from nnctl.data.tables.schema import Field, Schema
 from nnctl.data.timeline import Timeline
 from nnctl.errors import InputError
 from nnctl.events import ignore
 from nnctl.file_settings import listed, one_or_list
 from nnctl.heads import HEADS, Head, needs_targets
-from nnctl.heads.choosing import suggest_head
+from nnctl.heads.choosing import head_for_init
 from nnctl.heads.forecast import Forecast
 from nnctl.ops.arrays import flat_rows
 from nnctl.wording import counted, some_of
 
 USUAL_LENGTH = 32
+SHORTEST_LOG = 10 * USUAL_LENGTH
 MOST_WINDOWS = 300_000  # past which they are taken further apart
 FEWEST_SERIES = 20  # or runs of one label, from which they are taken for the examples
 LONG_RUN = 50  # steps of one label
+FEWEST_RECORDINGS = 5  # from which whole ones are held out
 
 
 class Asked(NamedTuple):
@@ -40,14 +51,13 @@ class Asked(NamedTuple):
         return HEADS[self.task].forecasts if self.task else bool(self.horizon or data.forecasts)
 
 
-def _columns_of(plain: Samples, data: Data) -> SeriesColumns | None:
-    if not plain.schema:
-        return None
-    return find_series_columns(plain.schema, first_rows(plain.x), data.time, listed(data.series), listed(data.y))
+class Recognised(NamedTuple):
+    data: Data
+    length: int | None  # of a window, or None for whole series
 
 
-def _ordered(data: Data, found: SeriesColumns | None) -> Data:
-    return data.replace(time=found.time, series=one_or_list(found.series) or None) if found else data
+def _ordered(data: Data, found: SeriesColumns) -> Data:
+    return data.replace(time=one_or_list(found.time), series=one_or_list(found.series) or None)
 
 
 def with_series_columns(options: ReadOptions) -> Data:
@@ -59,45 +69,58 @@ def with_series_columns(options: ReadOptions) -> Data:
         shapes = [shape for key, shape in arrays[0].shapes.items() if not data.x or key == data.x]
         return data.replace(series=data.series or EACH_ROW) if any(len(shape) == 3 for shape in shapes) else data
     table = open_splits(replace(silent, data=plain), with_targets=False)[0]["train"]
-    if found := _columns_of(table, data):
+    if not (schema := table.schema):
+        return data
+    rows = first_rows(table.x)
+    if found := find_series_columns(schema, rows, data):
         return _ordered(data, found)
     # Dates that repeat must be refused as such. In the order of the file, a copy could be held out.
-    dates = [each.name for each in table.schema.inputs if each.kind == "date"] if table.schema else []
-    return data.replace(time=data.time or next(iter(dates), None))
+    dates = [each.name for each in schema.inputs if each.kind == "date"]
+    if time := data.time or one_or_list(find_time_columns(schema) or dates[:1]):
+        return data.replace(time=time)
+    return data.replace(series=data.series or find_series_in_blocks(schema, rows, data))
 
 
-def recognised_series(plain: Samples, data: Data, head: Head) -> tuple[Data, int | None] | None:
-    """The settings and the window's length, if a table's rows are clearly steps, or an array's end in padding."""
-    is_long = plain.x.shape[0] > 10 * USUAL_LENGTH
-    if not plain.schema and plain.y is None:
-        is_a_log = is_long and len(plain.x.shape) == 2 and not data.shape and looks_like_a_log(first_rows(plain.x))
-        return (data, USUAL_LENGTH) if is_a_log else None
-    if not plain.schema:
-        ends = plain.x[:1000][:, -1] if len(plain.x.shape) in (2, 3) and plain.x.dtype.kind == "f" else np.zeros((1, 1))
-        is_padded = np.isnan(flat_rows(ends)).all(axis=1).mean() > 0.5
-        return (data.replace(series=EACH_ROW), None) if is_padded else None
-    if plain.schema.text_columns or plain.schema.image_column or data.group or data.shape:
+def recognised_series(plain: Samples, data: Data, head: Head) -> Recognised | None:
+    """If a table's rows are clearly steps, or an array's end in padding. A split of the rows says that they are not."""
+    if "split" in data.model_fields_set and not (data.group and plain.schema):
         return None
-    if not ((found := _columns_of(plain, data)) and found.is_regular):
-        return None
-    numbers = [index for index, each in enumerate(plain.schema.inputs) if each.kind == "number"]
-    numbers = [index for index in numbers if plain.schema.inputs[index].name not in (found.time, *found.series)]
-    steps = first_rows(plain.x)[found.order][None, :, numbers]
-    if not (numbers and is_smooth(steps, 0.3 if plain.y is None else 0.5)):
-        return None
+    if plain.schema:
+        return _recognised_in_table(plain, plain.schema, data, head)
     if plain.y is None:
-        return (
-            (_ordered(data, found), USUAL_LENGTH)
-            if is_long and found.follows.mean() > 1 - 1 / (2 * USUAL_LENGTH)
-            else None
-        )
-    targets = plain.y[: len(found.order)].reshape(len(found.order), -1)[found.order]
+        is_a_log = plain.x.shape[0] > SHORTEST_LOG and not data.shape and looks_like_a_log(first_rows(plain.x))
+        return Recognised(data, USUAL_LENGTH) if is_a_log else None
+    if len(plain.x.shape) not in (2, 3) or plain.x.dtype.kind != "f":
+        return None
+    is_padded = np.isnan(flat_rows(plain.x[:1000][:, -1])).all(axis=1).mean() > 0.5
+    return Recognised(data.replace(series=EACH_ROW), None) if is_padded else None
+
+
+def _recognised_in_table(plain: Samples, schema: Schema, data: Data, head: Head) -> Recognised | None:
+    if schema.text_columns or schema.image_column or data.shape:
+        return None
+    rows = first_rows(plain.x)
+    if data.group and plain.groups is not None:  # which is no input, but may well name the series
+        schema = replace(schema, inputs=[*schema.inputs, Field(data.group, "category")])
+        rows = np.column_stack([rows, plain.groups[: len(rows)]])
+    if not ((found := find_series_columns(schema, rows, data)) and found.is_regular):
+        return None
+    is_channel = [each.kind == "number" and each.name not in found.time + found.series for each in schema.inputs]
+    if not (any(is_channel) and is_smooth(rows[found.order][None, :, is_channel], 0.3 if plain.y is None else 0.5)):
+        return None
+    windows = Recognised(_ordered(data, found), USUAL_LENGTH)
+    if plain.y is None:
+        has_long_series = found.follows.mean() > 1 - 1 / (2 * USUAL_LENGTH)
+        return windows if plain.x.shape[0] > SHORTEST_LOG and has_long_series else None
+    targets = plain.y[: len(rows)].reshape(len(rows), -1)[found.order]
     changes = (targets[1:] != targets[:-1]).any(axis=1)
     if not (changes & found.follows).any():
-        return (_ordered(data, found), None) if np.count_nonzero(~found.follows) >= FEWEST_SERIES else None
+        # Grouping rows by their series shows that the rows are the examples.
+        are_examples = np.count_nonzero(~found.follows) >= FEWEST_SERIES and data.group not in found.series
+        return windows._replace(length=None) if are_examples else None
     runs = np.diff(np.flatnonzero(changes))
-    has_long_runs = head.classes and len(runs) >= FEWEST_SERIES and np.median(runs) >= LONG_RUN
-    return (_ordered(data, found), USUAL_LENGTH) if has_long_runs else None
+    labels_come_back = bool(head.classes) and len(runs) >= max(FEWEST_SERIES, len(head.classes or ()))  # unless sorted
+    return windows if labels_come_back and np.median(runs) >= LONG_RUN else None
 
 
 def holds_sequences(samples: Samples, shape: tuple[int, ...]) -> bool:
@@ -117,6 +140,15 @@ def _has_one_label_a_series(steps: Samples, timeline: Timeline) -> bool:
     )
 
 
+def _split_for_targets(steps: Samples, timeline: Timeline, data: Data, head: Head) -> Split:
+    """Recordings with clocks of their own share no future, and their ends are no fair sample: they end alike."""
+    if head.classes and _has_one_label_a_series(steps, timeline):
+        return "stratified"
+    if timeline.are_dates or len(timeline.lengths) < FEWEST_RECORDINGS or not data.window:
+        return data.split
+    return Grouped(group=data.series) if steps.schema and isinstance(data.series, str) else "stratified"
+
+
 def _remarks(steps: Samples, timeline: Timeline, data: Data) -> list[str]:
     lengths = timeline.lengths
     size = f"{lengths.min():,}" + (f" to {lengths.max():,}" if np.ptp(lengths) else "")
@@ -131,10 +163,9 @@ def _remarks(steps: Samples, timeline: Timeline, data: Data) -> list[str]:
     ]
     if not data.window:
         remarks.append("Each whole series is one example. To learn from windows instead, add `window: {length: 32}`.")
-    elif data.split == "tail":
-        remarks.append(f"The network sees windows of {counted(data.window.length, 'step')}. The latest are held out.")
     else:
-        remarks.append(f"The network sees windows of {counted(data.window.length, 'step')}. Whole series are held out.")
+        held_out = "The latest" if data.split == "tail" else "Whole groups" if data.group else "Whole series"
+        remarks.append(f"The network sees windows of {counted(data.window.length, 'step')}. {held_out} are held out.")
     if data.window and data.window.gaps == "ignore":
         remarks.append("The times have too many gaps to fill, so the rows are taken as consecutive steps.")
     if steps.schema and not (data.forecasts and data.x):
@@ -173,19 +204,15 @@ def summarise_series(options: ReadOptions, asked: Asked, remarks: list[str]) -> 
     steps = by_split["train"]
     timeline = steps.timeline
     assert timeline
-    if asked.task and needs_targets(asked.task) and steps.y is None:
-        raise InputError(f"found no targets for {steps.x}; name them with --target")
-
     data = data.replace(x=settled.x, y=settled.y, window=settled.window)
-    task = Forecast.task if data.forecasts else asked.task
-    head_type, why_task = (HEADS[task], "As asked.") if task else suggest_head(steps.y)
+    head_type, why_task = head_for_init(Forecast.task if data.forecasts else asked.task, steps)
     if data.forecasts:
         data = forecast_window(steps, timeline, data, asked.length, asked.horizon)
     head = head_type.for_samples(steps, data)
     if isinstance(head, Forecast):
         data = with_forecast_inputs(steps, data, asked.length, head, remarks)
-    elif head.classes and "split" not in stated.model_fields_set and _has_one_label_a_series(steps, timeline):
-        data = data.replace(split="stratified")
+    elif steps.y is not None and "split" not in stated.model_fields_set:
+        data = data.replace(split=_split_for_targets(steps, timeline, data, head))
 
     rows = rows_under(steps, data)
     data, count = _with_stride(data, Rows(rows.x, None, rows.keep, 0).count)

@@ -20,7 +20,7 @@ def validated(kind: type[S], document: Document, block: str | None = None) -> S:
     except ValidationError as invalid:
         for error in invalid.errors():
             keys = (key for key in error["loc"] if key not in (MAPPING, PLAIN, "[key]"))
-            problems.append(document.describe((*under, *keys), error["msg"]))
+            problems.append(document.describe((*under, *keys), error["msg"].removeprefix("Value error, ")))
     if problems:
         raise InputError("\n".join(problems))
     return settings

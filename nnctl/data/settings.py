@@ -161,6 +161,9 @@ class Window(Settings):
         description="For times that have no row: auto fills short gaps and lets no window cross long ones, "
         "fill fills all, and ignore takes the rows as consecutive.",
     )
+    relative: Switch = Field(
+        default=True, description="Put a forecast's layers inside a reversible_norm, if they have none."
+    )
 
     @property
     def span(self) -> int:
@@ -199,7 +202,10 @@ class Data(Selection):
     )
     test: HeldOut | None = Field(default=None, description="A share or a source. Default: the file's own, or none.")
     split: Split = Field(default="stratified", description="How shares are drawn: stratified, tail or {group: name}.")
-    time: Text | None = Field(default=None, description="The column that orders rows. The latest are held out.")
+    time: Names | None = Field(
+        default=None,
+        description="The column that orders rows. The latest are held out. Series may have several, as [year, month].",
+    )
     series: Names | None = Field(
         default=None, description="The column, or columns, that tell series apart. Without a window, each is one row."
     )
@@ -251,7 +257,16 @@ class Data(Selection):
 
     @property
     def time_of_split(self) -> str | None:
-        return self.time if self.split == "tail" or self.is_series else None
+        return self.first_time if self.split == "tail" or self.is_series else None
+
+    @property
+    def first_time(self) -> str | None:
+        """The column of the times, or the first of several."""
+        return next(iter(listed(self.time)), None)
+
+    @property
+    def finer_times(self) -> list[str]:
+        return listed(self.time)[1:]
 
     @property
     def group(self) -> str | None:
@@ -274,7 +289,9 @@ class Data(Selection):
             raise ValueError("flips and shifts would move a series into its padding; remove `augment`")
         if self.until and not (self.is_series and self.time):
             raise ValueError("`until` is a time of a series, so it needs `time`, and `window` or `series`")
-        if both := set(listed(self.series)) & {self.time, *listed(self.y)}:
+        if self.finer_times and not self.is_series:
+            raise ValueError("only series take their time from several columns; name one, or add `window` or `series`")
+        if both := set(listed(self.series)) & {*listed(self.time), *listed(self.y)}:
             raise ValueError(f"{both.pop()!r} tells the series apart, so it is neither their time nor a target")
         return self
 

@@ -142,7 +142,9 @@ def _read_steps(
     if files.are_tables:
         return table_steps(files, source, options)
     wants_y = bool(source.y) if data.forecasts else with_targets
-    beside = [data.weight, data.time, data.group, *listed(data.series)]
+    if data.finer_times:
+        raise InputError("only a table can spread its times over several columns; name one array in data.time")
+    beside = [data.weight, data.first_time, data.group, *listed(data.series)]
     return _array_steps(files.arrays, find_keys(files.arrays[0], source, splits, beside, with_targets=wants_y), options)
 
 
@@ -154,7 +156,7 @@ def _array_steps(files: Sequence[ArrayFile], keys: Keys, options: ReadOptions) -
     samples = with_array_weights(read_arrays(files, keys, data.group and own(data.group)), files, data.weight)
     if data.series == EACH_ROW and own(EACH_ROW) not in files[0].shapes:
         return steps_of_rows(samples, options)
-    samples = replace(samples, times=_times(files, samples, own(data.time)) if data.time else None)
+    samples = replace(samples, times=_times(files, samples, own(data.first_time)) if data.first_time else None)
     series = (read_arrays(files, keys._replace(y=own(name))).y for name in listed(data.series))
     return array_steps(samples, list(filter(None, series)), options)
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from nnctl.data.labels import FEW_CLASSES, count_labels, holds_text, is_one_hot, target_blocks
 from nnctl.data.lazy_arrays import LazyArray
+from nnctl.data.samples import Samples
 from nnctl.data.settings import Data
 from nnctl.data.target_columns import TargetColumns
 from nnctl.errors import InputError
+from nnctl.heads import HEADS, needs_targets
 from nnctl.heads.autoencoder import Autoencoder
 from nnctl.heads.base import Head
 from nnctl.heads.classification import Classification
@@ -33,8 +35,13 @@ def head_for_config(y: LazyArray, data: Data, loss: Loss | None) -> type[Head]:
     return Classification if isinstance(loss, CrossEntropy) or data.classes else _head_for_targets(y)
 
 
-def suggest_head(y: LazyArray | None) -> tuple[type[Head], str]:
+def head_for_init(task: str | None, train: Samples) -> tuple[type[Head], str]:
     """With the reason, for a config that the user will read."""
+    y = train.y
+    if task and needs_targets(task) and y is None:
+        raise InputError(f"found no targets for {train.x}; name them with --target")
+    if task:
+        return HEADS[task], "As asked."
     if y is None:
         return Autoencoder, "The data has no targets, so the network learns to reproduce its rows."
     try:

@@ -81,7 +81,8 @@ def _names_and_times(model: Model, timeline: Timeline, steps: Array, times: Arra
         for name, texts in zip(listed(data.series), timeline.names.T, strict=True):
             columns["series" if name in taken else name] = texts[timeline.series_of(steps)]
     if times is not None:
-        columns["time" if data.time in (None, *taken) else str(data.time)] = timeline.written(times)
+        is_named = data.first_time and not (data.finer_times or data.first_time in taken)
+        columns[str(data.first_time) if is_named else "time"] = timeline.written(times)
     return columns | taken
 
 

@@ -15,6 +15,8 @@ from nnctl.data.samples import Samples
 from nnctl.data.series.arrays import Channels, Unrolled
 from nnctl.data.series.ordering import at_even_steps, in_order
 from nnctl.data.series.steps import as_steps
+from nnctl.data.series.time_columns import compact_months, joined_times, read_part
+from nnctl.data.settings import Data
 from nnctl.data.tables.schema import Field, Schema
 from nnctl.errors import InputError
 from nnctl.events import Event, Notice
@@ -30,9 +32,10 @@ def column_of(x: LazyArray, index: int) -> Array:
     return np.concatenate([x[rows][:, index].copy() for rows in ranges(x, 1 << 26)])
 
 
-def _as_spelt(series: Field) -> Array:
-    spelt = {category: cell.strip() for cell, category in reversed(series.spellings.items())}
-    return np.array([spelt.get(category, category) for category in series.categories], object)
+def as_spelt(field: Field) -> Array:
+    """Its categories, as the file had them."""
+    spelt = {category: cell.strip() for cell, category in reversed(field.spellings.items())}
+    return np.array([spelt.get(category, category) for category in field.categories], object)
 
 
 def _combined(columns: Sequence[tuple[Array, Array]]) -> tuple[Array | None, Array | None]:
@@ -48,18 +51,23 @@ def _combined(columns: Sequence[tuple[Array, Array]]) -> tuple[Array | None, Arr
     return series, np.column_stack([texts[indices[first].astype(int)] for indices, texts in columns])
 
 
-def _reading_options(x: list[str], targets: list[str], options: ReadOptions) -> ReadOptions:
+def _read_as_text(data: Data) -> list[str]:
+    """The columns that are no channels, but say which series and which time a row belongs to."""
+    return [*listed(data.series), *data.finer_times]
+
+
+def _reading_options(targets: list[str], options: ReadOptions) -> ReadOptions:
     """Under which the series and the forecast columns come among the inputs, and the time is no news."""
-    data = options.data
-    stated = {name: kind for name, kind in (data.columns or {}).items() if (name, kind) != (data.time, "ignore")}
-    numbers = {name: "number" for name in targets if name != data.time}
-    kinds = numbers | stated | dict.fromkeys(listed(data.series), "category")
+    data, time = options.data, options.data.first_time
+    stated = {name: kind for name, kind in (data.columns or {}).items() if (name, kind) != (time, "ignore")}
+    numbers = {name: "number" for name in targets if name != time}
+    kinds = numbers | stated | dict.fromkeys(_read_as_text(data), "category")
     if schema := options.schema:
-        series = [Field(name, "category", is_text=True) for name in listed(data.series)]
-        schema = replace(schema, inputs=schema.inputs + series)
+        texts = [Field(name, "category", is_text=True) for name in _read_as_text(data)]
+        schema = replace(schema, inputs=schema.inputs + texts)
 
     def emit(event: Event) -> None:
-        if not (isinstance(event, Notice) and event.text.startswith(f"column {data.time!r} is left out")):
+        if not (isinstance(event, Notice) and event.text.startswith(f"column {time!r} is left out")):
             options.emit(event)
 
     split = "stratified" if data.group in listed(data.series) else data.split
@@ -68,8 +76,8 @@ def _reading_options(x: list[str], targets: list[str], options: ReadOptions) -> 
 
 def _channels(schema: Schema, x: list[str], targets: list[str], options: ReadOptions) -> list[Field]:
     """The forecast columns come first. The time is a channel only if it is listed."""
-    data = options.data
-    fields = {each.name: each for each in schema.inputs if each.name not in listed(data.series)}
+    data, time = options.data, options.data.first_time
+    fields = {each.name: each for each in schema.inputs if each.name not in _read_as_text(data)}
     if options.schema:
         if targets != list(fields)[: len(targets)]:
             names = some_of(list(fields), 10)
@@ -78,19 +86,30 @@ def _channels(schema: Schema, x: list[str], targets: list[str], options: ReadOpt
                 "train that run with them first in its data.x"
             )
         return list(fields.values())
-    for name in targets:
-        if name not in fields or fields[name].kind != "number" or name == data.time:
-            numbers = [each.name for each in fields.values() if each.kind == "number" and each.name != data.time]
-            raise InputError(f"a forecast is of numbers that change with time, unlike {name!r}; {suggest('', numbers)}")
+    numbers = [each.name for each in fields.values() if each.kind == "number" and each.name != time]
+    if unfit := [name for name in targets if name not in numbers]:
+        raise InputError(f"a forecast is of numbers that change with time, unlike {unfit[0]!r}; {suggest('', numbers)}")
     for each in fields.values():
         if each.kind not in CHANNEL_KINDS:
             options.emit(Notice(f"column {each.name!r} is left out: a step of a series holds no {each.kind}"))
-    channels = [
-        each for each in fields.values() if each.kind in CHANNEL_KINDS and (each.name != data.time or each.name in x)
-    ]
+    channels = [each for each in fields.values() if each.kind in CHANNEL_KINDS and (each.name != time or time in x)]
     if data.forecasts and not targets:
         targets = [each.name for each in channels if each.kind == "number"]
     return [fields[name] for name in targets] + [each for each in channels if each.name not in targets]
+
+
+def _table_times(samples: Samples, texts: dict[str, tuple[Array, Array]], data: Data) -> tuple[Array | None, bool]:
+    """And whether they are dates. `texts` has each row's index among the texts of a column, and those texts."""
+    assert samples.schema
+    if (times := samples.times) is None:
+        return None, False
+    are_dates = any(each.name == data.first_time and each.kind != "number" for each in samples.schema.inputs)
+    if data.finer_times:
+        parts = {name: read_part(name, *texts[name]) for name in data.finer_times}
+        return joined_times(times, parts), True
+    if not are_dates and (months := compact_months(times)) is not None:
+        return months, True
+    return times, are_dates
 
 
 def table_steps(files: Files, source: Source, options: ReadOptions) -> Samples:
@@ -100,7 +119,7 @@ def table_steps(files: Files, source: Source, options: ReadOptions) -> Samples:
     x, y = listed(source.x), listed(source.y)
     forecast = (y or [each.name for each in (stored.targets if stored else ())]) if data.forecasts else []
     wanted = list(dict.fromkeys([*x, *forecast, *listed(data.time), *listed(data.series)])) if x else None
-    samples = read_tables(files, wanted, [] if data.forecasts else y, _reading_options(x, forecast, options))
+    samples = read_tables(files, wanted, [] if data.forecasts else y, _reading_options(forecast, options))
     assert samples.schema
     fields = {each.name: each for each in samples.schema.inputs}
     channels = _channels(samples.schema, x, forecast, options)
@@ -109,14 +128,16 @@ def table_steps(files: Files, source: Source, options: ReadOptions) -> Samples:
         targets = [each for each in channels if each.name in forecast or (each.kind == "number" and not forecast)]
     if not channels or (data.forecasts and not targets):
         raise InputError(f"{samples.x} has no columns of values beside its times and series; list them with data.x")
-    codes = {name: column_of(samples.x, list(fields).index(name)) for name in listed(data.series)}
-    series, names = _combined([(own, _as_spelt(fields[name])) for name, own in codes.items()])
-    are_dates = data.time in fields and fields[data.time].kind != "number"
+    codes = {name: column_of(samples.x, list(fields).index(name)) for name in _read_as_text(data)}
+    texts = {name: (own, as_spelt(fields[name])) for name, own in codes.items()}
+    series, names = _combined([texts[name] for name in listed(data.series)])
+    times, are_dates = _table_times(samples, texts, data)
     samples = replace(
         samples,
         x=Channels([samples.x], [list(fields).index(each.name) for each in channels], samples.x),
         schema=replace(samples.schema, inputs=channels, targets=targets),
         groups=codes.get(data.group or "", samples.groups),
+        times=times,
     )
     return _in_time(samples, series, names, len(targets) if data.forecasts else 0, options, are_dates=are_dates)
 

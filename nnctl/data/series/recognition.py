@@ -1,21 +1,28 @@
 """Telling from a table's rows whether they are steps of series, and by which columns."""
 
 import re
-from itertools import product
+from contextlib import suppress
+from itertools import combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from nnctl.data.lazy_arrays import LazyArray, row_bytes
+from nnctl.data.series.reading import as_spelt
+from nnctl.data.series.time_columns import find_time_columns, joined_times, part_of, read_part
+from nnctl.data.settings import Data
 from nnctl.data.tables.inference import TIME_NAME
-from nnctl.data.tables.schema import Field, Schema
+from nnctl.data.tables.schema import Schema
+from nnctl.errors import InputError
+from nnctl.file_settings import listed
 from nnctl.ops.arrays import Array
 
 STEP_NAME = re.compile(
     r"(?i)(.*[\W_])?(frame|(time_?)?step|cycle|tick|period|sample|second|minute|sec|ms)s?([\W_].*)?$"
 )
+SERIES_NAME = re.compile(r"(?i)(.*[\W_])?(id|series|subject|participant|patient|user|unit|store|item|run|trial)$")
 MOST_ROWS, MOST_BYTES = 200_000, 32_000_000  # from the start of a source, which are looked at
-MOST_CANDIDATES = 8
+MOST_TIMES, MOST_CANDIDATES = 4, 8  # columns that are tried as the time, and as the series
 MOST_CHANNELS = 100  # of an array that is taken for a log
 NEARLY_ALL, MOST = 0.95, 0.7
 FEWEST_STEPS = 3  # of the usual series
@@ -23,7 +30,7 @@ SMOOTH = 0.8  # the correlation of neighbouring values, from which they look lik
 
 
 class SeriesColumns(NamedTuple):
-    time: str
+    time: list[str]
     series: list[str]
     order: Array  # of the rows that were looked at, by series and time
     follows: Array  # marks those after the first whose series is that of the one before
@@ -34,62 +41,103 @@ def first_rows(x: LazyArray) -> Array:
     return x[: max(2, min(MOST_ROWS, MOST_BYTES // row_bytes(x)))]
 
 
-def _is_time(field: Field) -> bool:
-    is_named_so = bool(TIME_NAME.match(field.name) or STEP_NAME.match(field.name))
-    return field.kind == "date" or (field.kind == "number" and is_named_so)
+def _is_named_as_time(name: str) -> bool:
+    return bool(TIME_NAME.match(name) or STEP_NAME.match(name))
 
 
-def _ordered_by(columns: dict[str, Array], time: str, series: list[str]) -> SeriesColumns | None:
+def _candidate_times(schema: Schema, columns: dict[str, Array], stated: list[str]) -> dict[tuple[str, ...], Array]:
+    """Each row's time, by the columns that it may be in. Dates come first, and then times in several columns."""
+    fields = {each.name: each for each in schema.inputs if each.name in columns}
+    dates = [[name] for name, each in fields.items() if each.kind == "date"]
+    numbers = [[name] for name, each in fields.items() if each.kind == "number" and _is_named_as_time(name)]
+    candidates = [stated] if stated else [*dates, find_time_columns(schema), *numbers]
+
+    def part(name: str) -> Array:
+        if fields[name].kind == "category":
+            return read_part(name, columns[name], as_spelt(fields[name]))
+        values, indices = np.unique(np.nan_to_num(columns[name], nan=np.nanmax(columns[name])), return_inverse=True)
+        return read_part(name, indices, values.astype(str))
+
+    times = {}
+    for first, *finer in (names for names in candidates if names and set(names) <= fields.keys()):
+        with suppress(InputError):  # columns that only have the names of a time's parts
+            parts = {name: part(name) for name in finer}
+            times[first, *finer] = joined_times(columns[first], parts) if parts else columns[first]
+    return dict(islice(times.items(), MOST_TIMES))
+
+
+def _candidate_series(schema: Schema, columns: dict[str, Array]) -> list[str]:
+    """Columns of repeated labels or whole numbers, those that change least often first. A month names no series."""
+    names = [
+        each.name
+        for each in schema.inputs
+        if each.name in columns and each.kind in ("category", "number") and not part_of(each.name)
+    ]
+    names = [name for name in names if not (columns[name] % 1).any()]
+    names = [name for name in names if 1 < _distinct(columns[name]) <= len(columns[name]) / FEWEST_STEPS]
+    return sorted(names, key=lambda name: np.count_nonzero(np.diff(columns[name])))[:MOST_CANDIDATES]
+
+
+def _distinct(values: Array) -> int:
+    return len(np.unique(values))
+
+
+def _never_changes_back(values: Array) -> bool:
+    return bool(np.count_nonzero(np.diff(values)) + 1 == _distinct(values))
+
+
+def _ordered_by(times: Array, time: list[str], series: dict[str, Array]) -> SeriesColumns | None:
     """None if that leaves times repeated, or hardly more than one row in each series."""
-    order = np.lexsort([columns[name] for name in (time, *series)])
+    order = np.lexsort([times, *series.values()])
     follows = np.ones(len(order) - 1, bool)
-    for name in series:
-        follows &= np.diff(columns[name][order]) == 0
-    distances = np.diff(columns[time][order])[follows]
+    for values in series.values():
+        follows &= np.diff(values[order]) == 0
+    distances = np.diff(times[order])[follows]
     if follows.mean() < 1 - 1 / FEWEST_STEPS or np.mean(distances > 0) < NEARLY_ALL:
         return None
     is_regular = np.mean(np.abs(distances / np.nanmedian(distances) - 1) < 0.11) >= MOST  # as months are
-    return SeriesColumns(time, series, order, follows, bool(is_regular))
+    return SeriesColumns(time, list(series), order, follows, bool(is_regular))
 
 
-def _divided_at_gaps(columns: dict[str, Array], whole: SeriesColumns, names: list[str]) -> SeriesColumns:
+def _divided_at_gaps(times: Array, whole: SeriesColumns, candidates: dict[str, Array]) -> SeriesColumns:
     """Series that follow one another in time are told by a column that changes only at gaps, and never changes back."""
-    distances = np.diff(columns[whole.time][whole.order])
-    for name in names:
-        changes = np.diff(columns[name][whole.order]) != 0
-        are_runs = np.count_nonzero(changes) + 1 == len(np.unique(columns[name]))
-        if are_runs and (distances[changes] > 1.5 * np.nanmedian(distances)).all():
-            return _ordered_by(columns, whole.time, [name]) or whole
+    distances = np.diff(times[whole.order])
+    is_gap = distances > 1.5 * np.nanmedian(distances)
+    for name, values in candidates.items():
+        if _never_changes_back(values[whole.order]) and is_gap[np.diff(values[whole.order]) != 0].all():
+            return _ordered_by(times, whole.time, {name: values}) or whole
     return whole
 
 
-def find_series_columns(
-    schema: Schema, rows: Array, time: str | None, series: list[str], targets: list[str]
-) -> SeriesColumns | None:
+def _columns_by_name(schema: Schema, rows: Array, targets: list[str]) -> dict[str, Array]:
+    return {field.name: rows[:, index] for index, field in enumerate(schema.inputs) if field.name not in targets}
+
+
+def find_series_columns(schema: Schema, rows: Array, data: Data) -> SeriesColumns | None:
     """The fewest columns that give each row a time of its own. Those that are stated are kept."""
-    columns = {field.name: rows[:, index] for index, field in enumerate(schema.inputs) if field.name not in targets}
-    by_kind = sorted(
-        (field for field in schema.inputs if field.name in columns), key=lambda field: field.kind != "date"
-    )
-    times = [time] if time else [field.name for field in by_kind if _is_time(field)][:3]
-    if len(rows) <= FEWEST_STEPS or not times or not {*times, *series} <= columns.keys():
+    columns, stated = _columns_by_name(schema, rows, listed(data.y)), listed(data.series)
+    if len(rows) <= FEWEST_STEPS or not set(stated) <= columns.keys():
         return None
-    sizes = {
-        field.name: len(np.unique(columns[field.name]))
-        for field in by_kind
-        if field.kind in ("category", "number") and not (columns[field.name] % 1).any()
-    }
-    names = [name for name in sizes if 1 < sizes[name] <= len(rows) / FEWEST_STEPS]
-    names = sorted(names, key=lambda name: np.count_nonzero(np.diff(columns[name])))[:MOST_CANDIDATES]
-    singles = [[name] for name in sorted(names, key=sizes.__getitem__)]
-    pairs = [[one, other] for index, one in enumerate(names[:4]) for other in names[index + 1 : 4]]
+    if not (times := _candidate_times(schema, columns, listed(data.time))):
+        return None
+    names = _candidate_series(schema, columns)
+    singles = [[name] for name in sorted(names, key=lambda name: _distinct(columns[name]))]
+    pairs = map(list, combinations(names[:4], 2))
     irregular = None
-    for keys, name in product([series] if series else [[], *singles, *pairs], times):
-        if name not in keys and (found := _ordered_by(columns, name, keys)):
-            if found.is_regular:
-                return found if keys else _divided_at_gaps(columns, found, names)
-            irregular = irregular or found
+    for keys, time in product([stated] if stated else [[], *singles, *pairs], times):
+        found = None if set(time) & set(keys) else _ordered_by(times[time], list(time), {n: columns[n] for n in keys})
+        if found and found.is_regular:
+            return found if keys else _divided_at_gaps(times[time], found, {name: columns[name] for name in names})
+        irregular = irregular or found
     return irregular
+
+
+def find_series_in_blocks(schema: Schema, rows: Array, data: Data) -> str | None:
+    """Without times, series lie one after another. A column names them if none of its labels comes back."""
+    columns = _columns_by_name(schema, rows, listed(data.y))
+    labels = {each.name for each in schema.inputs if each.kind == "category" or SERIES_NAME.match(each.name)}
+    names = [name for name in _candidate_series(schema, columns) if name in labels]
+    return next((name for name in names[::-1] if _never_changes_back(columns[name])), None)
 
 
 def is_smooth(steps: Array, least: float = SMOOTH) -> bool:

@@ -1,16 +1,15 @@
 """Settling what a config leaves to its data: the task, the loss, and the shapes of inputs and outputs."""
 
-from dataclasses import replace
-
 from nnctl.config.experiment import Experiment
-from nnctl.config.resolved import ResolvedExperiment, resolve_train
+from nnctl.config.resolved import ResolvedExperiment, ResolvedTrain, resolve_train
 from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.preprocessing import Preprocessing
 from nnctl.data.readers.base import READER_VERSION, ReadOptions
 from nnctl.data.samples import Samples
-from nnctl.data.settings import Data
+from nnctl.data.settings import Data, SplitName
 from nnctl.data.sources import Opener, open_splits
-from nnctl.encoders import encoder_for
+from nnctl.data.tables.encoding import Encoding
+from nnctl.encoders import InputEncoder, encoder_for
 from nnctl.encoders.series import for_steps
 from nnctl.encoders.table import fit_table
 from nnctl.errors import InputError
@@ -27,7 +26,7 @@ from nnctl.training.setup.checks import check_design
 from nnctl.training.setup.continuing import check_targets_are_no_inputs, continued_encoding, continued_head
 from nnctl.training.setup.design import Design
 from nnctl.training.setup.image_tables import with_layer_for_images
-from nnctl.training.setup.series import series_rows, with_earlier_frequency
+from nnctl.training.setup.series import relative_to_last_value, series_rows, with_earlier_frequency
 from nnctl.training.setup.tokens import fitted_to_tokens, takes_tokens, with_layer_for_text
 from nnctl.wording import some_of
 
@@ -41,62 +40,110 @@ def resolve(
     world: World = ALONE,
 ) -> Design:
     """A table is read as it was in the `earlier` run. Under the config's `init`, that run's head is kept too."""
-    encoding = earlier.encoding if earlier else None
     continued = earlier if written.init else None
     if continued:
         check_targets_are_no_inputs(continued, written.data)
     settings = resolve_train(written.train, world)
-    schema = encoding.schema if encoding else None
-    options = ReadOptions(
-        with_earlier_frequency(written.data, earlier), settings.memory_bytes, emit, schema, version=reader_version
-    )
-    size = backbone_size(written.layers)
-    options = replace(options, backbone_size=size, finds_images=bool(size), finds_text=takes_tokens(written))
+    options = _read_options(written, settings, earlier, reader_version, emit)
     by_split, data = opener(options, with_targets=needs_targets(written.task))
     source = by_split["train"]
     written = with_layer_for_text(written, source.schema, emit)
-    has_default_share = written.data.validation is None and "validation" not in by_split
-    if settings.ensemble > 1 and has_default_share and data.split != "tail":
-        data = data.replace(validation=0.0)  # the folds take its place
-    if not (written.data.x or source.schema or source.keys.x in ("x", "train/x")):
-        emit(Status(f"inputs: {source.keys.x}" + (f", targets: {source.keys.y}" if source.keys.y else "")))
+    _announce_arrays(written, source, emit)
+    if _validates_on_folds(written, by_split):
+        data = data.replace(validation=0.0)
 
     head_type = _head_type(written, source, emit)
     head = continued_head(continued, source) if continued else head_type.for_samples(source, data)
-    data = _with_layout(data, source, written)
-    takes_indices = written.layers[0].takes_indices or takes_tokens(written)
-    if takes_indices and head.reconstructs:
-        raise InputError("an autoencoder must see its inputs as they are, so remove this layer", ("layers", 0))
-    if takes_indices and data.is_series:
-        raise InputError("this layer takes the rows of a table, not series; remove it", ("layers", 0))
-    if continued:
-        encoding = continued_encoding(continued, source, written.replace(data=data), head, emit)
-    encoding = encoding or fit_table(source, data, head, written.layers[0], reconstructs=head.reconstructs)
-    encoding = for_steps(encoding) if encoding and data.is_series else encoding
+    written = written.replace(data=_with_layout(data, source, written))
+    _check_first_layer(written, head)
+    encoding = _encoding(written, source, head, earlier, emit)
     written = with_layer_for_images(written, encoding, reconstructs=head.reconstructs)
-    by_split = {name: samples.prepared(data, encoding, emit) for name, samples in by_split.items()}
-    if data.is_series:
-        by_split, encoder = series_rows(by_split, data, encoding, earlier, emit)
-    else:
-        encoder = encoder_for(_input_shape(by_split["train"].x.shape[1:], written), source.x.shape[1:], encoding)
-    train = by_split["train"]
+    by_split, encoder = _encoded_rows(written, by_split, encoding, earlier, emit)
+    return relative_to_last_value(_design(written, settings, by_split, encoder, head), emit)
 
+
+def _read_options(
+    written: Experiment, settings: ResolvedTrain, earlier: Preprocessing | None, version: int, emit: Listener
+) -> ReadOptions:
+    size = backbone_size(written.layers)
+    return ReadOptions(
+        with_earlier_frequency(written.data, earlier),
+        settings.memory_bytes,
+        emit,
+        earlier.encoding.schema if earlier and earlier.encoding else None,
+        version=version,
+        backbone_size=size,
+        finds_images=bool(size),
+        finds_text=takes_tokens(written),
+    )
+
+
+def _announce_arrays(written: Experiment, source: Samples, emit: Listener) -> None:
+    """Those that were chosen for the user, unless they have the usual names."""
+    if not (written.data.x or source.schema or source.keys.x in ("x", "train/x")):
+        emit(Status(f"inputs: {source.keys.x}" + (f", targets: {source.keys.y}" if source.keys.y else "")))
+
+
+def _validates_on_folds(written: Experiment, by_split: dict[SplitName, Samples]) -> bool:
+    """An ensemble's folds take the place of the default share."""
+    has_default_share = written.data.validation is None and "validation" not in by_split
+    return written.train.ensemble > 1 and has_default_share and written.data.split != "tail"
+
+
+def _check_first_layer(written: Experiment, head: Head) -> None:
+    if not (written.layers[0].takes_indices or takes_tokens(written)):
+        return
+    if head.reconstructs:
+        raise InputError("an autoencoder must see its inputs as they are, so remove this layer", ("layers", 0))
+    if written.data.is_series:
+        raise InputError("this layer takes the rows of a table, not series; remove it", ("layers", 0))
+
+
+def _encoding(
+    written: Experiment, source: Samples, head: Head, earlier: Preprocessing | None, emit: Listener
+) -> Encoding | None:
+    """Of a table's columns: as the `earlier` run had it, or else fitted to the training rows."""
+    encoding = earlier.encoding if earlier else None
+    if earlier and written.init:
+        encoding = continued_encoding(earlier, source, written, head, emit)
+    encoding = encoding or fit_table(source, written.data, head, written.layers[0], reconstructs=head.reconstructs)
+    return for_steps(encoding) if encoding and written.data.is_series else encoding
+
+
+def _encoded_rows(
+    written: Experiment,
+    by_split: dict[SplitName, Samples],
+    encoding: Encoding | None,
+    earlier: Preprocessing | None,
+    emit: Listener,
+) -> tuple[dict[SplitName, Samples], InputEncoder]:
+    prepared = {name: samples.prepared(written.data, encoding, emit) for name, samples in by_split.items()}
+    if written.data.is_series:
+        return series_rows(prepared, written.data, encoding, earlier, emit)
+    shape = _input_shape(prepared["train"].x.shape[1:], written)
+    return prepared, encoder_for(shape, by_split["train"].x.shape[1:], encoding)
+
+
+def _design(
+    written: Experiment, settings: ResolvedTrain, by_split: dict[SplitName, Samples], encoder: InputEncoder, head: Head
+) -> Design:
+    """With the loss, and with the sizes that the first and the last layer take from the data."""
+    train = by_split["train"]
     activation = last_activation(written.layers)
     loss = head.completed_loss(written.loss or head.default_loss(activation), activation)
     target_shape = (train.y.shape[1:] or (1,)) if train.y else encoder.shape
     needed_shape = head.needed_shape(target_shape, loss)
     layers = list(written.layers)
-    if encoding:
-        layers[0] = layers[0].with_indices([lookup.size for lookup in encoding.lookups])
+    if encoder.encoding:
+        layers[0] = layers[0].with_indices([lookup.size for lookup in encoder.encoding.lookups])
     layers[0], encoder = fitted_to_tokens(layers[0], encoder, train, settings.memory_bytes)
     last = output_index(layers)
-    has_flags = data.is_padded and head.reconstructs  # which the network passes on by itself
+    has_flags = written.data.is_padded and head.reconstructs  # which the network passes on by itself
     layers[last] = layers[last].sized((needed_shape[0], needed_shape[1] - 1) if has_flags else needed_shape)
 
     experiment = ResolvedExperiment.model_construct(**dict(written)).replace(
         task=head.task,
         sweep=None,
-        data=data,
         loss=loss,
         layers=layers,
         schedule=written.schedule.spanning(settings.epochs),

@@ -1,5 +1,7 @@
 """Where setting up a run on series differs: its rows are made of steps, and its statistics come from those."""
 
+from dataclasses import replace
+
 from nnctl.data.preprocessing import Preprocessing, SeriesInputs
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
@@ -10,8 +12,14 @@ from nnctl.encoders import InputEncoder, encoder_for
 from nnctl.encoders.series import SeriesEncoder
 from nnctl.encoders.table import training_rows
 from nnctl.errors import InputError
-from nnctl.events import Listener, Notice
+from nnctl.events import Listener, Notice, Status
+from nnctl.model.trained import build_network
+from nnctl.nn.activations import UNBOUNDED
+from nnctl.nn.layers import Layer, WeightedLayer, flattened
+from nnctl.nn.layers.forecasting import ReversibleNorm
 from nnctl.training.setup.design import Design
+
+SHORTEST_RELATIVE = 8  # steps of a window; fewer tell too little of their own level and deviation
 
 
 def with_earlier_frequency(data: Data, earlier: Preprocessing | None) -> Data:
@@ -52,6 +60,26 @@ def series_rows(
     shape = train.x.shape[1:]
     series = SeriesInputs(data.is_padded, data.window.frequency if data.window else None, forecast_columns)
     return by_split, encoder_for(shape, shape, encoding, series)
+
+
+def _reads_plain_values(layer: Layer) -> bool:
+    """Pretrained weights were fitted to values that are not relative."""
+    return isinstance(layer, WeightedLayer) and bool(layer.pretrain or not isinstance(layer.init, str))
+
+
+def relative_to_last_value(design: Design, emit: Listener) -> Design:
+    """A forecast's layers go inside a reversible_norm. Without one, they lose to the last value on any trend."""
+    experiment, window = design.experiment, design.experiment.data.window
+    if not (window and window.horizon and window.relative and window.length >= SHORTEST_RELATIVE):
+        return design
+    if any(isinstance(layer, ReversibleNorm) or _reads_plain_values(layer) for layer in flattened(experiment.layers)):
+        return design
+    if design.bounds != UNBOUNDED:  # which the head refuses, naming the layer
+        return design
+    emit(Status("the layers go inside a reversible_norm, to forecast the change from the last value"))
+    around = ReversibleNorm(layers=experiment.layers, centre="last", shape=list(design.head.shape))
+    experiment = experiment.replace(layers=[around])
+    return replace(design, experiment=experiment, network=build_network(experiment, design.encoder.shape))
 
 
 def training_steps(design: Design) -> Rows | None:
