@@ -104,7 +104,7 @@ def test_each_row_counts_once_in_a_metric():
 def test_auc_and_multilabel_metrics():
     assert area_under_roc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([False, False, True, True])) == 3.5 / 4
     assert area_under_roc(np.array([0.1]), np.array([True])) is None
-    metrics = MultilabelMetrics(2)
+    metrics = MultilabelMetrics(["0", "1"])
     metrics.add(np.array([[0.9, 0.2], [0.6, 0.7]]), np.array([[1, 0], [0, 1]]))
     assert metrics.scores() == pytest.approx({"accuracy": 0.5, "f1": (2 / 3 + 1) / 2})
 

@@ -64,7 +64,7 @@ def starter(
 ) -> str:
     """A config that trains on this data. With `from_scratch`, it needs no pretrained weights."""
     options = read_options(paths, overrides, listener, y=one_or_list(targets))
-    options = replace(options, finds_text=needs_targets(task), finds_images=True)
+    options = replace(options, finds_text=needs_targets(task), finds_images=True, lists_labels=task == "multilabel")
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     asked = Asked(task, window, horizon)
     if needs_targets(task) and not (options.data.y or asked.forecasts(options.data)):

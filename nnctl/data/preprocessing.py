@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nnctl.data.conformal import ConformalScores
+from nnctl.data.label_lists import LabelLists
 from nnctl.data.labels import Label
 from nnctl.data.outliers import InputRange
 from nnctl.data.readers.base import READER_VERSION
@@ -35,6 +36,7 @@ class Preprocessing:
     stored_shape: Shape = ()
     reader_version: int = READER_VERSION
     boolean_targets: bool = False
+    label_lists: LabelLists | None = None
     label_type: LabelType | None = None
     input_range: InputRange | None = None
     baseline: list[float] | None = None

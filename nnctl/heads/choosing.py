@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nnctl.data.label_lists import look_like_label_lists
 from nnctl.data.labels import FEW_CLASSES, count_labels, holds_text, is_one_hot, target_blocks
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.samples import Samples
@@ -44,6 +45,8 @@ def head_for_init(task: str | None, train: Samples) -> tuple[type[Head], str]:
         return HEADS[task], "As asked."
     if y is None:
         return Autoencoder, "The data has no targets, so the network learns to reproduce its rows."
+    if holds_text(y) and len(y.shape) == 1 and look_like_label_lists(y):
+        return Multilabel, "A cell holds several labels. If each combination is a class, write classification."
     try:
         head = _head_for_targets(y)
     except AmbiguousTaskError:

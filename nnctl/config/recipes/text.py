@@ -21,8 +21,7 @@ def takes_a_text_ensemble(found: DataSummary) -> bool:
 
 
 def _outputs(found: DataSummary) -> int:
-    assert found.schema
-    return len(found.head.classes or found.schema.targets)
+    return len(found.head.classes or found.head.names)
 
 
 def _bag(outputs: int, smallest: int) -> dict[str, Any]:

@@ -47,6 +47,7 @@ class ReadOptions:
     store: Callable[[Iterable[Array]], LazyArray] | None = None  # for a table's rows, in place of a temporary file
     finds_text: bool = False  # whether sentences are inputs even where data.columns does not say so
     finds_images: bool = False  # likewise for a column of image files
+    lists_labels: bool = False  # whether the cells of a lone target column may hold several labels
     version: int = READER_VERSION
     backbone_size: int | None = None  # up to which image files keep their detail, unless the config gives a size
     most_steps: int | None = None  # that series may have once their gaps are filled

@@ -1,5 +1,6 @@
 """One column of one block, seen as numbers, dates, booleans or categories. Each view is worked out once."""
 
+import json
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,11 @@ SAMPLED_ROWS = 1024  # which show whether a column repeats its cells
 
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        lists = (
+            None if each is None else json.dumps(each, default=str, ensure_ascii=False) for each in cells.to_pylist()
+        )
+        return pa.chunked_array([pa.array(lists, pa.string())])
     try:
         return cells if pa.types.is_string(cells.type) else pc.cast(cells, pa.string())
     except pa.ArrowException:  # bytes or nested values, which can still tell rows apart

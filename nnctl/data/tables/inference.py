@@ -174,6 +174,13 @@ def _field(name: str, profile: Profile, options: ReadOptions, *, is_target: bool
     return replace(field, is_text=column.has_text, not_missing=not_missing)
 
 
+def _as_list(target: Field, column: ColumnProfile) -> Field:
+    """Of labels, unless it is a single yes or no. 3,5 is then two labels."""
+    has_labels = target.kind == "category" or "," in column.notations
+    is_single = _is_yes_or_no(column) and not column.is_nested
+    return replace(target, kind="category", is_list=True) if has_labels and not is_single else target
+
+
 def _with_lists_spread(wanted: Sequence[str], names: Collection[str]) -> Iterator[str]:
     """The name of a column of lists stands for all their values."""
     for name in wanted:
@@ -229,6 +236,8 @@ def infer_schema(profile: Profile, x: Sequence[str], y: Sequence[str], options: 
     targets = [_field(name, profile, options, is_target=True) for name in fresh]
     if len(y) > 1 and all(_is_yes_or_no(profile.columns[each.name]) for each in targets):  # several labels a row
         targets = [Field(each.name, "number") if _is_boolean(profile.columns[each.name]) else each for each in targets]
+    if len(y) == 1 and options.lists_labels:
+        targets = [_as_list(each, profile.columns[each.name]) for each in targets]
     fields = {each.name: each for each in _with_notations(inputs + targets, profile, options.data.table)}
     fields |= {name: each.emptied() for name, each in stored_targets.items()}
     targets = [fields[name] for name in y if name in fields]

@@ -126,7 +126,10 @@ def read_tables(files: Files, x: Sequence[str] | None, y: Sequence[str], options
     targets = np.concatenate(read.targets)
     read.targets.clear()
     labelled = ~np.isnan(targets).any(axis=1)
-    if not labelled.any():
+    are_all_empty = any(
+        list(each.categories) == [""] for each in schema.targets
+    )  # lists, as in a competition's test file
+    if are_all_empty or not labelled.any():
         raise InputError(f"no row of {name} has a value for {', '.join(y)}")
     if unlabelled := int(np.count_nonzero(~labelled)):
         notices.append(f"{name}: {_without_targets(unlabelled, schema.targets, passes.profile)}")

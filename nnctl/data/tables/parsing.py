@@ -99,6 +99,13 @@ class Block:
             self._columns[name] = ColumnCells(name, cells, self.cells.place, self._missing(name))
         return self._columns[name]
 
+    def lists(self, name: str) -> ColumnCells:
+        """Whole again, if they were numbers of one length and so became columns."""
+        if not (parts := [self._stored[each].to_pylist() for each in self.names if each.startswith(f"{name}[")]):
+            return self[name]
+        lists = [None if row[0] is None else row for row in zip(*parts, strict=True)]
+        return ColumnCells(name, pa.chunked_array([lists]), self.cells.place, self._missing(name))
+
     def _in_place_of(self, name: str) -> pa.ChunkedArray:
         """Lists of the wrong length, which no kind can read, or else gaps."""
         if (first := self._stored.get(f"{name}[0]")) is not None:
@@ -183,7 +190,7 @@ class Parser:
         self._observe(block, fields)
         columns = np.empty((len(fields), block.rows))
         for field, column in zip(fields, columns, strict=True):
-            cells = block[field.name]
+            cells = block.lists(field.name) if field.is_list else block[field.name]
             if field.kind == "category":
                 column[:] = vocabularies[field.name].indices(cells)
             elif field.kind == "image":

@@ -40,6 +40,7 @@ class Field:
     notation: Notation | None = None
     currency: str | None = None
     is_text: bool = False  # whether its categories were text, in which 3.1 is not 3.10
+    is_list: bool = False  # of labels, for a target. An empty cell then has none, and is no gap
     aliases: dict[str, str] = field(default_factory=dict)  # what a number makes of a category: 2134 of 02134
     missing: list[str] = field(default_factory=list)  # further cells that mean a gap
     not_missing: list[str] = field(default_factory=list)  # labels that would otherwise mean one
@@ -55,7 +56,7 @@ class Field:
 
 def missing_cells(field: Field) -> list[str]:
     gaps = [*MISSING, *(SPREADSHEET_ERRORS if field.is_text else ()), *field.missing]
-    return [cell for cell in gaps if cell not in field.not_missing]
+    return [cell for cell in gaps if cell not in field.not_missing and (cell or not field.is_list)]
 
 
 @dataclass(frozen=True)

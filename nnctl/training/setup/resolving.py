@@ -75,6 +75,7 @@ def _read_options(
         backbone_size=size,
         finds_images=bool(size),
         finds_text=takes_tokens(written),
+        lists_labels=written.task == "multilabel",
     )
 
 
