@@ -15,6 +15,8 @@ from nnctl.data.lazy_arrays import LazyArray, Named
 from nnctl.data.outliers import check_finite
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
+from nnctl.data.readers.given import GivenArrays
+from nnctl.data.readers.sparse import is_sparse
 from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
 from nnctl.data.sources import TEST_FIRST, existing, find_keys, like_the_runs, read_arrays
@@ -175,7 +177,7 @@ def _kept(cells: "Cells", name: str) -> Any:
     return cells.table[name] if is_plain or not cells.rows else Verbatim([row.get(name) for row in cells.rows])
 
 
-def _arranged(model: Model, x: Array) -> Samples:
+def _arranged(model: Model, x: LazyArray) -> Samples:
     return model.prepared(Samples(Named(x, "the input"), None, Keys("", None), {}), ignore)
 
 
@@ -187,6 +189,9 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
     if paths := as_paths(rows):
         return from_files(model, paths, None, (), emit)
     takes_a_table = model.encoder.encoding is not None
+    if is_sparse(rows) and not takes_a_table:
+        matrix = GivenArrays(x=rows).column("x")
+        return _from_array(model, _arranged(model, matrix).x, {}, model.read_options(emit))
     has_names = hasattr(rows, "columns") or (hasattr(rows, "iloc") and takes_a_table)
     if not has_names and (array := as_numbers(rows)) is not None and not (takes_a_table and array.ndim == 2):
         if array.ndim == 1 and model.encoder.size > 1:
@@ -194,7 +199,7 @@ def from_python(model: Model, rows: Any, emit: Listener) -> Iterator[Inputs]:
         return _from_array(model, _arranged(model, array).x, {}, model.read_options(emit))
     from nnctl.data.readers.objects import python_records
 
-    return _from_table(model, python_records(rows), None, (), model.read_options(emit))
+    return _from_table(model, python_records(rows, model.reader_version), None, (), model.read_options(emit))
 
 
 def as_paths(rows: object) -> list[str]:

@@ -50,9 +50,11 @@ def _rows_of(model: Model, steps: Samples, options: ReadOptions) -> SeriesRows:
     return SeriesRows(Rows(samples.x, None, keep, options.memory), steps)
 
 
-def series_in_files(model: Model, paths: Sequence[str], key: str | None, emit: Listener) -> SeriesRows:
+def series_in_files(
+    model: Model, paths: Sequence[str], key: str | None, emit: Listener, most_steps: int | None = None
+) -> SeriesRows:
     """The files are read whole and joined, since their rows may come in any order."""
-    options = _options(model, emit)
+    options = replace(_options(model, emit), most_steps=most_steps)
     files = Files(paths, options, beside=listed(key))
     source = Source()
     if files.arrays:

@@ -100,7 +100,7 @@ def _frequency(timeline: Timeline, window: Window | None) -> Frequency:
     return stated
 
 
-def at_even_steps(timeline: Timeline, window: Window | None, emit: Listener) -> Timeline:
+def at_even_steps(timeline: Timeline, window: Window | None, emit: Listener, most_steps: int | None = None) -> Timeline:
     """With a step for each time that a short gap lacks, and a break at each longer gap."""
     frequency = _frequency(timeline, window)
     missing = np.rint(np.diff(frequency.positions(timeline.times)) - 1).clip(0, 1e15) * _follows(timeline)
@@ -121,6 +121,8 @@ def at_even_steps(timeline: Timeline, window: Window | None, emit: Listener) -> 
         return timeline
     is_long = (missing > max(1, window.length // 4)) & (window.gaps == "auto")
     added = np.where(is_long, 0, np.minimum(missing, window.span)).astype(int)
+    if most_steps and len(timeline.rows) + added.sum() > most_steps:
+        raise InputError(f"{finding}; filling them passes the limit of {most_steps:,} steps, so give fewer rows")
     cures = [f"filled in {counted(int(added.sum()), 'step')} from the row before"] if added.any() else []
     cures += [f"no window crosses the {counted(int(is_long.sum()), 'long gap')}"] if is_long.any() else []
     emit(Notice(f"{finding}; {', and '.join(cures)}"))

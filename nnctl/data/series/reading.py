@@ -169,7 +169,9 @@ def steps_of_rows(samples: Samples, options: ReadOptions) -> Samples:
         )
     rows, places = np.divmod(np.arange(x.shape[0] * x.shape[1]), x.shape[1])
     steps = replace(samples.at(rows), x=Unrolled(x), times=None)
-    return array_steps(steps, [rows], options, is_real=places < _unpadded_lengths(x)[rows])
+    if not (lengths := _unpadded_lengths(x)).any():
+        raise InputError(f"{x} holds nothing but NaN; give series with values")
+    return array_steps(steps, [rows], options, is_real=places < lengths[rows])
 
 
 def array_steps(
@@ -216,7 +218,8 @@ def _in_time(
         if not is_wanted.any():
             raise InputError(f"no row of {samples.x} is before {data.until}; choose a later data.until")
     timeline = in_order(samples.x, times, series, names, is_wanted, are_dates=are_dates, emit=options.emit)
-    return as_steps(samples, at_even_steps(timeline, data.window, options.emit), forecast_columns, options)
+    timeline = at_even_steps(timeline, data.window, options.emit, options.most_steps)
+    return as_steps(samples, timeline, forecast_columns, options)
 
 
 def _as_time(text: str, *, are_dates: bool) -> float:
