@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 
 import nnctl
+from nnctl.api.init import init
 from nnctl.config.loading import load_config
 from nnctl.data.batches import Batches
 from nnctl.events import Notice
@@ -46,6 +48,11 @@ def config_of(frame, data=None, **keys):
     keys["train"] = {"epochs": 2, "batch_size": 32} | keys.get("train", {})
     data = {key: value for key, value in data.items() if value is not None}
     return {"data": data, "layers": LINEAR, "optimizer": {"type": "adam", "lr": 0.01}} | keys
+
+
+def config_for(frame, *arguments, **choices):
+    frame.to_csv("series.csv", index=False)
+    return yaml.safe_load(init(["series.csv"], *arguments, **choices))
 
 
 def whole_series_config(frame, data=None, **keys):

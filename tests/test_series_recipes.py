@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 from helpers import ROOT, write_h5
-from series_helpers import hourly, trained, utterances
+from series_helpers import config_for, hourly, trained, utterances
 
 from nnctl.api.evaluate import evaluate
 from nnctl.api.gradcheck import gradcheck
@@ -17,11 +17,6 @@ from nnctl.api.report import report
 from nnctl.errors import InputError
 
 BRIEF = ["train.epochs=2"]
-
-
-def config_for(frame, *arguments, **choices):
-    frame.to_csv("series.csv", index=False)
-    return yaml.safe_load(init(["series.csv"], *arguments, **choices))
 
 
 def page_of(result):

@@ -77,7 +77,7 @@ def _in_place_of_the_file(config: Config, overrides: Sequence[str], data: Any) -
     beside = target_columns(y, listed(stated.y))
     named = [
         *listed(stated.x),
-        stated.time,
+        *listed(stated.time),
         *listed(stated.series),
         stated.group,
         stated.weight,

@@ -26,6 +26,7 @@ MOST_TIMES, MOST_CANDIDATES = 4, 8  # columns that are tried as the time, and as
 MOST_CHANNELS = 100  # of an array that is taken for a log
 NEARLY_ALL, MOST = 0.95, 0.7
 FEWEST_STEPS = 3  # of the usual series
+LONG_BLOCK = 50  # rows of one label; a year of months is shorter
 SMOOTH = 0.8  # the correlation of neighbouring values, from which they look like a series
 
 
@@ -135,8 +136,8 @@ def find_series_columns(schema: Schema, rows: Array, data: Data) -> SeriesColumn
 def find_series_in_blocks(schema: Schema, rows: Array, data: Data) -> str | None:
     """Without times, series lie one after another. A column names them if none of its labels comes back."""
     columns = _columns_by_name(schema, rows, listed(data.y))
-    labels = {each.name for each in schema.inputs if each.kind == "category" or SERIES_NAME.match(each.name)}
-    names = [name for name in _candidate_series(schema, columns) if name in labels]
+    labels = {each.name for each in schema.inputs if 0 < len(each.categories) <= len(rows) / LONG_BLOCK}
+    names = [name for name in _candidate_series(schema, columns) if name in labels or SERIES_NAME.match(name)]
     return next((name for name in names[::-1] if _never_changes_back(columns[name])), None)
 
 

@@ -1,0 +1,91 @@
+"""Times in several columns, series without times, and tables that only look like series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from series_helpers import config_for, config_of, hourly, trained
+
+from nnctl.errors import InputError
+
+BRIEF = ["train.epochs=1"]
+MONTHS = pd.date_range("2010-01-01", periods=120, freq="MS")
+QUARTERS = pd.date_range("1990-01-01", periods=120, freq="QS")
+WEEKS = pd.date_range(end="2021-01-04", periods=120, freq="W-MON")  # 2020 has a week 53
+HOURS = pd.date_range("2023-12-29", periods=120, freq="h")
+
+
+@pytest.mark.parametrize(
+    ("times", "columns"),
+    [
+        (MONTHS, {"year": MONTHS.year, "month": MONTHS.month}),
+        (MONTHS, {"Year": MONTHS.year, "Month": MONTHS.strftime("%B")}),
+        (MONTHS, {"period": 100 * MONTHS.year + MONTHS.month}),
+        (QUARTERS, {"year": QUARTERS.year, "quarter": "Q" + QUARTERS.quarter.astype(str)}),
+        (WEEKS, {name: WEEKS.isocalendar()[name].to_numpy() for name in ("year", "week")}),
+        (HOURS, {"date": HOURS.date, "hour": HOURS.hour}),
+        (HOURS, {"date": HOURS.date, "time": HOURS.strftime("%I:%M %p")}),
+        (HOURS, {name: getattr(HOURS, name) for name in ("year", "month", "day", "hour")}),
+    ],
+)
+def test_a_time_in_parts_orders_one_series_and_is_continued(times, columns):
+    frame = pd.DataFrame(columns | {"load": hourly(120)["load"]}).sample(frac=1, random_state=0)
+    config = config_for(frame, ["load"], horizon=2)
+    assert "series" not in config["data"]
+    forecast = trained(config, overrides=BRIEF)[0].columns("series.csv")
+    time, *others = forecast
+    assert others == ["step", "prediction"]
+    assert pd.to_datetime(forecast[time]).tolist() == [times[-1] + step * times.freq for step in (1, 2)]
+
+
+def test_parts_that_make_no_time_are_refused():
+    frame = pd.DataFrame({"year": MONTHS.year, "month": MONTHS.month + 1, "lot": 1, "load": np.arange(120) / 7})
+    for time, problem in [("month", "holds '13', which is no month"), ("lot", "rename 'lot'")]:
+        with pytest.raises(InputError, match=problem):
+            trained(config_of(frame, {"time": ["year", time]}))
+
+
+def test_without_times_a_column_of_blocks_names_the_series():
+    frame = hourly(300)[["load"]].assign(store=np.repeat([3, 1, 2], 100))
+    assert config_for(frame, ["load"], horizon=2)["data"]["series"] == "store"
+    by_year = hourly(120)[["load"]].assign(fiscal=[f"FY{year}" for year in MONTHS.year])
+    assert "series" not in config_for(by_year, ["load"], horizon=2)["data"]
+
+
+def activities(subjects=6):
+    """Everyone does the same in the same order, so the ends of the recordings hold one activity."""
+    steps = np.arange(subjects * 400)
+    kinds = steps // 100 % 4
+    motion = np.sin(steps * (0.1 + 0.1 * kinds))
+    return pd.DataFrame({"subject": steps // 400, "frame": steps % 400, "motion": motion, "activity": kinds})
+
+
+@pytest.mark.parametrize("overrides", [[], ["data.split.group=subject"]])
+def test_recordings_of_activities_are_split_by_subject(overrides):
+    config = config_for(activities(), ["activity"], overrides=overrides)
+    assert (config["data"]["series"], config["data"]["split"]) == ("subject", {"group": "subject"})
+    assert trained(config, overrides=BRIEF)[1]["baseline"]["val_accuracy"] > 0.15
+
+
+def test_a_table_that_is_sorted_by_its_class_is_no_log():
+    kinds = np.repeat(np.arange(25), 60)
+    size = kinds + np.random.default_rng(0).normal(size=1500)
+    frame = pd.DataFrame({"when": hourly(1500)["when"], "size": size, "kind": [f"k{kind}" for kind in kinds]})
+    assert "window" not in config_for(frame, ["kind"])["data"]
+
+
+@pytest.mark.parametrize("layers", [[{"type": "gru", "units": 8}, "dense"], ["dense"]])
+def test_plain_layers_forecast_the_change_from_the_last_value(layers):
+    frame = hourly(600).assign(load=lambda frame: frame["load"] + np.arange(600))
+    config = config_of(frame, layers=layers, train={"epochs": 8})
+    model, result = trained(config)
+    assert result["val_rmse"] < 0.6 * result["baseline"]["val_rmse"]
+    higher = frame.assign(load=frame["load"] + 1000)
+    assert np.allclose(model.predict(higher), model.predict(frame) + 1000, atol=0.01)
+    plain, _ = trained(config, overrides=["data.window.relative=false"])
+    assert not np.allclose(plain.predict(higher), plain.predict(frame) + 1000, atol=0.01)
+
+
+def test_a_fault_of_the_whole_config_is_worded_plainly():
+    with pytest.raises(InputError, match="a horizon is for") as refusal:
+        trained(config_of(hourly(), task="regression"))
+    assert "Value error" not in str(refusal.value)
