@@ -11,12 +11,14 @@ import polars as pl
 import pytest
 import yaml
 from helpers import TABLE, blobs, dense, nnctl, table_text
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from nnctl import Classifier, Regressor, load, train
+from nnctl import Classifier, NnctlWarning, Regressor, load, train
 from nnctl.api.init import init
 
 X, Y = blobs()
@@ -25,6 +27,8 @@ QUICK = {"layers": [dense(16, "relu"), "dense"], "ensemble": 1, "epochs": 20, "l
 # docs/python.md lists these too.
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": "repeating a row also changes the batches and the held-out rows",
+    "check_sample_weight_equivalence_on_sparse_data": "as for dense data",
+    "check_methods_subset_invariance": "float32 rounds a row by itself and a row among others differently",
 }
 
 
@@ -69,6 +73,8 @@ def test_pipelines_and_searches():
         ["NA", "null", "?"],
         ["true", "false", "true"],
         [True, False, False],
+        [2**62, 2**62 + 1, 0],
+        np.array(["2020-01-01", "2021-01-01", "2022-01-01"], "datetime64[D]"),
     ],
 )
 def test_labels_come_back_as_they_were_given(labels):
@@ -90,3 +96,51 @@ def test_sentences_sequences_intervals_and_several_targets():
     lower, upper = regressor.predict_interval(X, 0.8)
     assert regressor.score(X, X[:, :2] * 10) > 0.9
     assert ((lower < regressor.predict(X)) & (regressor.predict(X) < upper)).all()
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "boolean", "int64[pyarrow]"])
+def test_nullable_labels_do_not_become_floats(dtype):
+    y = pd.Series(Y == 0).astype(dtype)
+    assert Classifier(**QUICK).fit(X, y).predict(X).dtype == (bool if dtype == "boolean" else np.int64)
+
+
+def test_a_row_by_itself_gets_its_probabilities_up_to_rounding():
+    estimator = Classifier(**QUICK).fit(X, Y)
+    one_by_one = np.concatenate([estimator.predict_proba(row[None]) for row in X[:10]])
+    assert one_by_one == pytest.approx(estimator.predict_proba(X)[:10], abs=1e-6)
+
+
+@pytest.mark.parametrize("settings", [None, {"data.columns": {"c2": "number"}}])
+def test_a_feature_that_counts_up_is_kept(settings):
+    x, y = np.column_stack([np.arange(len(X)), X[:, 0]]), np.arange(len(X)) * 2.0
+    assert Regressor(**QUICK, settings=settings).fit(x, y).score(x, y) > 0.95
+
+
+def test_a_column_named_as_an_identifier_is_left_out():
+    with pytest.warns(NnctlWarning, match="'user_id' is left out"):
+        Classifier(**QUICK).fit(pd.DataFrame({"user_id": range(len(X)), "a": X[:, 0]}), Y)
+
+
+def test_sparse_matrices_stand_for_their_dense_rows():
+    pipeline = make_pipeline(TfidfVectorizer(), Classifier(**QUICK)).fit(
+        ["a good day", "an awful day"] * 30, [1, 0] * 30
+    )
+    assert pipeline.predict(["so good", "so awful"]).tolist() == [1, 0]
+    for x in (X, csr_array(X)):
+        estimator = Classifier(**QUICK).fit(x, Y)
+        assert estimator.score(x, Y) > 0.95
+        assert estimator.predict_proba(csr_array(X)) == pytest.approx(estimator.predict_proba(X), abs=1e-6)
+
+
+def test_several_labels_a_row():
+    y = np.column_stack([Y == 0, Y != 1])
+    assert (Classifier(**QUICK).fit(X, y).predict(X) == y).mean() > 0.95
+
+
+def test_a_table_may_come_in_any_form():
+    inputs = FRAME.drop(columns="kind")
+    columns = inputs.to_dict("list")
+    expected = Classifier(**QUICK).fit(inputs, FRAME["kind"]).predict_proba(inputs)
+    lazy = pl.LazyFrame(columns, nan_to_null=True)
+    for x in (columns, inputs.to_dict("records"), inputs.to_numpy().tolist(), lazy):
+        assert Classifier(**QUICK).fit(x, FRAME["kind"]).predict_proba(x) == pytest.approx(expected, abs=1e-6)

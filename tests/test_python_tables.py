@@ -1,13 +1,16 @@
 """The types that data frames and SciPy bring."""
 
+import sys
 from pathlib import Path
 
 import pandas as pd
 import polars as pl
 import pytest
 from helpers import SMALL, blobs, fit_table, nnctl
+from scipy.sparse import csr_array
 
 from nnctl import NnctlWarning, load, train
+from nnctl.events import Notice
 
 X, Y = blobs()
 CONFIG = {"layers": SMALL, "train": {"epochs": 2}}
@@ -42,3 +45,16 @@ def test_targets_whose_index_is_in_another_order_get_a_warning():
 def test_a_lone_quote_is_refused():
     Path("new.csv").write_text('"')
     assert nnctl("predict", fit_table()["run"], "new.csv").returncode == 2
+
+
+def test_a_sparse_matrix_is_its_dense_rows():
+    assert probabilities(csr_array(X)) == pytest.approx(probabilities(X))
+
+
+def test_a_warning_does_not_run_on_from_the_progress_bar(capsys):
+    def say(event):
+        if isinstance(event, Notice):
+            print("notice", file=sys.stderr)
+
+    train(CONFIG, listener=say, data=(pd.DataFrame(X).where(X < 1), Y), progress=True)
+    assert "notice" in capsys.readouterr().err.splitlines()

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from nnctl.events import EpochEnded, Event, Listener, Started, StepEnded, ignore
+from nnctl.events import EpochEnded, Event, Listener, Notice, Started, StepEnded
 
 
 def is_watched() -> bool:
@@ -13,15 +13,18 @@ def is_watched() -> bool:
 
 
 @contextmanager
-def progress_bar(*, shown: bool) -> Iterator[Listener]:
+def progress_bar(listener: Listener, *, shown: bool) -> Iterator[Listener]:
+    """A listener that moves the bar, and passes each event on."""
     if not shown:
-        yield ignore
+        yield listener
         return
     from tqdm import tqdm
 
     with tqdm(desc="reading the data", unit=" steps") as bar:
 
         def show(event: Event) -> None:
+            with tqdm.external_write_mode(sys.stderr) if isinstance(event, Notice) else nullcontext():
+                listener(event)  # a warning gets a line of its own
             match event:
                 case Started(epochs, steps_per_epoch, stage, step):
                     bar.set_description(f"pretraining {stage}" if stage else "training", refresh=False)

@@ -20,7 +20,7 @@ from nnctl.data.readers.given import (
 )
 from nnctl.data.settings import Data
 from nnctl.errors import InputError
-from nnctl.events import Listener, fan_out, warn
+from nnctl.events import Listener, warn
 from nnctl.file_settings import STANDARD_INPUT, listed, one_or_list
 from nnctl.heads import HEADS
 from nnctl.python.progress import is_watched, progress_bar
@@ -51,8 +51,8 @@ def train(
             given, keys = _in_place_of_the_file(config, overrides, data)
             overrides = [*overrides, *assignments({f"data.{key}": value for key, value in keys.items()})]
             stack.enter_context(as_standard_input(given))
-        bar = stack.enter_context(progress_bar(shown=is_watched() if progress is None else progress))
-        return api.train(config, overrides, out, fan_out(listener, bar), resume=resume, from_run=from_run)
+        listener = stack.enter_context(progress_bar(listener, shown=is_watched() if progress is None else progress))
+        return api.train(config, overrides, out, listener, resume=resume, from_run=from_run)
 
 
 def assignments(values: dict[str, Any]) -> list[str]:
@@ -61,6 +61,11 @@ def assignments(values: dict[str, Any]) -> list[str]:
         f"{key}={json.dumps(value, ensure_ascii=False, default=lambda each: each.tolist())}"
         for key, value in values.items()
     ]
+
+
+def _named_columns(data: Data) -> list[str]:
+    keys = data.x, data.y, data.time, data.series, data.group, data.weight, list(data.columns or ())
+    return [name for names in keys for name in listed(names)]
 
 
 def _in_place_of_the_file(config: Config, overrides: Sequence[str], data: Any) -> tuple[Given, dict[str, Any]]:
@@ -75,15 +80,7 @@ def _in_place_of_the_file(config: Config, overrides: Sequence[str], data: Any) -
     if not is_table(x):
         return GivenArrays(x=x, y=y), keys | {"x": "x", "y": None if y is None else "y"}
     beside = target_columns(y, listed(stated.y))
-    named = [
-        *listed(stated.x),
-        *listed(stated.time),
-        *listed(stated.series),
-        stated.group,
-        stated.weight,
-        *(stated.columns or ()),
-    ]
-    table = GivenTable.of(x, beside, index=[name for name in named if name])
+    table = GivenTable.of(x, beside, index=set(_named_columns(stated)) - set(beside))
     targets = list(beside) or listed(stated.y)
     head = HEADS.get(str(document.values.get("task")))
     if len(targets) == 1 and not stated.classes and (not head or head.predicts_labels):
