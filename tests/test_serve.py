@@ -23,10 +23,12 @@ from jsonschema import Draft202012Validator
 from PIL import Image
 
 from nnctl import load
+from nnctl import train as train_in_memory
 from nnctl.api.opening import open_model
 from nnctl.api.train import train
 from nnctl.events import ignore
-from nnctl.serving import bodies
+from nnctl.serving import answers as answers_module
+from nnctl.serving import forms, images
 from nnctl.serving.answers import Answerer
 from nnctl.serving.bodies import CSV, JSON, Body
 from nnctl.serving.openapi import openapi_document
@@ -77,10 +79,10 @@ def test_every_form_and_many_clients_get_what_predict_gives():
     expected = predicted(result, "table.csv")
     split = {"columns": list(RECORDS[0]), "data": [list(row.values()) for row in RECORDS]}
     columns = {name: [row[name] for row in RECORDS] for name in RECORDS[0]}
-    forms = [{"dataframe_records": RECORDS, "params": {}}, {"dataframe_split": split}, {"instances": RECORDS}]
+    bodies = [{"dataframe_records": RECORDS, "params": {}}, {"dataframe_split": split}, {"instances": RECORDS}]
     with server(result["run"]) as (_, port), ThreadPoolExecutor(16) as clients:
         assert request(port, path="/ping")[0] == 200
-        for body in [*forms, {"inputs": columns}, {"instances": split["data"]}]:
+        for body in [*bodies, {"inputs": columns}, {"instances": split["data"]}]:
             assert request(port, body) == (200, {"predictions": expected})
         assert request(port, table_text().encode(), media_type=CSV) == (200, {"predictions": expected})
         one_by_one = clients.map(lambda row: request(port, {"instances": [row]})[1]["predictions"][0], RECORDS)
@@ -117,7 +119,7 @@ def test_large_bodies_are_refused_and_a_signal_lets_requests_finish():
 
 
 def test_a_bad_request_is_named_and_spares_the_rest_of_its_batch(monkeypatch):
-    monkeypatch.setattr(bodies, "MOST_ROWS", 50)
+    monkeypatch.setattr(forms, "MOST_ROWS", 50)
     result, good = fit_table(data={"clip": False}), {"instances": RECORDS[1:3]}
     bad = {
         "has no column 'size'": {"instances": [{"town": "Oslo"}]},
@@ -148,7 +150,7 @@ def test_any_json_is_answered_or_refused_and_plain_rows_are_read_as_the_reader_r
     row = RECORDS[1] | {"flag": True, "code": 12}
     rows = st.dictionaries(st.sampled_from(list(row)), plain | cells, max_size=2).map(lambda changes: row | changes)
 
-    @given(st.sampled_from(bodies.FORMS), st.lists(rows, min_size=1, max_size=1) | st.lists(rows | cells) | cells)
+    @given(st.sampled_from(forms.FORMS), st.lists(rows, min_size=1, max_size=1) | st.lists(rows | cells) | cells)
     def check(form, content):
         batch = [Body(JSON, json.dumps({form: content}).encode())]
         assert answerer(batch)[0].status in (200, 400)
@@ -238,4 +240,66 @@ def test_a_forecast_follows_the_history_that_is_sent():
     expected = (200, {"predictions": predicted(result, "table.csv")})
     assert answers(result, {"inputs": history}, table_text(history)) == [expected] * 2
     assert len(expected[1]["predictions"]) == 3
+    in_milliseconds = history | {"time": [int(pd.Timestamp(time).timestamp()) * 1000 for time in times]}
+    assert answers(result, {"inputs": in_milliseconds}) == [expected]
     assert "time" in openapi_document(model_of(result), 1)["components"]["schemas"]["Row"]["properties"]
+
+
+def test_the_gaps_of_a_series_may_not_make_it_endless(monkeypatch):
+    monkeypatch.setattr(answers_module, "MOST_ROWS", 200)
+    Path("table.csv").write_text(table_text({"time": list(range(120)), "load": np.sin(np.arange(120)).tolist()}))
+    result = fit_table(task="forecast", data={"y": "load", "time": "time", "window": {"length": 12, "horizon": 3}})
+    [(status, answer)] = answers(result, {"inputs": {"time": [n + n // 2 * 50 for n in range(60)], "load": [0] * 60}})
+    assert (status, "limit of 200 steps" in answer["error"]) == (400, True)
+
+
+def test_series_of_different_lengths_end_in_nulls():
+    x, y = blobs()
+    config = {"data": {"series": "row"}, "layers": [{"type": "gru", "units": 4}, "dense"], "train": {"epochs": 1}}
+    result = train_in_memory(config, data=(x, y))
+    padded, short, empty = answers(result, *({"inputs": [row]} for row in ([1, 2, None], [1, 2], [None, None])))
+    assert padded == short
+    assert (padded[0], empty[0]) == (200, 400)
+
+
+def test_dates_may_come_as_pandas_writes_them_and_one_row_needs_no_list():
+    days = pd.date_range("2020-01-01", periods=len(RECORDS))[np.random.default_rng(0).permutation(len(RECORDS))]
+    Path("table.csv").write_text(table_text(TABLE | {"day": days.astype(str).tolist()}))
+    result, seconds = fit_table(), int(days[1].timestamp())
+    in_milliseconds, in_seconds = answers(
+        result, *({"inputs": RECORDS[1] | {"day": n}} for n in (seconds * 1000, seconds))
+    )
+    assert in_milliseconds == (200, {"predictions": predicted(result, "table.csv")[1:2]})
+    assert in_seconds[0] == 400
+
+
+def test_a_small_body_cannot_ask_for_much_memory(monkeypatch):
+    row = RECORDS[1]
+    too_large = [
+        {"instances": [row | {"list": [0] * 5000}, *[{}] * 5000]},
+        {"instances": [[0] * 20_000]},
+        "size,weight,town" + ",a" * 20_000 + "\n" + "1," * 20_002 + "1",
+        "size,weight,town\r" + "1,,\r" * 100_001,
+    ]
+    result = fit_table()
+    assert [status for status, _ in answers(result, *too_large)] == [413] * 4
+    nested = [row | {"note": {f"key {number}": 1}, "deep": json.loads("[" * 500 + "]" * 500)} for number in range(50)]
+    assert answers(result, {"instances": nested}) == answers(result, {"instances": [row] * 50})
+    monkeypatch.setattr(answers_module, "MOST_CELLS", 100)
+    assert answers(result, {"instances": RECORDS})[0][0] == 413
+
+
+def test_an_array_takes_only_numbers():
+    [(status, answer)] = answers(fit(), {"instances": [["x" * 100_000] + [1] * 100_000]})
+    assert (status, "takes numbers" in answer["error"]) == (400, True)
+
+
+def test_an_image_may_be_a_table_of_one_column_and_pixels_are_limited(monkeypatch):
+    monkeypatch.setattr(images, "MOST_PIXELS", 100)
+    _, contents = write_images()
+    requests = contents[:1], [{"image": contents[0]}], contents[:2]
+    bare, in_table, two = answers(
+        train(write_config(data={"path": "photos"})), *({"inputs": each} for each in requests)
+    )
+    assert in_table[1]["predictions"] == [pytest.approx(bare[1]["predictions"][0], abs=1e-6)]
+    assert two[0] == 413

@@ -23,6 +23,7 @@ class RowSource(NamedTuple):
     key: str | None = None
     keep: Sequence[str] = ()
     own: tuple[Rows, Samples] | None = None
+    most_steps: int | None = None  # that the files' series may have once their gaps are filled
 
 
 def predicted_blocks(
@@ -34,7 +35,7 @@ def predicted_blocks(
     *,
     stretches: bool = False,
 ) -> Iterator[Columns]:
-    x, paths, key, keep, own = source
+    x, paths, key, keep, own, most_steps = source
     x = collected(x)
     data = model.experiment.data
     if stretches and (layer or not (model.reconstructs and data.window)):
@@ -50,6 +51,8 @@ def predicted_blocks(
 
     if own:
         rows = series.SeriesRows(*own)
+    elif paths:
+        rows = series.series_in_files(model, paths, key, emit, most_steps)
     else:
-        rows = series.series_in_files(model, paths, key, emit) if paths else series.series_in_python(model, x, emit)
+        rows = series.series_in_python(model, x, emit)
     return series.predict_series(model, rows, layer, emit, passes, stretches=stretches)

@@ -21,10 +21,13 @@ from nnctl.prediction.passes import ForwardPasses
 from nnctl.prediction.predictor import Predictor
 from nnctl.prediction.sources import RowSource, predicted_blocks
 from nnctl.prediction.writers import jsonl_text
-from nnctl.serving.bodies import JSON, Body, TooLargeError, json_rows, opened
+from nnctl.serving.bodies import JSON, Body, opened
+from nnctl.serving.forms import json_rows
+from nnctl.serving.limits import MOST_CELLS, MOST_ROWS, TooLargeError, check_limit
 from nnctl.serving.plain_rows import PlainRows
 
 BATCHED_BYTES = 1 << 16  # a larger body is a batch by itself, and is read a block at a time
+BATCHED_VALUES = 1 << 20  # likewise for what a body encodes to
 
 
 class Answer(NamedTuple):
@@ -50,8 +53,17 @@ class Answer(NamedTuple):
         return cls(HTTPStatus.OK, b'{"predictions": [' + b", ".join(rows) + b"]}")
 
 
-def _json_rows(blocks: Iterable[Columns]) -> list[bytes]:
-    return b"".join(jsonl_text(blocks)).splitlines()
+def _within_limit(blocks: Iterable[Columns]) -> Iterator[Columns]:
+    cells = 0
+    for columns in blocks:
+        cells += sum(map(len, columns.values()))
+        check_limit(cells, MOST_CELLS, "cells in its answer")
+        yield columns
+
+
+def _json_objects(blocks: Iterable[Columns]) -> list[bytes]:
+    """One for each row."""
+    return [line for text in jsonl_text(_within_limit(blocks)) for line in text.splitlines()]
 
 
 class Answerer:
@@ -74,6 +86,7 @@ class Answerer:
             inference.run(np.zeros((1, self._model.encoder.size), self._model.network.dtype))
 
     def __call__(self, bodies: Sequence[Body]) -> list[Answer]:
+        """Small requests go through the network together. Whichever that leaves unanswered goes alone."""
         answers: dict[int, Answer] = {}
         plain: dict[int, Array] = {}  # raw rows, which are encoded together
         inputs: dict[int, Array] = {}
@@ -83,8 +96,8 @@ class Answerer:
             try:
                 if (raw := self._as_plain_rows(body)) is not None:
                     plain[number] = raw
-                else:
-                    inputs[number] = self._read(body)
+                elif (x := self._encoded_if_small(body)) is not None:
+                    inputs[number] = x
             except Exception as error:
                 answers[number] = Answer.failure(error)
         answers |= self._together(plain, self._encoder) | self._together(inputs)
@@ -97,17 +110,22 @@ class Answerer:
         """Without the names of the files that images waited in."""
         return (Inputs(block.x, {}) for block in from_files(self._model, paths, None, (), ignore))
 
-    def _read(self, body: Body) -> Array:
+    def _encoded_if_small(self, body: Body) -> Array | None:
+        blocks = []
         with opened(self._model, body) as paths:
-            return np.concatenate([block.x for block in self._inputs(paths)])
+            for block in self._inputs(paths):
+                blocks.append(block.x)
+                if sum(x.size for x in blocks) > BATCHED_VALUES:
+                    return None
+        return np.concatenate(blocks)
 
     def _together(self, inputs: dict[int, Array], encoder: Encoder | None = None) -> dict[int, Answer]:
-        """None of them, if one makes the others fail."""
+        """Answers to all of them, or to none if any fails. An `encoder` is for rows that are still raw."""
         if not inputs:
             return {}
         try:
             x = np.concatenate(list(inputs.values()))
-            rows = _json_rows(self._predictor.run([Inputs(encoder(x) if encoder else x, {})]))
+            rows = _json_objects(self._predictor.run([Inputs(encoder(x) if encoder else x, {})]))
         except Exception:
             return {}
         ends = pairwise(accumulate(map(len, inputs.values()), initial=0))
@@ -117,9 +135,10 @@ class Answerer:
         try:
             with opened(self._model, body) as paths:
                 if self._model.experiment.data.is_series:
-                    blocks = predicted_blocks(self._model, RowSource(paths=paths), self._passes, ignore)
+                    source = RowSource(paths=paths, most_steps=MOST_ROWS)
+                    blocks = predicted_blocks(self._model, source, self._passes, ignore)
                 else:
                     blocks = self._predictor.run(self._inputs(paths))
-                return Answer.of(_json_rows(blocks))
+                return Answer.of(_json_objects(blocks))
         except Exception as error:
             return Answer.failure(error)

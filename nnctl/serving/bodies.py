@@ -1,30 +1,31 @@
 """A request's body as a model's input. Nothing in it is ever taken for the name of a file."""
 
-import json
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import chain
-from pathlib import Path
+from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnctl.data.frequency import Frequency
+from nnctl.data.readers.dialect import SAMPLE_LINES, sniff
 from nnctl.data.readers.given import Given, GivenArrays, GivenCsv, GivenTable, as_standard_input
+from nnctl.data.readers.records import numbered_names
 from nnctl.data.tables.schema import Schema
 from nnctl.errors import InputError
-from nnctl.file_settings import STANDARD_INPUT
+from nnctl.file_settings import STANDARD_INPUT, listed
 from nnctl.model.trained import Model
-from nnctl.serving.images import image_folder, write_image
+from nnctl.serving.forms import json_rows
+from nnctl.serving.images import image_files, takes_images
+from nnctl.serving.limits import MOST_FURTHER_COLUMNS, check_table_size
 from nnctl.wording import some_of
 
 CSV, JSON = "text/csv", "application/json"
-FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
-MOST_ROWS = 100_000
-MOST_CELLS = 10_000_000  # rows times distinct keys, which a small body can make huge
+MOST_AXES = 8
+MILLISECONDS_SINCE_1970 = range(10**11, 10**14)  # from 1973 to 5138, and so neither seconds nor microseconds
 
-
-class TooLargeError(InputError):
-    """Past one of a request's limits."""
+Record = dict[str, Any]
 
 
 class Body(NamedTuple):
@@ -32,64 +33,108 @@ class Body(NamedTuple):
     content: bytes
 
 
-def _check_rows(count: int) -> None:
-    if count > MOST_ROWS:
-        raise TooLargeError(f"a request may have at most {MOST_ROWS:,} rows; send them in several")
+def _schema(model: Model) -> Schema | None:
+    return model.encoder.encoding.schema if model.encoder.encoding else None
 
 
-def _from_split(split: Any) -> list[Any]:
-    if not (isinstance(split, dict) and isinstance(rows := split.get("data"), list)):
-        raise InputError('dataframe_split must look like {"columns": ["a", "b"], "data": [[1, 2], [3, 4]]}')
-    if (columns := split.get("columns")) is None:
-        return rows
-    if not isinstance(columns, list) or len(names := list(dict.fromkeys(map(str, columns)))) < len(columns):
-        raise InputError("the columns of dataframe_split must be a list of different names")
-    for number, row in enumerate(rows):
-        if not isinstance(row, list) or len(row) != len(names):
-            raise InputError(f"row {number} (counting from 0) must be a list with a value for each of the columns")
-    return [dict(zip(names, row, strict=True)) for row in rows]
+def _input_count(model: Model) -> int:
+    schema = _schema(model)
+    return len(schema.columns) if schema else model.encoder.size
 
 
-def json_rows(content: bytes) -> list[Any]:
+def _leaves(cell: Any) -> list[Any]:
+    """The values in nested lists. Lists of uneven depth, or deeper than any array, stay among them."""
+    values = [cell]
+    for _ in range(MOST_AXES):
+        if all(isinstance(each, list) for each in values):
+            values = list(chain.from_iterable(values))
+    return values
+
+
+def _is_array(cell: Any) -> bool:
+    return not any(isinstance(each, list | dict) for each in _leaves(cell))
+
+
+def _without_nested_cells(row: Record) -> Record:
+    """No model takes them, and Arrow would make a column of every key in them."""
+    nested = [name for name, cell in row.items() if isinstance(cell, list | dict) and not _is_array(cell)]
+    return row | dict.fromkeys(nested, "{...}")
+
+
+def _width(rows: list[Record]) -> int:
+    """The table's columns, in which each place of a list is one."""
+    widths = Counter(set(chain.from_iterable(rows)))
+    for row in rows:
+        for name, cell in row.items():
+            if isinstance(cell, list):
+                widths[name] = max(widths[name], len(_leaves(cell)))
+    return widths.total()
+
+
+def _date_columns(model: Model) -> list[str]:
+    schema, data = _schema(model), model.experiment.data
+    names = [field.name for field in schema.inputs if field.kind == "date"] if schema else []
+    if data.window and data.window.frequency and Frequency.parse(data.window.frequency).unit:
+        names += listed(data.time)
+    return names
+
+
+def _write_out_dates(rows: list[Record], name: str) -> None:
+    """By default, pandas' `to_json` gives a date as milliseconds since 1970."""
+    with_numbers = [row for row in rows if type(row.get(name)) is int]
+    if max((abs(row[name]) for row in with_numbers), default=0) in MILLISECONDS_SINCE_1970:
+        for row in with_numbers:
+            row[name] = str(np.datetime64(row[name], "ms"))
+
+
+def _as_table(model: Model, rows: list[Record]) -> GivenTable:
+    rows = list(map(_without_nested_cells, rows))
+    check_table_size(len(rows), _width(rows), _input_count(model))
+    for name in _date_columns(model):
+        _write_out_dates(rows, name)
+    return GivenTable.of(rows)
+
+
+def _as_array(rows: list[Any]) -> GivenArrays:
+    kinds = set(map(type, _leaves(rows)))
+    if kinds & {str, dict}:
+        raise InputError("this model takes numbers, so write each row as a list of them")
     try:
-        request = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the body is not JSON: {error}") from None
-    keys = [key for key, value in request.items() if value or key != "params"] if isinstance(request, dict) else []
-    if len(keys) != 1 or keys[0] not in FORMS:
-        raise InputError(f"the body must be an object with just one of the keys {', '.join(FORMS)}")
-    rows = request[keys[0]]
-    if keys[0] == "dataframe_split":
-        rows = _from_split(rows)
-    elif keys[0] == "inputs" and isinstance(rows, dict) and all(isinstance(each, list) for each in rows.values()):
-        if len(set(map(len, rows.values()))) > 1:
-            raise InputError("the columns of inputs differ in length")
-        rows = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
-    if not isinstance(rows, list) or not rows:
-        raise InputError(f"{keys[0]} must be a list of one row or more")
-    _check_rows(len(rows))
-    return rows
+        return GivenArrays(x=np.array(rows, np.int64 if kinds == {int} else np.float64))  # in which null is NaN
+    except ValueError:
+        raise InputError("the rows differ in shape; write them all alike") from None
+    except OverflowError:
+        raise InputError("a number is too large to compute with") from None
 
 
 def _as_given(model: Model, rows: list[Any]) -> Given:
-    encoding = model.encoder.encoding
+    schema = _schema(model)
     if all(isinstance(row, dict) for row in rows):
-        if len(rows) * len(set(chain.from_iterable(rows))) > MOST_CELLS:
-            raise TooLargeError(f"its rows times its columns pass the limit of {MOST_CELLS:,}; send them in several")
-        return GivenTable.of(rows)
+        return _as_table(model, rows)
     if any(isinstance(row, dict) for row in rows):
         raise InputError("some rows are objects and some are not; write them all alike")
-    if not encoding:
-        return GivenArrays(x=rows)
-    if len(inputs := encoding.schema.inputs) == 1 and not any(isinstance(row, list) for row in rows):
-        return GivenTable.of({inputs[0].name: rows})
+    if not schema:
+        return _as_array(rows)
+    if len(schema.inputs) == 1 and not any(isinstance(row, list) for row in rows):
+        return _as_table(model, [{schema.inputs[0].name: row} for row in rows])
     if not all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
         raise InputError("each row must be an object, or else all must be lists of one length")
-    return GivenTable.of(np.array(rows, object))
+    names = numbered_names(len(rows[0]))
+    return _as_table(model, [dict(zip(names, row, strict=True)) for row in rows])
 
 
-def _with_image_files(schema: Schema, column: str, rows: list[Any], folder: Path) -> list[dict[str, Any]]:
-    """With no other keys than the model's own, so that only a name from `write_image` can reach that column."""
+def _as_csv(model: Model, content: bytes) -> GivenCsv:
+    rows = max(content.count(b"\n"), content.count(b"\r")) - 1
+    columns = 1
+    if len(content) > MOST_FURTHER_COLUMNS:
+        first_rows = islice(sniff(content, None, ()).rows(content), SAMPLE_LINES)
+        columns = max((len(row.cells) for row in first_rows), default=1)
+    check_table_size(rows, columns, _input_count(model))
+    return GivenCsv(content)
+
+
+def _only_inputs(schema: Schema, column: str, rows: list[Any]) -> list[Record]:
+    """With no other keys than the model's own, so that no other spelling of `column` can bring a path into it."""
     fields = schema.inputs
     if len(fields) == 1:
         rows = [row if isinstance(row, dict) else {column: row} for row in rows]
@@ -97,36 +142,35 @@ def _with_image_files(schema: Schema, column: str, rows: list[Any], folder: Path
     for number, row in enumerate(rows):
         if not (isinstance(row, dict) and required <= row.keys()):
             raise InputError(f"row {number} (counting from 0) must be an object with {some_of(sorted(required), 30)}")
-    return [
-        {field.name: row.get(field.name) for field in fields} | {column: write_image(folder, number, row[column])}
-        for number, row in enumerate(rows)
-    ]
+    return [{field.name: row.get(field.name) for field in fields} for row in rows]
+
+
+def _sole_value(row: Any) -> Any:
+    """An image may come as the only column of a table, under any name."""
+    return next(iter(row.values())) if isinstance(row, dict) and len(row) == 1 else row
 
 
 @contextmanager
 def opened(model: Model, body: Body) -> Iterator[list[str]]:
     """The paths by which the readers find this body, and nothing else."""
-    schema = model.encoder.encoding and model.encoder.encoding.schema
-    image_column = schema and schema.image_column
-    with ExitStack() as stack:
-        data: Given
-        if body.media_type == CSV:
-            if image_column:
-                raise InputError(f"send JSON, with the content of each image in base64 as {image_column.name!r}")
-            _check_rows(body.content.count(b"\n") - 1)
-            data = GivenCsv(body.content)
-        else:
-            rows = json_rows(body.content)
-            if schema and image_column:
-                rows = _with_image_files(schema, image_column.name, rows, stack.enter_context(image_folder()))
-            elif takes_images(model) and isinstance(rows[0], str):
-                folder = stack.enter_context(image_folder())
-                yield [write_image(folder, number, row) for number, row in enumerate(rows)]
-                return
-            data = _as_given(model, rows)
-        stack.enter_context(as_standard_input(data))
-        yield [STANDARD_INPUT]
-
-
-def takes_images(model: Model) -> bool:
-    return model.encoder.image_settings(model.reader_version) is not None
+    schema = _schema(model)
+    column = schema.image_column.name if schema and schema.image_column else None
+    if body.media_type == CSV:
+        if column is not None:
+            raise InputError(f"send JSON, with the content of each image in base64 as {column!r}")
+        with as_standard_input(_as_csv(model, body.content)):
+            yield [STANDARD_INPUT]
+        return
+    rows = json_rows(body.content)
+    if schema and column is not None:
+        rows = _only_inputs(schema, column, rows)
+        with image_files([row[column] for row in rows]) as paths:
+            rows = [row | {column: path} for row, path in zip(rows, paths, strict=True)]
+            with as_standard_input(_as_table(model, rows)):
+                yield [STANDARD_INPUT]
+    elif takes_images(model) and isinstance(_sole_value(rows[0]), str):
+        with image_files(list(map(_sole_value, rows))) as paths:
+            yield paths
+    else:
+        with as_standard_input(_as_given(model, rows)):
+            yield [STANDARD_INPUT]
