@@ -138,7 +138,7 @@ def test_several_labels_a_row():
 
 
 def test_a_table_may_come_in_any_form():
-    inputs = FRAME.drop(columns="kind")
+    inputs = FRAME.drop(columns=["id", "kind"])
     columns = inputs.to_dict("list")
     expected = Classifier(**QUICK).fit(inputs, FRAME["kind"]).predict_proba(inputs)
     lazy = pl.LazyFrame(columns, nan_to_null=True)

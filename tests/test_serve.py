@@ -246,20 +246,23 @@ def test_a_forecast_follows_the_history_that_is_sent():
 
 
 def test_the_gaps_of_a_series_may_not_make_it_endless(monkeypatch):
-    monkeypatch.setattr(answers_module, "MOST_ROWS", 200)
+    monkeypatch.setattr(answers_module, "MOST_STEPS", 200)
     Path("table.csv").write_text(table_text({"time": list(range(120)), "load": np.sin(np.arange(120)).tolist()}))
     result = fit_table(task="forecast", data={"y": "load", "time": "time", "window": {"length": 12, "horizon": 3}})
     [(status, answer)] = answers(result, {"inputs": {"time": [n + n // 2 * 50 for n in range(60)], "load": [0] * 60}})
     assert (status, "limit of 200 steps" in answer["error"]) == (400, True)
 
 
-def test_series_of_different_lengths_end_in_nulls():
+def test_series_of_different_lengths_end_in_nulls(monkeypatch):
     x, y = blobs()
     config = {"data": {"series": "row"}, "layers": [{"type": "gru", "units": 4}, "dense"], "train": {"epochs": 1}}
     result = train_in_memory(config, data=(x, y))
     padded, short, empty = answers(result, *({"inputs": [row]} for row in ([1, 2, None], [1, 2], [None, None])))
     assert padded == short
     assert (padded[0], empty[0]) == (200, 400)
+    monkeypatch.setattr(answers_module, "MOST_STEPS", 50)
+    [(_, answer)] = answers(result, {"inputs": [[1] * 10, *[[1] + [None] * 9] * 10]})
+    assert "padded to the longest" in answer["error"]
 
 
 def test_dates_may_come_as_pandas_writes_them_and_one_row_needs_no_list():
@@ -271,6 +274,13 @@ def test_dates_may_come_as_pandas_writes_them_and_one_row_needs_no_list():
     )
     assert in_milliseconds == (200, {"predictions": predicted(result, "table.csv")[1:2]})
     assert in_seconds[0] == 400
+
+    answerer, without_short_cut = Answerer(model_of(result)), Answerer(model_of(result))
+    without_short_cut._plain_rows = None
+    times = ["", " 10:30:00", "T10:30:00.125", "T10:30:00Z", "T10:30:00+02:00", "T24:00:00", "T10:61:00"]
+    for day in ["2020-02-30", "20200203T103000", "2020-W05-1", *(f"2020-02-03{time}" for time in times)]:
+        batch = [Body(JSON, json.dumps({"inputs": RECORDS[1] | {"day": day}}).encode())]
+        assert answerer(batch) == without_short_cut(batch)
 
 
 def test_a_small_body_cannot_ask_for_much_memory(monkeypatch):

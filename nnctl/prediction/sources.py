@@ -23,7 +23,7 @@ class RowSource(NamedTuple):
     key: str | None = None
     keep: Sequence[str] = ()
     own: tuple[Rows, Samples] | None = None
-    most_steps: int | None = None  # that the files' series may have once their gaps are filled
+    most_steps: int | None = None  # that the files' series may have once they are filled in and padded
 
 
 def predicted_blocks(
@@ -55,4 +55,10 @@ def predicted_blocks(
         rows = series.series_in_files(model, paths, key, emit, most_steps)
     else:
         rows = series.series_in_python(model, x, emit)
+    count, length, *_ = rows.rows.x.shape
+    if most_steps and data.is_padded and count * length > most_steps:
+        raise InputError(
+            f"{count:,} series, each padded to the longest, pass the limit of {most_steps:,} steps; "
+            "give the long ones apart"
+        )
     return series.predict_series(model, rows, layer, emit, passes, stretches=stretches)

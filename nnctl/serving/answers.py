@@ -23,7 +23,7 @@ from nnctl.prediction.sources import RowSource, predicted_blocks
 from nnctl.prediction.writers import jsonl_text
 from nnctl.serving.bodies import JSON, Body, opened
 from nnctl.serving.forms import json_rows
-from nnctl.serving.limits import MOST_CELLS, MOST_ROWS, TooLargeError, check_limit
+from nnctl.serving.limits import MOST_CELLS, MOST_STEPS, TooLargeError, check_limit
 from nnctl.serving.plain_rows import PlainRows
 
 BATCHED_BYTES = 1 << 16  # a larger body is a batch by itself, and is read a block at a time
@@ -40,6 +40,8 @@ class Answer(NamedTuple):
 
     @classmethod
     def failure(cls, error: Exception) -> "Answer":
+        if isinstance(error, MemoryError):
+            error = TooLargeError("the request needs more memory than the server has; send less at a time")
         if isinstance(error, InputError):
             is_too_large = isinstance(error, TooLargeError)
             return cls.error(HTTPStatus(413 if is_too_large else 400), str(error))
@@ -135,7 +137,7 @@ class Answerer:
         try:
             with opened(self._model, body) as paths:
                 if self._model.experiment.data.is_series:
-                    source = RowSource(paths=paths, most_steps=MOST_ROWS)
+                    source = RowSource(paths=paths, most_steps=MOST_STEPS)
                     blocks = predicted_blocks(self._model, source, self._passes, ignore)
                 else:
                     blocks = self._predictor.run(self._inputs(paths))

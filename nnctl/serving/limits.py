@@ -2,7 +2,8 @@
 
 from nnctl.errors import InputError
 
-MOST_ROWS = 100_000  # also of a series' steps, once its gaps are filled
+MOST_ROWS = 100_000
+MOST_STEPS = 500_000  # of all its series, once their gaps are filled and they are padded to one length
 MOST_CELLS = 10_000_000  # rows times columns, of the request and of its answer
 MOST_FURTHER_COLUMNS = 10_000  # beyond the number of values that the model takes
 MOST_PIXELS = 64_000_000  # of all its images

@@ -277,14 +277,12 @@ class DelimitedFile(TableFile):
         if not text or (text.isspace() and not has_one_column):
             return pa.schema(types).empty_table()
         dialect = self._dialect
+        # Blocks are parsed side by side, but no row may be longer than one.
+        block_size = max(1 << 20, 512 * len(self.names)) if numbers else len(text) + 1
         try:
             return csv.read_csv(
                 pa.py_buffer(text),
-                # Blocks are parsed side by side, but no row may be longer than one.
-                csv.ReadOptions(
-                    column_names=self.names,
-                    block_size=max(1 << 20, 512 * len(self.names)) if numbers else len(text) + 1,
-                ),
+                csv.ReadOptions(column_names=self.names, block_size=block_size, use_threads=len(text) > 1 << 20),
                 csv.ParseOptions(
                     delimiter=dialect.delimiter,
                     quote_char=dialect.quote,

@@ -133,14 +133,15 @@ def collected(rows: Any) -> Any:
 
 def inputs_and_targets(data: Any) -> tuple[Any, Any]:
     x, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
-    if hasattr(x, "iloc") and hasattr(y, "iloc") and _is_reordered(x.index, y.index):
+    if _is_reordered(x, y):
         warn(Notice("y has the index of X in another order, but rows are paired by position; pass y.loc[X.index]"))
     return collected(x), collected(y)
 
 
-def _is_reordered(index: Any, other: Any) -> bool:
-    """Of pandas indexes."""
-    return len(index) == len(other) and not index.equals(other) and index.is_unique and other.isin(index).all()
+def _is_reordered(x: Any, y: Any) -> bool:
+    if not (hasattr(x, "iloc") and hasattr(y, "iloc") and len(x) == len(y)):
+        return False
+    return not x.index.equals(y.index) and bool(x.index.is_unique and y.index.isin(x.index).all())
 
 
 def target_columns(y: Any, names: Sequence[str] = ()) -> dict[str, Any]:
