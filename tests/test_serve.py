@@ -313,3 +313,8 @@ def test_an_image_may_be_a_table_of_one_column_and_pixels_are_limited(monkeypatc
     )
     assert in_table[1]["predictions"] == [pytest.approx(bare[1]["predictions"][0], abs=1e-6)]
     assert two[0] == 413
+
+
+def test_odd_csv_is_refused():
+    odd = ['"', "sep=é\nsizeéweightétown\n1é2éOslo\n", "size;weight,town\n" + "1;\0,'a'\n" * 2000]
+    assert [status for status, _ in answers(fit_table(), *odd)] == [400] * 3

@@ -127,7 +127,8 @@ def _as_csv(model: Model, content: bytes) -> GivenCsv:
     rows = max(content.count(b"\n"), content.count(b"\r")) - 1
     columns = 1
     if len(content) > MOST_FURTHER_COLUMNS:
-        first_rows = islice(sniff(content, None, ()).rows(content), SAMPLE_LINES)
+        text = content.replace(b"\0", b"")  # which UTF-16 is full of
+        first_rows = islice(sniff(text, None, ()).rows(text), SAMPLE_LINES)
         columns = max((len(row.cells) for row in first_rows), default=1)
     check_table_size(rows, columns, _input_count(model))
     return GivenCsv(content)

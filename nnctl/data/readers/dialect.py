@@ -96,7 +96,7 @@ def sniff(text: bytes, stated: str | None, known: Collection[str]) -> Dialect:
     lines = [line.decode(errors="replace") for line in text.splitlines()[:SAMPLE_LINES] if line.strip()]
     if not lines:
         return Dialect(ONE_COLUMN)
-    if hint := re.fullmatch(r'"?sep=(.)"?', lines[0]):  # written for Excel
+    if hint := re.fullmatch(r'"?sep=([\x01-!#-~])"?', lines[0]):  # written for Excel; Arrow splits only at ASCII
         stated = stated or hint[1]
     candidates = [stated] if stated else _candidates(lines, known)
     if len(candidates) != 1:
