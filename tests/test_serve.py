@@ -318,3 +318,10 @@ def test_an_image_may_be_a_table_of_one_column_and_pixels_are_limited(monkeypatc
 def test_odd_csv_is_refused():
     odd = ['"', "sep=é\nsizeéweightétown\n1é2éOslo\n", "size;weight,town\n" + "1;\0,'a'\n" * 2000]
     assert [status for status, _ in answers(fit_table(), *odd)] == [400] * 3
+
+
+def test_no_row_of_a_csv_is_left_without_an_answer():
+    start = "size,weight,town\n1,2,Oslo\n"
+    (_, refused), (_, answered) = answers(fit_table(), start + ",,\n3,4,Oslo\n", start + "\n3,4,Oslo\n\n")
+    assert "skipped 1 empty row" in refused["error"]
+    assert len(answered["predictions"]) == 2

@@ -12,7 +12,7 @@ import numpy as np
 from nnctl.data.readers.base import IN_MEMORY
 from nnctl.data.tables.encoder import Encoder
 from nnctl.errors import InputError
-from nnctl.events import ignore
+from nnctl.events import Event, Notice, ignore
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
@@ -68,6 +68,12 @@ def _json_objects(blocks: Iterable[Columns]) -> list[bytes]:
     return [line for text in jsonl_text(_within_limit(blocks)) for line in text.splitlines()]
 
 
+def _refuse_skipped_lines(event: Event) -> None:
+    """A client gets no notices, and pairs the answers with its rows by position."""
+    if isinstance(event, Notice) and event.text.startswith(f"{IN_MEMORY}: skipped"):
+        raise InputError(f"{event.text}; send only a header and rows with values, or send JSON")
+
+
 class Answerer:
     """For one thread at a time."""
 
@@ -110,7 +116,7 @@ class Answerer:
 
     def _inputs(self, paths: Sequence[str]) -> Iterator[Inputs]:
         """Without the names of the files that images waited in."""
-        return (Inputs(block.x, {}) for block in from_files(self._model, paths, None, (), ignore))
+        return (Inputs(block.x, {}) for block in from_files(self._model, paths, None, (), _refuse_skipped_lines))
 
     def _encoded_if_small(self, body: Body) -> Array | None:
         blocks = []
