@@ -8,7 +8,7 @@ from scipy.ndimage import affine_transform
 
 from nnctl.api.train import train
 from nnctl.data.augmentation import Augmentation
-from nnctl.data.distortions import Draw, distorted, random_draws
+from nnctl.data.distortions import Draws, distorted, random_draws
 from nnctl.data.scaling import IDENTITY, Scaling
 from nnctl.data.settings import Augment
 from nnctl.errors import InputError
@@ -39,12 +39,12 @@ def test_a_crop_that_is_turned_is_sampled_as_by_scipy():
 
 
 def test_draws_fill_their_ranges_and_crops_stay_inside():
-    draws = random_draws((8, 10), Augment(**ALL), 0, 1, 5000).T
-    area = draws[Draw.HEIGHT] * draws[Draw.WIDTH]
-    ranges = [(each.min(), each.max()) for each in (area, np.degrees(draws[Draw.ANGLE]), draws[Draw.BRIGHTNESS])]
+    draws = Draws(*random_draws((8, 10), Augment(**ALL), 0, 1, 5000).T)
+    area = draws.crop_height * draws.crop_width
+    ranges = [(each.min(), each.max()) for each in (area, np.degrees(draws.angle), draws.brightness)]
     assert np.array(ranges) == pytest.approx(np.array([(0.5, 1), (-20, 20), (0.7, 1.3)]), rel=0.01)
-    assert (np.abs(draws[Draw.DOWN]) + 4 * draws[Draw.HEIGHT]).max() <= 4 + 1e-9
-    assert (np.abs(draws[Draw.ACROSS]) + 5 * draws[Draw.WIDTH]).max() <= 5 + 1e-9
+    assert (np.abs(draws.crop_down) + 4 * draws.crop_height).max() <= 4 + 1e-9
+    assert (np.abs(draws.crop_across) + 5 * draws.crop_width).max() <= 5 + 1e-9
 
 
 def test_light_and_cutouts():

@@ -3,7 +3,7 @@
 Places are measured from an image's centre, in pixels.
 """
 
-from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,31 +14,39 @@ from nnctl.ops.rows import take_rows
 MOST_STRETCH = 4 / 3  # of a crop's shape against the image's, as in torchvision's RandomResizedCrop
 
 
-class Draw(IntEnum):
-    """The numbers that are drawn for each image."""
+class Draws(NamedTuple):
+    """What is drawn for each image."""
 
-    HEIGHT = 0  # of the crop, as shares of the image's
-    WIDTH = 1
-    DOWN = 2  # its centre
-    ACROSS = 3
-    ANGLE = 4
-    BRIGHTNESS = 5
-    CONTRAST = 6
-    HOLE_DOWN = 7  # the centre of the cut-out
-    HOLE_ACROSS = 8
+    crop_height: Array  # as shares of the image's
+    crop_width: Array
+    crop_down: Array  # its centre
+    crop_across: Array
+    angle: Array
+    brightness: Array
+    contrast: Array
+    hole_down: Array  # the centre of the cut-out
+    hole_across: Array
 
 
 def random_draws(size: tuple[int, int], augment: Augment, seed: int, step: int, batch_rows: int) -> Array:
     """(rows, draws) for images of this height and width."""
-    area, stretch, *uniform = np.random.default_rng([seed, step, 3]).uniform(-1, 1, (len(Draw), batch_rows))
-    down, across, angle, brightness, contrast, hole_down, hole_across = uniform
+    uniform = np.random.default_rng([seed, step, 3]).uniform(-1, 1, (len(Draws._fields), batch_rows))
+    area, stretch, down, across, angle, brightness, contrast, hole_down, hole_across = uniform
     area = 1 - (1 - augment.crop) * np.abs(area)
     stretch = np.clip(MOST_STRETCH**stretch, area, 1 / area)  # so that the crop lies within the image
     height, width = np.sqrt(area * stretch), np.sqrt(area / stretch)
-    crop = [height, width, down * (1 - height) * size[0] / 2, across * (1 - width) * size[1] / 2]
-    light = [1 + augment.brightness * brightness, 1 + augment.contrast * contrast]
-    hole = [hole_down * size[0] / 2, hole_across * size[1] / 2]
-    return np.stack([*crop, np.radians(augment.rotate) * angle, *light, *hole], axis=1)
+    draws = Draws(
+        crop_height=height,
+        crop_width=width,
+        crop_down=down * (1 - height) * size[0] / 2,
+        crop_across=across * (1 - width) * size[1] / 2,
+        angle=np.radians(augment.rotate) * angle,
+        brightness=1 + augment.brightness * brightness,
+        contrast=1 + augment.contrast * contrast,
+        hole_down=hole_down * size[0] / 2,
+        hole_across=hole_across * size[1] / 2,
+    )
+    return np.stack(draws, axis=1)
 
 
 def _neighbours(places: Array, length: int) -> tuple[Array, Array, Array]:
@@ -69,22 +77,22 @@ def _sampled(images: Array, down: Array, across: Array) -> Array:
 def distorted(images: Array, draws: Array, augment: Augment, black: Array) -> Array:
     """Of (rows, height, width, channels). `black` is the value of each channel without light."""
     height, width = images.shape[1:3]
-    drawn = {each: draws[:, each, None, None].astype(images.dtype) for each in Draw}
+    drawn = Draws(*(draws[:, index, None, None].astype(images.dtype) for index in range(draws.shape[1])))
     row, column = ((np.arange(length) - (length - 1) / 2).astype(images.dtype) for length in (height, width))
     row = row[:, None]
     if augment.crop < 1 or augment.rotate:
-        down, across = row * drawn[Draw.HEIGHT], column * drawn[Draw.WIDTH]
-        cos, sin = np.cos(drawn[Draw.ANGLE]), np.sin(drawn[Draw.ANGLE])
+        down, across = row * drawn.crop_height, column * drawn.crop_width
+        cos, sin = np.cos(drawn.angle), np.sin(drawn.angle)
         images = _sampled(
-            images, cos * down - sin * across + drawn[Draw.DOWN], sin * down + cos * across + drawn[Draw.ACROSS]
+            images, cos * down - sin * across + drawn.crop_down, sin * down + cos * across + drawn.crop_across
         )
     if augment.brightness:
-        images = black + (images - black) * drawn[Draw.BRIGHTNESS][..., None]
+        images = black + (images - black) * drawn.brightness[..., None]
     mean = images.mean(axis=(1, 2, 3), keepdims=True)
     if augment.contrast:
-        images = mean + (images - mean) * drawn[Draw.CONTRAST][..., None]
+        images = mean + (images - mean) * drawn.contrast[..., None]
     if augment.cutout:
-        in_rows = np.abs(row - drawn[Draw.HOLE_DOWN]) < augment.cutout * height / 2
-        in_columns = np.abs(column - drawn[Draw.HOLE_ACROSS]) < augment.cutout * width / 2
+        in_rows = np.abs(row - drawn.hole_down) < augment.cutout * height / 2
+        in_columns = np.abs(column - drawn.hole_across) < augment.cutout * width / 2
         images = np.where((in_rows & in_columns)[..., None], mean, images)
     return images

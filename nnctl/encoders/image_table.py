@@ -30,14 +30,14 @@ class ImageTableEncoder(TableEncoder):
 
     def statistics(self, rows: Rows) -> Statistics:
         """Of the other columns, if there are any."""
-        if not (width := self.encoding.first_token):
+        if not (width := self.encoding.first_pixel):
             return super().statistics(rows)
         return Statistics(lambda: (x[:, :width].copy() for x, _ in rows.blocks()), (width,), rows.x.dtype)
 
     def fit_scaling(self, inputs: Statistics, normalize: Normalize, reconstructed_in: Bounds | None) -> Scaling:
         """Pixels go from 0 for black to 1 for white, whatever is done to the other columns."""
         factor, pixels = 1 / self._image.brightest, self._image.width
-        if not (width := self.encoding.first_token):
+        if not (width := self.encoding.first_pixel):
             return Scaling.by(factor)
         table = TableEncoder(shape=(width,), encoding=replace(self.encoding, image=None))
         own = table.fit_scaling(inputs, normalize, reconstructed_in)

@@ -86,7 +86,7 @@ class Encoder:
         if encoding.image:
             self._pixels = encoding.image.pixels
             self._image_place = kinds.tolist().index("image")
-            self.dtype = self.dtype if encoding.first_token else np.dtype(encoding.image.settings.dtype)
+            self.dtype = self.dtype if encoding.first_pixel else np.dtype(encoding.image.settings.dtype)
         self._value_sources = as_index(np.flatnonzero(self._has_value))
         self._value_places = as_index(self._starts[:-1][self._has_value])
 
@@ -130,7 +130,7 @@ class Encoder:
             inputs, tokens = np.hsplit(inputs, [self.encoding.first_token])
             tokens[:] = text.inputs(texts_of(self.fields, block))
         if self._pixels:
-            inputs, pixels = np.hsplit(inputs, [self.encoding.first_token])
+            inputs, pixels = np.hsplit(inputs, [self.encoding.first_pixel])
             pixels[:] = self._pixels(self.fields[self._image_place].cells_at(block[:, self._image_place]))
             if not inputs.size:
                 return
@@ -215,7 +215,7 @@ class Encoded:
         self.source, self._encoder = source, encoder
         self.shape, self.dtype = (source.shape[0], encoder.encoding.width), encoder.dtype
         self.is_sparse = bool(encoder.encoding.text or encoder.encoding.image)
-        if encoder.encoding.image and encoder.encoding.first_token:
+        if encoder.encoding.image and encoder.encoding.first_pixel:
             self.most_held = WIDE_PIXELS_HELD
 
     def __str__(self) -> str:

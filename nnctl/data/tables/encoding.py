@@ -151,6 +151,11 @@ class Encoding:
         return self.first_index + len(self.lookups)
 
     @property
+    def first_pixel(self) -> int:
+        """0 where the image is the only input."""
+        return self.first_token
+
+    @property
     def width(self) -> int:
         return self.first_token + (self.text.length if self.text else self.image.width if self.image else 0)
 

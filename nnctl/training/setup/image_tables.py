@@ -36,7 +36,7 @@ def with_layer_for_images(experiment: Experiment, encoding: Encoding | None, *, 
         raise InputError(f"a series cannot hold images; set {column.name!r} to `ignore`", ("data", "columns"))
     if experiment.data.shape or experiment.data.layout == "channels_first":
         raise InputError("images from files bring their own shape; remove data.shape and data.layout", ("data",))
-    if not encoding.first_token:
+    if not encoding.first_pixel:
         return experiment
     if reconstructs:
         raise InputError(f"an autoencoder takes images alone; set data.x to {column.name}", ("data",))
