@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -33,6 +33,10 @@ class Residual(ParametricLayer):
     @property
     def branches(self) -> dict[str, list[Layer]]:
         return {"layers": self.layers, "shortcut": self.shortcut or []}
+
+    def sized(self, outputs: Shape) -> Self:
+        branches = {key: branch for key, branch in self.branches.items() if branch}
+        return self.replace(**{key: [*branch[:-1], branch[-1].sized(outputs)] for key, branch in branches.items()})
 
     def output_shape(self, shape: Shape) -> Shape:
         result, skipped = (shape_after(branch, shape) for branch in self.branches.values())
