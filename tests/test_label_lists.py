@@ -85,6 +85,10 @@ def test_lists_as_other_programs_print_them(cell):
     assert LabelLists.fit(column(cell)).labels == ["a b", "c"]
 
 
+def test_json_escapes_are_read_as_json():
+    assert LabelLists.fit(column(r'["a\/b", "\ud83d\udc31"]')).labels == ["a/b", "🐱"]
+
+
 @pytest.mark.parametrize(
     "cells",
     [
@@ -104,5 +108,7 @@ def test_a_new_label_and_lists_of_marks_are_refused():
     assert lists.encode(cells, np.array([True, False]))[:1].tolist() == [[0, 1]]
     with pytest.raises(InputError, match=r"row 1 .* 'cow', which no training row has"):
         lists.encode(cells, None)
+    with pytest.raises(InputError, match="both 'Cat' and 'cat'"):
+        LabelLists.fit(column("Cat", "cat;dog"))
     with pytest.raises(InputError, match="lists of 0 and 1"):
         LabelLists.fit(column("[0, 1, 0]", "[1, 1, 0]"))

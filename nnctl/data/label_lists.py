@@ -1,6 +1,7 @@
 """Several labels in one cell: `cat;dog`, `cat|dog`, `cat, dog`, `cat dog` or `["cat", "dog"]`."""
 
 import ast
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ def _is_bracketed(cell: str) -> bool:
 
 def _items(cell: str) -> list[str]:
     """Of a list in brackets, with or without quotes."""
+    with suppress(ValueError, RecursionError):
+        return list(map(str, json.loads(f"[{cell[1:-1]}]")))
     # NumPy prints no commas, and Python would join the words.
     inside = cell[1:-1].replace("'\n '", "', '").replace("' '", "', '")
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -72,6 +75,10 @@ class LabelLists:
             raise InputError(f"no row of {y} has a label")
         if len(labels) > MOST_LABELS:
             raise InputError(f"{y} has {len(labels):,} labels, past the limit of {MOST_LABELS:,}; remove the rarest")
+        spellings: dict[str, str] = {}
+        for label in labels:
+            if len(label) > 2 and (other := spellings.setdefault(label.casefold(), label)) != label:  # Co is not CO
+                raise InputError(f"{y} has both {other!r} and {label!r}; write one label one way")
         if labels == ["0", "1"] and any(len(each) > len(set(each)) for each in lists):
             raise InputError(f"{y} holds lists of 0 and 1; list each row's labels instead, or give each a column")
         return cls(labels, separator)
