@@ -1,4 +1,4 @@
-"""Times in several columns, series without times, and tables that only look like series."""
+"""What `init` makes of untidy times and of seasons, and forecasts by plain layers."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 from series_helpers import config_for, config_of, hourly, trained
 
 from nnctl.errors import InputError
+from nnctl.nn.layers.forecasting import seasonal_weights
 
 BRIEF = ["train.epochs=1"]
 MONTHS = pd.date_range("2010-01-01", periods=120, freq="MS")
@@ -89,3 +90,28 @@ def test_a_fault_of_the_whole_config_is_worded_plainly():
     with pytest.raises(InputError, match="a horizon is for") as refusal:
         trained(config_of(hourly(), task="regression"))
     assert "Value error" not in str(refusal.value)
+
+
+def test_a_season_starts_the_weights_at_its_mean_shape():
+    # The seasons are 1 2 6 and 5 4 9, after a step that is left over. Their shapes are -2 -1 3 and -1 -2 3.
+    forecast = np.array([100, 1, 2, 6, 5, 4, 9]) @ seasonal_weights(7, 4, 3)
+    assert np.allclose(forecast, 6 + np.array([-1.5, -1.5, 3, -1.5]))
+
+
+def test_a_short_seasonal_series_beats_its_seasonal_baseline_and_a_random_walk_has_no_season():
+    random = np.random.default_rng(0)
+    load = 0.5 * np.arange(60) + np.tile(random.normal(0, 20, 12), 5) + random.normal(0, 2, 60)
+    result = trained(config_for(pd.DataFrame({"when": MONTHS[:60], "load": load}), ["load"], horizon=6))[1]
+    assert result["val_rmse"] < 0.7 * result["seasonal_baseline"]["val_rmse"]
+    walk = pd.DataFrame({"when": MONTHS, "load": random.normal(size=120).cumsum()})
+    assert "season" not in config_for(walk, ["load"], horizon=6)["layers"][0]["layers"][0]
+
+
+def test_a_season_that_the_calendar_lacks_is_found_in_the_values():
+    frame = hourly().assign(when=pd.date_range("2024-01-01", periods=400, freq="s"))
+    assert config_for(frame, ["load"], horizon=6)["layers"][0]["layers"][0]["season"] == 24
+
+
+def test_windows_that_are_taken_further_apart_meet_every_hour(monkeypatch):
+    monkeypatch.setattr("nnctl.api.init_series.MOST_WINDOWS", 200)
+    assert config_for(hourly(), ["load"], horizon=6)["data"]["window"]["stride"] == 5  # not 2, 3 or 4

@@ -17,6 +17,7 @@ from nnctl.data.arrangement import looks_channels_first
 from nnctl.data.image_summary import summarise_images
 from nnctl.data.keys import TARGET_WORDS
 from nnctl.data.labels import Label, encode_labels
+from nnctl.data.lazy_arrays import is_sparse
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
@@ -96,6 +97,9 @@ def _summarise_rows(
     train = by_split["train"]
     data = _with_absolute_paths(options.data.replace(x=settled.x, y=settled.y, image=settled.image))
     data = _with_layout(data, train, remarks)
+    if is_sparse(train.x) and "normalize" not in data.model_fields_set:
+        remarks.append("The matrix is sparse, so it is scaled by its range. Standardising would blow up rare features.")
+        data = data.replace(normalize="minmax")
     if train.schema:
         remarks += _on_columns(train.schema)
         data = _with_column_kinds(data, train.schema)

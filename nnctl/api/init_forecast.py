@@ -16,12 +16,16 @@ from nnctl.data.timeline import Timeline
 from nnctl.errors import InputError
 from nnctl.events import ignore
 from nnctl.heads.forecast import Forecast
+from nnctl.nn.layers.forecasting import seasonal_weights
+from nnctl.ops.arrays import Array
 from nnctl.wording import counted
 
 SHORTEST_BETWEEN_GAPS = 32  # steps of a window; with less room, gaps are ignored
 LONGEST_WINDOW = 720  # unless a season needs more
 MOST_COMPARED_VALUES = 1500  # in a window of all columns
 COMPARED_WINDOWS = 3000
+TINY = 1e-30  # for a column that never changes
+MOST_SAMPLED_VALUES = 10_000_000  # in all those windows
 
 
 def _usual_stretch(timeline: Timeline) -> int:
@@ -30,13 +34,24 @@ def _usual_stretch(timeline: Timeline) -> int:
     return int(np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf"))
 
 
+def _default_length(window: Window, horizon: int, season: int, room: int, series: int) -> int:
+    """Several horizons and seasons, as far as that leaves enough windows in the `room` before the last horizon."""
+    longest_season = max([*window.calendar_seasons, season])
+    wanted = min(max(4 * horizon, 2 * longest_season, 4 * season, 48), LONGEST_WINDOW)
+    fitting = min(wanted, room // (3 if series < 10 else 2))
+    if 2 * season <= min(0.6 * room, LONGEST_WINDOW):  # whose mean has less noise than the last season alone
+        return max(1, fitting, 2 * season)
+    return max(1, fitting, season if season < room else 0)
+
+
 def forecast_window(steps: Samples, timeline: Timeline, data: Data, length: int | None, horizon: int | None) -> Data:
-    """By default it covers several horizons and seasons, as far as that leaves enough windows to train on."""
-    assert data.window
+    """With a validation share that holds more than one horizon."""
+    window = data.window
+    assert window
     assert steps.y is not None
     total = int(np.median(timeline.lengths))
     keep = draw_shares(steps, data, None)["train"]
-    season = data.window.season or find_season(steps.y, keep, timeline, min(total // 3, 2 * LONGEST_WINDOW))
+    season = window.season or find_season(steps.y, keep, timeline, min(total // 3, 2 * LONGEST_WINDOW))
     horizon = horizon or min(season or 12, max(1, total // 5))
     if data.validation is None:
         data = data.replace(validation=min(0.4, max(0.15, math.ceil(150 * horizon / total) / 100)))
@@ -47,12 +62,8 @@ def forecast_window(steps: Samples, timeline: Timeline, data: Data, length: int 
             f"the series of {steps.x} have {counted(total, 'step')}, too few to train on {horizon:,} ahead; "
             "lower --horizon"
         )
-    assert data.window
-    seasons = [*data.window.calendar_seasons, season or 0]
-    wanted = max(min(max(4 * horizon, 2 * max(seasons), 4 * (season or 0), 48), LONGEST_WINDOW), season or 0)
-    fitting = max(1, min(wanted, room // (3 if len(timeline.lengths) < 10 else 2)))
-    fitting = max(fitting, season) if season and season < room else fitting
-    window = data.window.replace(length=length or fitting, horizon=horizon)
+    default = _default_length(window, horizon, season or 0, room, len(timeline.lengths))
+    window = window.replace(length=length or default, horizon=horizon)
     return data.replace(window=_between_long_gaps(window, timeline, may_shorten=not length))
 
 
@@ -74,24 +85,49 @@ def rows_under(steps: Samples, data: Data) -> Samples:
     return as_rows(replace(steps, timeline=replace(steps.timeline, window=data.window, breaks=breaks)), 0, ignore)
 
 
-def _length_with_covariates(steps: Samples, data: Data, length: int | None, season: int | None) -> int | None:
-    """None where the other columns do not help."""
-    window, rows = data.window, rows_under(steps, data)
-    assert window
+def _training_windows(steps: Samples, data: Data) -> tuple[Array, Array] | None:
+    """The inputs and the targets of an even sample of them, in time order."""
+    rows = rows_under(steps, data)
     assert rows.times is not None
-    fields = steps.schema.inputs if steps.schema else []
-    channels = [index for index in range(steps.x.shape[1]) if not fields or fields[index].kind != "category"]
-    length = length or min(window.length, max(2 * (window.horizon or 0), 2 * (season or 0), 16))
-    if length * len(channels) > MOST_COMPARED_VALUES or rows.x.shape[2] * window.length > 20 * MOST_COMPARED_VALUES:
-        return None
     numbers = Rows(rows.x, None, draw_shares(rows, data, None)["train"], 0).numbers()
-    numbers = numbers[:: 1 + len(numbers) // COMPARED_WINDOWS]
+    most = min(COMPARED_WINDOWS, 1 + MOST_SAMPLED_VALUES // math.prod(rows.x.shape[1:]))
+    numbers = numbers[:: 1 + len(numbers) // most]
     if not len(numbers):
         return None
     sample = Rows(rows.x, rows.y, np.isin(np.arange(rows.x.shape[0]), numbers), 1 << 26)
     order = np.argsort(rows.times[numbers], kind="stable")
     x, y = (np.concatenate(parts)[order] for parts in zip(*sample.blocks(), strict=True))
-    return length if covariates_help(x[..., channels].astype(np.float64), y, length) else None
+    return x.astype(np.float64), y
+
+
+def starting_season(steps: Samples, data: Data, season: int) -> int | None:
+    """The season, if repeating it forecasts the training windows better than the last value does."""
+    assert data.window
+    if not (season <= data.window.length and (windows := _training_windows(steps, data))):
+        return None
+    x, y = windows
+    history = x[..., : y.shape[2]]
+    seasonal = seasonal_weights(data.window.length, y.shape[1], season).T @ history
+    last_error, seasonal_error = (_unexplained(y - forecast) for forecast in (history[:, -1:], seasonal))
+    return season if np.mean((seasonal_error + TINY) / (last_error + TINY)) < 1 else None
+
+
+def _unexplained(errors: Array) -> Array:
+    """Each column's variance, without the mean error of each step, which a bias soon learns."""
+    return np.asarray(np.ma.masked_invalid(errors).var(axis=0).mean(axis=0))
+
+
+def _length_with_covariates(steps: Samples, data: Data, length: int | None, season: int | None) -> int | None:
+    """None where the other columns do not help."""
+    window = data.window
+    assert window
+    assert steps.schema
+    channels = [index for index, each in enumerate(steps.schema.inputs) if each.kind != "category"]
+    length = length or min(window.length, max(2 * (window.horizon or 0), 2 * (season or 0), 16))
+    if length * len(channels) > MOST_COMPARED_VALUES or not (windows := _training_windows(steps, data)):
+        return None
+    x, y = windows
+    return length if covariates_help(x[..., channels], y, length) else None
 
 
 def with_forecast_inputs(steps: Samples, data: Data, length: int | None, head: Forecast, remarks: list[str]) -> Data:

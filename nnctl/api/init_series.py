@@ -1,12 +1,13 @@
 """What `init` finds out about series: which columns order them, and which job their rows stand for."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from nnctl.api.init_forecast import forecast_window, rows_under, with_forecast_inputs
+from nnctl.api.init_forecast import forecast_window, rows_under, starting_season, with_forecast_inputs
 from nnctl.config.recipes.base import DataSummary
 from nnctl.data.readers.base import ReadOptions
 from nnctl.data.rows import Rows
@@ -185,11 +186,12 @@ def _first_settings(stated: Data, asked: Asked) -> Data:
     return stated.replace(window=window, split=stated.split if "split" in stated.model_fields_set else "tail")
 
 
-def _with_stride(data: Data, windows: int) -> tuple[Data, int]:
-    """And the windows that are left."""
+def _with_stride(data: Data, windows: int, season: int | None) -> tuple[Data, int]:
+    """And the windows that are left. They begin at every phase of the season, as a forecast may."""
     if not data.window:
         return data, windows
-    factor = 1 + windows // MOST_WINDOWS
+    factors = itertools.count(1 + windows // MOST_WINDOWS)
+    factor = next(each for each in factors if math.gcd(each, season or 1) == 1)
     return data.replace(window=data.window.replace(stride=data.window.stride * factor)), windows // factor
 
 
@@ -215,7 +217,8 @@ def summarise_series(options: ReadOptions, asked: Asked, remarks: list[str]) -> 
         data = data.replace(split=_split_for_targets(steps, timeline, data, head))
 
     rows = rows_under(steps, data)
-    data, count = _with_stride(data, Rows(rows.x, None, rows.keep, 0).count)
+    season = head.season if isinstance(head, Forecast) else None
+    data, count = _with_stride(data, Rows(rows.x, None, rows.keep, 0).count, season)
     length = data.window.length if data.window else int(np.median(timeline.lengths))
     channels = head.shape[1] if head.forecasts and listed(data.x) == head.names else steps.x.shape[1]
     summary = DataSummary(
@@ -230,5 +233,6 @@ def summarise_series(options: ReadOptions, asked: Asked, remarks: list[str]) -> 
         independent_rows=count if rows.groups is None else len(np.unique(rows.groups)),
         is_skewed=False,
         is_series=True,
+        starting_season=starting_season(steps, data, season) if season else None,
     )
     return data, summary

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nnctl.config.loading import Config, config_name, load_config
+from nnctl.data.readers.given import given
 from nnctl.errors import StoppedError, WorkError, require_extra
 from nnctl.events import CheckpointDue, Listener, Notice, Status, fan_out, ignore, warn
 from nnctl.file_settings import PretrainedWeights
@@ -135,10 +136,8 @@ def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Pa
             finally:
                 checkpoints.write()
     except StoppedError as stop:
-        launcher = ["mpiexec", "-n", str(trainer.world.size)] if trainer.world.size > 1 else []
-        run = folder.as_posix()  # a backslash would need quotes, of a kind that cmd.exe does not know
-        command = shlex.join([*launcher, "nnctl", "train", f"{run}/{CONFIG}", "--out", run, "--resume"])
-        raise StoppedError(f"stopped after step {trainer.progress.step}. To go on:\n{command}", stop.signal) from None
+        cure = _how_to_resume(folder, trainer.world.size)
+        raise StoppedError(f"stopped after step {trainer.progress.step}. {cure}", stop.signal) from None
     except WorkError as error:
         if (folder / LAST).exists():
             raise WorkError(f"{error}\nThe last good checkpoints are kept in {folder}.") from None
@@ -157,3 +156,11 @@ def _describe(trainer: Trainer) -> str:
     streamed = "" if dataset.splits["train"].in_memory else ", streamed"
     ranks = f", on {trainer.world.size} ranks" if trainer.world.size > 1 else ""
     return f"{ensemble}{parameters:,} parameters, {rows} {unit}{streamed}{ranks}"
+
+
+def _how_to_resume(folder: Path, ranks: int) -> str:
+    run = folder.as_posix()  # a backslash would need quotes, of a kind that cmd.exe does not know
+    if given.get() is not None:  # data from Python, for which a command would wait on standard input
+        return f"To go on, call nnctl.train as before, with out={run!r} and resume=True"
+    launcher = ["mpiexec", "-n", str(ranks)] if ranks > 1 else []
+    return "To go on:\n" + shlex.join([*launcher, "nnctl", "train", f"{run}/{CONFIG}", "--out", run, "--resume"])

@@ -24,6 +24,7 @@ class DataSummary:
     independent_rows: int  # the rows, or the groups or times that must stay together
     is_skewed: bool  # whether the targets are quantities of 0 or more, with a long tail
     is_series: bool = False  # whether a row is (steps, channels)
+    starting_season: int | None = None  # in steps, if repeating it forecasts better than the last value
     images: ImageSummary | None = None
     from_scratch: bool = False  # whether pretrained weights are ruled out
 

@@ -27,23 +27,31 @@ def _training(
     ]
 
 
+def _forecast_layers(found: DataSummary) -> tuple[str, list[object]]:
+    """For a forecast of all channels, each from its own past."""
+    zeros = {"type": "time_dense", "init": "zeros"}
+    linear = {"type": "time_dense", "season": found.starting_season} if found.starting_season else zeros
+    start = "repeating the window's mean season" if found.starting_season else "repeating the last value"
+    why = f"One linear map along time gives each column's forecast. It starts by {start}."
+    if found.rows < FEWEST_FOR_HIDDEN_UNITS:
+        return why, [linear]
+    hidden = {"type": "time_dense", "steps": 128, "activation": "gelu"}
+    correction = {"type": "residual", "layers": [hidden, dropout(0.2), zeros | {"steps": found.shape[0]}]}
+    return f"A small hidden layer corrects it. {why}", [correction, linear]
+
+
 def _forecast(found: DataSummary) -> list[Section]:
     length, channels = found.shape
-    why = "Each window is taken relative to its last value, so training starts from that baseline. "
-    linear = {"type": "time_dense", "init": "zeros"}
-    keys: dict[str, Any] = {"layers": [linear]}
-    if mixes := channels > found.head.shape[1]:
-        why += "One linear map then reads all the columns."
-        keys = {"scale": False, "layers": [dense(init="zeros")]}
-    elif found.rows >= FEWEST_FOR_HIDDEN_UNITS:
-        why += "A small hidden layer corrects it, and one linear map along time gives each column's forecast."
-        hidden = {"type": "time_dense", "steps": 128, "activation": "gelu"}
-        keys = {"layers": [{"type": "residual", "layers": [hidden, dropout(0.2), linear | {"steps": length}]}, linear]}
+    relative: dict[str, Any] = {"type": "reversible_norm", "centre": "last"}
+    if channels > found.head.shape[1]:
+        why, inputs = "One linear map then reads all the columns.", length * channels
+        relative |= {"scale": False, "layers": [dense(init="zeros")]}
     else:
-        why += "One linear map along time gives each column's forecast, which suits so few windows."
-    lr = min(0.01, float(f"{0.7 / (length * (channels if mixes else 1)):.1g}"))
+        why, relative["layers"] = _forecast_layers(found)
+        inputs = length
+    lr = min(0.01, float(f"{0.7 / inputs:.1g}"))
     return [
-        layer_section(why, {"type": "reversible_norm", "centre": "last", **keys}),
+        layer_section(f"Each window is taken relative to its last value. {why}", relative),
         *_training(found, lr, 0.01, 2000, "The schedule runs to its end, and the best epoch is kept."),
     ]
 

@@ -28,8 +28,8 @@ def _autocorrelation(values: Array, longest: int) -> Array:
 def find_season(y: LazyArray, keep: Array | None, timeline: Timeline, longest: int) -> int | None:
     """The calendar's shortest, or else the lag at which the first steps that `keep` marks are most like themselves."""
     assert timeline.window
-    if seasons := timeline.window.calendar_seasons:
-        return seasons[0] if seasons[0] <= longest else None
+    if (seasons := timeline.window.calendar_seasons) and seasons[0] <= longest:
+        return seasons[0]
     values = y[:MOST_STEPS].astype(np.float64)
     values = values if keep is None else values[keep[:MOST_STEPS]]
     if len(values) < 8 or longest < 2:

@@ -22,12 +22,24 @@ def _with_all_channels(dx: Array, x: Array) -> Array:
     return np.concatenate([dx, np.zeros_like(others)], axis=-1) if others.shape[-1] else dx
 
 
+def seasonal_weights(length: int, steps: int, season: int) -> Array:
+    """(length, steps), which forecast the last season's mean, plus how far that phase usually lies from the mean."""
+    past = np.arange(-length, 0)[:, None]
+    seasons = length // season
+    is_in_phase = (np.arange(steps) - past) % season == 0
+    shape = (past >= -seasons * season) * (is_in_phase - 1 / season) / seasons
+    return np.asarray((past >= -season) / season + shape)
+
+
 class TimeDense(WeightedLayer):
     """One dense layer along time, which every channel shares: (length, channels) becomes (steps, channels)."""
 
     type: Literal["time_dense"] = "time_dense"
     steps: Count | None = Field(default=None, description="For the last layer, taken from the data when left out.")
     channels: Count | None = Field(default=None, description="Keep only so many, from the first. Default: all.")
+    season: Count | None = Field(
+        default=None, description="In steps. In place of `init`, start by repeating the input's mean season."
+    )
 
     reads_feature_maps = True
     reads_sequences = True
@@ -42,10 +54,15 @@ class TimeDense(WeightedLayer):
             raise ValueError("it needs `steps`; only the last layer takes them from the data")
         if (self.channels or 0) > shape[1]:
             raise ValueError(f"it cannot keep {self.channels} channels of {describe_shape(shape)}")
+        if (self.season or 0) > shape[0]:
+            raise ValueError(f"its {shape[0]} steps do not hold a season of {self.season}")
         return self.steps, self.channels or shape[1]
 
     def own_parameters(self, node: Node) -> list[Parameter]:
-        return self.weight_and_bias(node.input_shape[0], node.output_shape[0])
+        weight, bias = self.weight_and_bias(node.input_shape[0], node.output_shape[0])
+        if season := self.season:
+            weight.initial = lambda random, shape: seasonal_weights(shape[0], shape[1], season)
+        return [weight, bias]
 
     def flops(self, node: Node) -> int:
         return 2 * node.parameters[0].size * node.output_shape[1]

@@ -28,7 +28,7 @@ from nnctl.training.setup.pretrained import SourceRun
 MAY_DIFFER = {
     *("name", "init", "pretrain", "frozen", "regularization", "sparsity", "activity", "dropconnect", "momentum"),
     *("sigma", "category_dropout", "categories", "layers", "shortcut", "weights", "lr_factor"),
-    *("token_dropout", "vocabulary"),
+    *("token_dropout", "vocabulary", "season"),
 }
 SAME_LAYERS = "copy `layers` and `loss` from that run's config.yaml, or train a new model"
 
