@@ -14,6 +14,7 @@ from nnctl.api.report import report
 from nnctl.api.train import train
 from nnctl.events import ignore
 from nnctl.inspection.activation_maps import activation_maps
+from nnctl.model.evaluation import Evaluator
 
 LAYERS = [{"type": "conv2d", "filters": 4, "kernel": 3, "activation": "tanh"}, "global_avg_pool", dense()]
 
@@ -42,3 +43,13 @@ def test_mistakes_are_named_by_their_files(data):
     page = Path("report.html").read_text()
     assert re.findall(r"<small>file</small> (.*?)<br>", page) == ["blue/&lt;b&gt;.png"]
     assert page.count('alt="class activation map') == 1
+
+
+def test_the_report_goes_through_the_rows_once(monkeypatch):
+    write_weights()
+    write_photographs()
+    run = Path(fit_backbone(train={"epochs": 1})["run"])
+    passes, outputs = [], Evaluator.outputs
+    monkeypatch.setattr(Evaluator, "outputs", lambda *arguments: passes.append(1) or outputs(*arguments))
+    report([run], Path("report.html"))
+    assert len(passes) == 1

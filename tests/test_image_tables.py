@@ -191,3 +191,9 @@ def test_rows_that_share_an_image_stay_in_one_split():
     splits = set_up(load_config(config())[0], ignore)[1].splits
     training, validation = ({*splits[name].numbers() % 48} for name in ("train", "validation"))
     assert (len(training), len(validation), training & validation) == (36, 12, set())
+
+
+def test_pixels_beside_other_columns_are_not_held_as_floats():
+    write_table(size=SIZES.tolist())
+    large = config(data={"image": {"size": [224, 224]}})  # 58 MB as float64, and 7 MB as they wait in a file
+    assert not set_up(load_config(large)[0], ignore)[1].splits["train"].in_memory

@@ -19,7 +19,7 @@ from nnctl.events import Listener, Notice, Status, ignore
 from nnctl.file_settings import STANDARD_INPUT, Source
 from nnctl.inspection.diagnosis import diagnose
 from nnctl.model.baseline import baseline_metrics, shortfall, with_baseline
-from nnctl.model.evaluation import score
+from nnctl.model.evaluation import Observer, score
 from nnctl.model.trained import Model
 from nnctl.runs.checkpoint import Checkpoint
 
@@ -53,9 +53,9 @@ def evaluate(
 
 
 def scores_and_baseline(
-    model: Model, checkpoint: Checkpoint, selected: SelectedRows, listener: Listener
+    model: Model, checkpoint: Checkpoint, selected: SelectedRows, listener: Listener, observe: Observer | None = None
 ) -> dict[str, Any]:
-    scores = score(model, selected.rows)
+    scores = score(model, selected.rows, observe)
     if model.head.baseline is None:
         try:
             training_rows = own_rows(model, checkpoint, "train", ignore).rows

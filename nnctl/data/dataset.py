@@ -67,7 +67,8 @@ class Dataset:
 
 
 def _memory_for(sources: Iterable[Samples], memory: int) -> int:
-    return min(memory, SPARSE_MEMORY) if any(is_sparse(samples.x) for samples in sources) else memory
+    limits = (getattr(samples.x, "most_held", SPARSE_MEMORY) for samples in sources if is_sparse(samples.x))
+    return min([memory, *limits])
 
 
 def _rows(samples: Samples, x: LazyArray, head: TargetTransform, memory: int) -> Rows:

@@ -1,7 +1,7 @@
 """Scoring a model on a split."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ from nnctl.model.trained import Model
 from nnctl.nn.layers import ParametricLayer
 from nnctl.ops.arrays import Array
 from nnctl.system.ranks import ALONE, World
+
+Observer = Callable[[Array, Array, Array], None]  # of each micro-batch's inputs, predictions and targets
 
 
 class Totals(NamedTuple):
@@ -91,11 +93,13 @@ class Evaluator:
                 mean += outputs.layers[name].reshape(-1, len(mean)).mean(0, np.float64) * (len(x) / self._count)
             yield x, outputs._replace(loss=outputs.loss * self._mean_weight), x if y is None else y
 
-    def totals(self, passes: int = 1) -> Totals:
+    def totals(self, passes: int = 1, observe: Observer | None = None) -> Totals:
         """Over all ranks."""
         own, loss = self._model.head.new_metrics(), 0.0
         done, weight = self._world.share(self._count).start, 0.0
-        for _, outputs, targets in self.outputs(passes):
+        for x, outputs, targets in self.outputs(passes):
+            if observe:
+                observe(x, outputs.predictions, targets)
             weights = None if self._weights is None else self._weights[done : done + len(targets)]
             own.add(outputs.predictions, targets, outputs.logits, weights)
             loss += outputs.loss
@@ -131,12 +135,12 @@ def statistics_pass(model: Model, rows: Rows, watched: Sequence[str] = ()) -> Ev
     return scorer
 
 
-def score(model: Model, rows: Rows) -> dict[str, Any]:
+def score(model: Model, rows: Rows, observe: Observer | None = None) -> dict[str, Any]:
     """Every metric, and how near any sparse layers come to their targets."""
     layers = {node.name: node.layer for node in model.network.nodes if isinstance(node.layer, ParametricLayer)}
     targets = {name: layer.sparsity.target for name, layer in layers.items() if layer.sparsity}
     with evaluator(model, rows, list(targets)) as scorer:
-        result = scorer.evaluate(details=True)
+        result = scorer.totals(observe=observe).scores(details=True)
     if targets:
         result["mean_activation"] = {
             name: {"target": targets[name], "mean": units.mean(), "min": units.min(), "max": units.max()}

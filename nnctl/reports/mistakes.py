@@ -9,7 +9,6 @@ from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.tables.text_encoding import texts_of
 from nnctl.heads.metrics import or_ones
-from nnctl.model.evaluation import evaluator
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Array
 
@@ -36,35 +35,42 @@ def texts_in_row(source: Samples, row: int) -> list[str]:
     return [cell[:LONGEST_QUOTE] + "…" * (len(cell) > LONGEST_QUOTE) for [cell] in texts]
 
 
-def review(model: Model, rows: Rows) -> Review:
-    head = model.head
-    step = -(-rows.count // SAMPLED)
-    done = 0
-    numbers = rows.numbers()
-    worst: list[tuple[float, dict[str, Any]]] = []
-    samples = []
-    label_step = -(-rows.count * head.size // MOST_PROBABILITIES)
-    labels = [(np.empty(0), np.empty(0, bool), np.empty(0))]
-    weights = or_ones(rows.kept_weights, rows.count)
-    with evaluator(model, rows) as scorer:
-        for x, inferred, targets in scorer.outputs():
-            outputs = inferred.predictions
-            errors = head.row_errors(outputs, targets)
-            for row in np.argsort(-errors)[: min(WORST, np.count_nonzero(errors))]:
-                facts = head.describe_mistake(outputs[row : row + 1], targets[row : row + 1], float(errors[row]))
-                worst.append((errors[row], {"row": int(numbers[done + row]), "facts": facts, "x": x[row].copy()}))
-            worst = sorted(worst, key=lambda pair: -pair[0])[:WORST]
-            some = slice(-done % step, None, step)
-            own_units = (
-                model.encoder.scaling.undo(x[some]),
-                *map(head.scaling.undo, (outputs[some], targets[some])),
-            )
-            samples.append([errors[some], *(values[:, 0].copy() for values in own_units)])
-            if head.predicts_labels:
-                some = slice(-done % label_step, None, label_step)
-                probabilities, outcomes = head.probabilities_and_outcomes(outputs[some], targets[some])
-                own_weights = weights[done : done + len(x)][some].repeat(outcomes.shape[1])
-                labels.append((probabilities.flatten(), outcomes.flatten(), own_weights))
-            done += len(x)
-    pooled = (np.concatenate(parts) for parts in zip(*labels, strict=True))
-    return Review([mistake for _, mistake in worst], *np.concatenate(samples, axis=1), *pooled)
+class Reviewer:
+    """Give `add` the micro-batches of the rows, in order."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self._model = model
+        self._count = rows.count
+        self._numbers = rows.numbers()
+        self._weights = or_ones(rows.kept_weights, rows.count)
+        self._done = 0
+        self._worst: list[tuple[float, dict[str, Any]]] = []
+        self._samples: list[list[Array]] = []
+        self._labels: list[tuple[Array, Array, Array]] = [(np.empty(0), np.empty(0, bool), np.empty(0))]
+
+    def _evenly(self, most: int) -> slice:
+        """This micro-batch's part of so many rows."""
+        step = -(-self._count // max(most, 1))
+        return slice(-self._done % step, None, step)
+
+    def add(self, x: Array, outputs: Array, targets: Array) -> None:
+        head, done = self._model.head, self._done
+        errors = head.row_errors(outputs, targets)
+        for row in np.argsort(-errors)[: min(WORST, np.count_nonzero(errors))]:
+            facts = head.describe_mistake(outputs[row : row + 1], targets[row : row + 1], float(errors[row]))
+            mistake = {"row": int(self._numbers[done + row]), "facts": facts, "x": x[row].copy()}
+            self._worst.append((errors[row], mistake))
+        self._worst = sorted(self._worst, key=lambda pair: -pair[0])[:WORST]
+        some = self._evenly(SAMPLED)
+        own_units = self._model.encoder.scaling.undo(x[some]), *map(head.scaling.undo, (outputs[some], targets[some]))
+        self._samples.append([errors[some], *(values[:, 0].copy() for values in own_units)])
+        if head.predicts_labels:
+            some = self._evenly(MOST_PROBABILITIES // head.size)
+            probabilities, outcomes = head.probabilities_and_outcomes(outputs[some], targets[some])
+            weights = self._weights[done : done + len(x)][some].repeat(outcomes.shape[1])
+            self._labels.append((probabilities.flatten(), outcomes.flatten(), weights))
+        self._done += len(x)
+
+    def review(self) -> Review:
+        pooled = (np.concatenate(parts) for parts in zip(*self._labels, strict=True))
+        return Review([mistake for _, mistake in self._worst], *np.concatenate(self._samples, axis=1), *pooled)

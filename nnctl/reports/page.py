@@ -34,7 +34,7 @@ from nnctl.reports import pictures, series, trust
 from nnctl.reports.charts import charts_of
 from nnctl.reports.figures import STYLE, draw_chart, without_font_warnings
 from nnctl.reports.filters import as_images, filter_images, layers_with_filters, mosaic
-from nnctl.reports.mistakes import Review, review, texts_in_row
+from nnctl.reports.mistakes import Review, texts_in_row
 from nnctl.runs.history import History
 from nnctl.wording import rounded
 
@@ -140,9 +140,10 @@ def _score_cards(scores: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def run_section(model: Model, split: str, rows: Rows, raw: Samples, scores: dict[str, Any]) -> dict[str, Any]:
+def run_section(
+    model: Model, split: str, rows: Rows, raw: Samples, scores: dict[str, Any], reviewed: Review
+) -> dict[str, Any]:
     """All that the page says of one model, on one split of its data."""
-    reviewed = review(model, rows)
     layers = diagnose(model, rows)
     figures = [_svg(draw, wide=True) for draw in series.series_panels(model, rows, raw)]
     figures += _probability_curves(reviewed, scores)
