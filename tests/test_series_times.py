@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from series_helpers import config_for, config_of, hourly, trained
+from series_helpers import Heard, config_for, config_of, hourly, trained, windows_of
 
 from nnctl.errors import InputError
 from nnctl.nn.layers.forecasting import seasonal_weights
@@ -115,3 +115,40 @@ def test_a_season_that_the_calendar_lacks_is_found_in_the_values():
 def test_windows_that_are_taken_further_apart_meet_every_hour(monkeypatch):
     monkeypatch.setattr("nnctl.api.init_series.MOST_WINDOWS", 200)
     assert config_for(hourly(), ["load"], horizon=6)["data"]["window"]["stride"] == 5  # not 2, 3 or 4
+
+
+@pytest.mark.parametrize(("name", "first", "direction"), [("cycle", 0, 1), ("cycle", 0, -1), ("jahr", 1900, -1)])
+def test_a_counter_orders_the_rows(name, first, direction):
+    counts = first + np.arange(120)
+    frame = hourly(120)[["load"]].assign(**{name: counts})
+    model, _ = trained(config_for(frame[::direction], ["load"], horizon=2), overrides=BRIEF)
+    assert model.columns("series.csv")[name].tolist() == [counts[-1] + 1, counts[-1] + 2]
+
+
+def test_a_few_rows_without_a_series_do_not_hide_its_column():
+    frame = pd.concat([hourly(100).assign(shop=name) for name in "ab"], ignore_index=True)
+    frame.loc[[0, 100], "shop"] = None
+    assert config_for(frame, ["load"], horizon=2)["data"]["series"] == "shop"
+
+
+def test_a_series_runs_from_its_first_value_to_the_rows_that_wait_for_a_forecast():
+    steps = np.arange(200)
+    known = {"late": steps >= 120, "planned": steps < 190, "lapse": steps < 199, "empty": steps < 0}
+    frame = pd.concat(
+        hourly(200).assign(shop=name, load=np.where(marks, 1000.0 * index + steps, np.nan))
+        for index, (name, marks) in enumerate(known.items())
+    )
+    config = config_of(frame, {"series": "shop", "x": "load"})
+    for x, _ in windows_of(config)[1].values():
+        assert np.ptp(x, axis=1).max() < 24  # no window begins with a mean that stands in for an empty cell
+    heard = Heard()
+    forecast = pd.DataFrame(trained(config, heard)[0].columns("series.csv"))
+    hours = (forecast.groupby("shop")["when"].min() - frame["when"].min()) / pd.Timedelta(hours=1)
+    assert hours.to_dict() == {"late": 200, "planned": 190, "lapse": 200}
+    assert "left out 330 empty rows" in str(heard)
+
+
+def test_the_length_of_the_window_can_be_changed_in_the_config_of_init():
+    config = config_for(hourly(5000), ["load"], horizon=2)
+    assert config["layers"][0]["layers"][0]["type"] == "residual"
+    assert trained(config, overrides=[*BRIEF, "data.window.length=48"])[1]["val_rmse"] < 2

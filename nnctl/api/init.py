@@ -97,7 +97,7 @@ def _summarise_rows(
     train = by_split["train"]
     data = _with_absolute_paths(options.data.replace(x=settled.x, y=settled.y, image=settled.image))
     data = _with_layout(data, train, remarks)
-    if is_sparse(train.x) and "normalize" not in data.model_fields_set:
+    if is_sparse(train.x) and len(train.x.shape) == 2 and "normalize" not in options.data.model_fields_set:
         remarks.append("The matrix is sparse, so it is scaled by its range. Standardising would blow up rare features.")
         data = data.replace(normalize="minmax")
     if train.schema:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
+from nnctl.data.series.arrays import MEMORY
 from nnctl.data.series.covariates import covariates_help
 from nnctl.data.series.patterns import find_season
 from nnctl.data.series.windows import as_rows
@@ -21,6 +22,7 @@ from nnctl.ops.arrays import Array
 from nnctl.wording import counted
 
 SHORTEST_BETWEEN_GAPS = 32  # steps of a window; with less room, gaps are ignored
+SHORTEST_WINDOW = 3  # which shows a trend
 LONGEST_WINDOW = 720  # unless a season needs more
 MOST_COMPARED_VALUES = 1500  # in a window of all columns
 COMPARED_WINDOWS = 3000
@@ -39,9 +41,10 @@ def _default_length(window: Window, horizon: int, season: int, room: int, series
     longest_season = max([*window.calendar_seasons, season])
     wanted = min(max(4 * horizon, 2 * longest_season, 4 * season, 48), LONGEST_WINDOW)
     fitting = min(wanted, room // (3 if series < 10 else 2))
+    fitting = max(fitting, min(SHORTEST_WINDOW, room - 1))
     if 2 * season <= min(0.6 * room, LONGEST_WINDOW):  # whose mean has less noise than the last season alone
-        return max(1, fitting, 2 * season)
-    return max(1, fitting, season if season < room else 0)
+        return max(fitting, 2 * season)
+    return max(fitting, season if season < room else 0)
 
 
 def forecast_window(steps: Samples, timeline: Timeline, data: Data, length: int | None, horizon: int | None) -> Data:
@@ -94,7 +97,7 @@ def _training_windows(steps: Samples, data: Data) -> tuple[Array, Array] | None:
     numbers = numbers[:: 1 + len(numbers) // most]
     if not len(numbers):
         return None
-    sample = Rows(rows.x, rows.y, np.isin(np.arange(rows.x.shape[0]), numbers), 1 << 26)
+    sample = Rows(rows.x, rows.y, np.isin(np.arange(rows.x.shape[0]), numbers), MEMORY)
     order = np.argsort(rows.times[numbers], kind="stable")
     x, y = (np.concatenate(parts)[order] for parts in zip(*sample.blocks(), strict=True))
     return x.astype(np.float64), y

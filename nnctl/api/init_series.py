@@ -14,7 +14,9 @@ from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
 from nnctl.data.series.reading import EACH_ROW
 from nnctl.data.series.recognition import (
+    STEP_NAME,
     SeriesColumns,
+    find_counter,
     find_series_columns,
     find_series_in_blocks,
     first_rows,
@@ -77,7 +79,9 @@ def with_series_columns(options: ReadOptions) -> Data:
         return _ordered(data, found)
     # Dates that repeat must be refused as such. In the order of the file, a copy could be held out.
     dates = [each.name for each in schema.inputs if each.kind == "date"]
-    if time := data.time or one_or_list(find_time_columns(schema) or dates[:1]):
+    counters = [name for name, why in schema.left_out.items() if STEP_NAME.match(name) and "row index" in why]
+    times = find_time_columns(schema) or dates[:1] or counters[:1] or listed(find_counter(schema, rows, data))
+    if time := data.time or one_or_list(times):
         return data.replace(time=time)
     return data.replace(series=data.series or find_series_in_blocks(schema, rows, data))
 

@@ -35,9 +35,10 @@ def _forecast_layers(found: DataSummary) -> tuple[str, list[object]]:
     why = f"One linear map along time gives each column's forecast. It starts by {start}."
     if found.rows < FEWEST_FOR_HIDDEN_UNITS:
         return why, [linear]
-    hidden = {"type": "time_dense", "steps": 128, "activation": "gelu"}
-    correction = {"type": "residual", "layers": [hidden, dropout(0.2), zeros | {"steps": found.shape[0]}]}
-    return f"A small hidden layer corrects it. {why}", [correction, linear]
+    hidden = {"type": "time_dense", "steps": 128, "activation": "gelu", "name": "hidden"}
+    correction = [hidden, dropout(0.2), zeros | {"name": "correction"}]
+    both = {"type": "residual", "shortcut": [linear | {"name": "linear"}], "layers": correction}
+    return f"{why} A small hidden layer beside it adds a correction.", [both]
 
 
 def _forecast(found: DataSummary) -> list[Section]:
@@ -49,7 +50,7 @@ def _forecast(found: DataSummary) -> list[Section]:
     else:
         why, relative["layers"] = _forecast_layers(found)
         inputs = length
-    lr = min(0.01, float(f"{0.7 / inputs:.1g}"))
+    lr = min(0.03, float(f"{0.7 / inputs:.1g}"))
     return [
         layer_section(f"Each window is taken relative to its last value. {why}", relative),
         *_training(found, lr, 0.01, 2000, "The schedule runs to its end, and the best epoch is kept."),

@@ -7,7 +7,15 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nnctl.data.lazy_arrays import LazyArray, chunk_rows
+from nnctl.data.rows import ranges
 from nnctl.ops.arrays import Array, flat_rows
+
+MEMORY = 1 << 26  # for a pass over the steps
+
+
+def has_a_value(x: LazyArray) -> Array:
+    """Marks the steps that are not NaN in every channel."""
+    return np.concatenate([~np.isnan(x[rows]).all(axis=1) for rows in ranges(x, MEMORY)])
 
 
 class Channels:

@@ -84,6 +84,34 @@ def _without_repeats(timeline: Timeline, emit: Listener) -> Timeline:
     )
 
 
+def without_empty_ends(timeline: Timeline, has_value: Array, horizon: int, emit: Listener) -> Timeline:
+    """A forecast series begins with its first value. Empty rows for a whole horizon after its last are to be forecast.
+
+    `has_value` marks rows of the source.
+    """
+    steps, starts, stops = np.arange(len(timeline.rows)), timeline.bounds[:-1], timeline.bounds[1:]
+    is_known = has_value[timeline.rows]
+    if not is_known.any():
+        raise InputError(f"no row of {timeline.source} has a value to forecast from")
+    firsts = np.minimum.reduceat(np.where(is_known, steps, len(steps)), starts)
+    ends = np.maximum.reduceat(np.where(is_known, steps + 1, 0), starts)
+    ends = np.where(stops - ends >= horizon, ends, stops)
+    is_kept = (steps >= firsts.repeat(timeline.lengths)) & (steps < ends.repeat(timeline.lengths))
+    if is_kept.all():
+        return timeline
+    first = int(is_kept.argmin())
+    finding = f"left out {counted(int(np.count_nonzero(~is_kept)), 'empty row')} at the start or the end of a series"
+    emit(Notice(f"{timeline.source}: {finding}, beginning with {timeline.rows[first]} (from 0)"))
+    remains = firsts < ends
+    return replace(
+        timeline,
+        rows=timeline.rows[is_kept],
+        times=timeline.times[is_kept],
+        bounds=np.append(0, np.cumsum((ends - firsts)[remains])),
+        names=None if timeline.names is None else timeline.names[remains],
+    )
+
+
 def _frequency(timeline: Timeline, window: Window | None) -> Frequency:
     """The stated one, if the times agree with it."""
     follows = _follows(timeline)

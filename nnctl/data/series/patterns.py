@@ -4,6 +4,7 @@ import numpy as np
 
 from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import Rows
+from nnctl.data.series.arrays import MEMORY
 from nnctl.data.timeline import Timeline
 from nnctl.ops.arrays import Array
 
@@ -52,7 +53,7 @@ def run_lengths(x: LazyArray, timeline: Timeline, keep: Array | None) -> list[Ar
     """For each channel, the lengths of its runs of one value. Steps that fill a gap, or are not kept, do not count."""
     keep = timeline.is_real if keep is None else keep & timeline.is_real
     changes, latest = [], np.full((1, x.shape[1]), np.nan)
-    for block, _ in Rows(x, None, keep, 1 << 26).blocks():
+    for block, _ in Rows(x, None, keep, MEMORY).blocks():
         changes.append(block != np.vstack([latest, block[:-1]]))
         latest = block[-1:]
     begins = np.concatenate(changes)

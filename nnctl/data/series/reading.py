@@ -12,8 +12,8 @@ from nnctl.data.readers.base import ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
-from nnctl.data.series.arrays import Channels, Unrolled
-from nnctl.data.series.ordering import at_even_steps, in_order
+from nnctl.data.series.arrays import MEMORY, Channels, Unrolled, has_a_value
+from nnctl.data.series.ordering import at_even_steps, in_order, without_empty_ends
 from nnctl.data.series.steps import as_steps
 from nnctl.data.series.time_columns import compact_months, joined_times, read_part
 from nnctl.data.settings import Data
@@ -29,7 +29,7 @@ CHANNEL_KINDS = ("number", "boolean", "category", "date")
 
 
 def column_of(x: LazyArray, index: int) -> Array:
-    return np.concatenate([x[rows][:, index].copy() for rows in ranges(x, 1 << 26)])
+    return np.concatenate([x[rows][:, index].copy() for rows in ranges(x, MEMORY)])
 
 
 def as_spelt(field: Field) -> Array:
@@ -154,7 +154,7 @@ def _indices_and_texts(column: LazyArray) -> tuple[Array, Array]:
 
 def _unpadded_lengths(x: LazyArray) -> Array:
     """Of each row, without the steps of NaN at its end."""
-    blocks = (x[rows].reshape(rows.stop - rows.start, x.shape[1], -1) for rows in ranges(x, 1 << 26))
+    blocks = (x[rows].reshape(rows.stop - rows.start, x.shape[1], -1) for rows in ranges(x, MEMORY))
     has_value = np.concatenate([~np.isnan(block).all(axis=2) for block in blocks])
     return np.asarray(np.max(has_value * np.arange(1, x.shape[1] + 1), axis=1))
 
@@ -218,6 +218,9 @@ def _in_time(
         if not is_wanted.any():
             raise InputError(f"no row of {samples.x} is before {data.until}; choose a later data.until")
     timeline = in_order(samples.x, times, series, names, is_wanted, are_dates=are_dates, emit=options.emit)
+    if data.window and data.window.horizon and forecast_columns:
+        has_value = has_a_value(Channels([samples.x], range(forecast_columns), samples.x))
+        timeline = without_empty_ends(timeline, has_value, data.window.horizon, options.emit)
     timeline = at_even_steps(timeline, data.window, options.emit, options.most_steps)
     return as_steps(samples, timeline, forecast_columns, options)
 

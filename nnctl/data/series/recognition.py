@@ -72,11 +72,11 @@ def _candidate_series(schema: Schema, columns: dict[str, Array]) -> list[str]:
     names = [
         each.name
         for each in schema.inputs
-        if each.name in columns and each.kind in ("category", "number") and not part_of(each.name)
+        if each.name in columns and each.kind in ("category", "number", "boolean") and not part_of(each.name)
     ]
-    names = [name for name in names if not (columns[name] % 1).any()]
+    names = [name for name in names if not (columns[name] % 1 > 0).any()]
     names = [name for name in names if 1 < _distinct(columns[name]) <= len(columns[name]) / FEWEST_STEPS]
-    return sorted(names, key=lambda name: np.count_nonzero(np.diff(columns[name])))[:MOST_CANDIDATES]
+    return sorted(names, key=lambda name: np.count_nonzero(np.abs(np.diff(columns[name])) > 0))[:MOST_CANDIDATES]
 
 
 def _distinct(values: Array) -> int:
@@ -131,6 +131,14 @@ def find_series_columns(schema: Schema, rows: Array, data: Data) -> SeriesColumn
             return found if keys else _divided_at_gaps(times[time], found, {name: columns[name] for name in names})
         irregular = irregular or found
     return irregular
+
+
+def find_counter(schema: Schema, rows: Array, data: Data) -> str | None:
+    """A column of any name that rises or falls by one and the same amount, as years do."""
+    columns = _columns_by_name(schema, rows, listed(data.y))
+    numbers = [each.name for each in schema.inputs if each.kind == "number" and each.name in columns]
+    distances = {name: np.diff(columns[name]) for name in numbers if len(rows) > FEWEST_STEPS}
+    return next((name for name, own in distances.items() if own[0] and np.allclose(own, own[0], atol=0)), None)
 
 
 def find_series_in_blocks(schema: Schema, rows: Array, data: Data) -> str | None:

@@ -6,18 +6,15 @@ import numpy as np
 
 from nnctl.data.hashing import hash_rows
 from nnctl.data.labels import holds_text
-from nnctl.data.lazy_arrays import LazyArray
 from nnctl.data.rows import ranges
 from nnctl.data.samples import Samples
-from nnctl.data.series.arrays import Padded, Windows
+from nnctl.data.series.arrays import MEMORY, Padded, Windows, has_a_value
 from nnctl.data.settings import Window
 from nnctl.data.timeline import Timeline, sums_between
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.ops.arrays import Array
 from nnctl.wording import some_of
-
-MEMORY = 1 << 26  # for a pass over the steps
 
 
 def _content(steps: Samples, starts: Array, stops: Array) -> Array:
@@ -51,10 +48,6 @@ def _report_short_series(timeline: Timeline, span: int, emit: Listener) -> None:
     emit(Notice(f"{timeline.source}: left out {len(short):,} series, since {need}: {listing} (counting from 0)"))
 
 
-def _has_a_value(y: LazyArray) -> Array:
-    return np.concatenate([~np.isnan(y[rows]).all(axis=1) for rows in ranges(y, MEMORY)])
-
-
 def _windows(steps: Samples, timeline: Timeline, window: Window, emit: Listener) -> Samples:
     """Rows begin at even distances. Those that would cross into another series or over a long gap are not kept."""
     length = window.length
@@ -80,7 +73,7 @@ def _windows(steps: Samples, timeline: Timeline, window: Window, emit: Listener)
     if steps.y is None and steps.keep is not None:  # an autoencoder of some classes sees no step of another
         keep &= sums_between(~steps.keep & timeline.is_real, starts, starts + span) == 0
     if forecast is not None:
-        keep &= sums_between(_has_a_value(forecast), starts + length, starts + span) > 0
+        keep &= sums_between(has_a_value(forecast), starts + length, starts + span) > 0
         y = Windows(forecast, range(length, length + stop, timeline.spacing), span - length, place)
         rows = replace(rows, y=y, target_steps=(starts + length, starts + span))
     return rows.keeping(keep)
