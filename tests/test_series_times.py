@@ -1,5 +1,7 @@
 """What `init` makes of untidy times and of seasons, and forecasts by plain layers."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,3 +154,12 @@ def test_the_length_of_the_window_can_be_changed_in_the_config_of_init():
     config = config_for(hourly(5000), ["load"], horizon=2)
     assert config["layers"][0]["layers"][0]["type"] == "residual"
     assert trained(config, overrides=[*BRIEF, "data.window.length=48"])[1]["val_rmse"] < 2
+
+
+def test_plain_layers_see_the_level_of_a_steady_series_and_keep_to_that_on_new_data():
+    config = config_of(hourly(), layers=["dense"])
+    model, result = trained(config)
+    assert "reversible_norm" not in Path(result["run"], "config.yaml").read_text()
+    rising = hourly().assign(load=lambda frame: frame["load"] + np.arange(400))
+    _, result = trained(config_of(rising, layers=["dense"], init={"checkpoint": str(model.path)}))
+    assert "reversible_norm" not in Path(result["run"], "config.yaml").read_text()

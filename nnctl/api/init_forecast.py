@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.series.arrays import MEMORY
 from nnctl.data.series.covariates import covariates_help
 from nnctl.data.series.patterns import find_season
-from nnctl.data.series.windows import as_rows
+from nnctl.data.series.windows import as_rows, training_sample
 from nnctl.data.settings import Data, Window
 from nnctl.data.splits import draw_shares
 from nnctl.data.timeline import Timeline
@@ -25,9 +23,7 @@ SHORTEST_BETWEEN_GAPS = 32  # steps of a window; with less room, gaps are ignore
 SHORTEST_WINDOW = 3  # which shows a trend
 LONGEST_WINDOW = 720  # unless a season needs more
 MOST_COMPARED_VALUES = 1500  # in a window of all columns
-COMPARED_WINDOWS = 3000
 TINY = 1e-30  # for a column that never changes
-MOST_SAMPLED_VALUES = 10_000_000  # in all those windows
 
 
 def _usual_stretch(timeline: Timeline) -> int:
@@ -88,25 +84,10 @@ def rows_under(steps: Samples, data: Data) -> Samples:
     return as_rows(replace(steps, timeline=replace(steps.timeline, window=data.window, breaks=breaks)), 0, ignore)
 
 
-def _training_windows(steps: Samples, data: Data) -> tuple[Array, Array] | None:
-    """The inputs and the targets of an even sample of them, in time order."""
-    rows = rows_under(steps, data)
-    assert rows.times is not None
-    numbers = Rows(rows.x, None, draw_shares(rows, data, None)["train"], 0).numbers()
-    most = min(COMPARED_WINDOWS, 1 + MOST_SAMPLED_VALUES // math.prod(rows.x.shape[1:]))
-    numbers = numbers[:: 1 + len(numbers) // most]
-    if not len(numbers):
-        return None
-    sample = Rows(rows.x, rows.y, np.isin(np.arange(rows.x.shape[0]), numbers), MEMORY)
-    order = np.argsort(rows.times[numbers], kind="stable")
-    x, y = (np.concatenate(parts)[order] for parts in zip(*sample.blocks(), strict=True))
-    return x.astype(np.float64), y
-
-
 def starting_season(steps: Samples, data: Data, season: int) -> int | None:
     """The season, if repeating it forecasts the training windows better than the last value does."""
     assert data.window
-    if not (season <= data.window.length and (windows := _training_windows(steps, data))):
+    if not (season <= data.window.length and (windows := training_sample(rows_under(steps, data), data))):
         return None
     x, y = windows
     history = x[..., : y.shape[2]]
@@ -127,7 +108,7 @@ def _length_with_covariates(steps: Samples, data: Data, length: int | None, seas
     assert steps.schema
     channels = [index for index, each in enumerate(steps.schema.inputs) if each.kind != "category"]
     length = length or min(window.length, max(2 * (window.horizon or 0), 2 * (season or 0), 16))
-    if length * len(channels) > MOST_COMPARED_VALUES or not (windows := _training_windows(steps, data)):
+    if length * len(channels) > MOST_COMPARED_VALUES or not (windows := training_sample(rows_under(steps, data), data)):
         return None
     x, y = windows
     return length if covariates_help(x[..., channels], y, length) else None

@@ -22,6 +22,7 @@ class SeriesInputs:
     frequency: str | None = None  # of the steps of windows
     forecast_columns: int = 0  # the first channels
     longest_runs: dict[str, int] = field(default_factory=dict)  # of one value, past which a column is frozen
+    is_relative: bool = False  # whether the network forecasts inside a reversible_norm
 
 
 @dataclass(frozen=True)

@@ -161,8 +161,9 @@ class Window(Settings):
         description="For times that have no row: auto fills short gaps and lets no window cross long ones, "
         "fill fills all, and ignore takes the rows as consecutive.",
     )
-    relative: Switch = Field(
-        default=True, description="Put a forecast's layers inside a reversible_norm, if they have none."
+    relative: Switch | None = Field(
+        default=None,
+        description="Put a forecast's layers inside a reversible_norm. Default: if the series' level wanders.",
     )
 
     @property

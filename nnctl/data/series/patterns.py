@@ -10,6 +10,7 @@ from nnctl.ops.arrays import Array
 
 MOST_STEPS = 100_000  # in which a season is sought
 LEAST_CORRELATION = 0.1
+WANDERING = 0.2  # the share of the variance that lies between windows
 FEWEST_REPEATS = 10  # of a frozen sensor's value
 FEWEST_CHANGES = 20  # of a channel that can be told to be frozen
 FAULTS = 3  # that the training steps, and the validation steps, may hold themselves
@@ -47,6 +48,11 @@ def find_season(y: LazyArray, keep: Array | None, timeline: Timeline, longest: i
             first = int(np.argmax(rises >= 0.9 * rises.max()))
             return first + int(rises[first : first + first // 2 + 1].argmax())
     return None
+
+
+def level_wanders(windows: Array) -> bool:
+    """Whether a channel's mean differs much between (windows, steps, channels), as with trends or unequal series."""
+    return bool((windows.mean(axis=1).var(axis=0) > WANDERING * windows.var(axis=(0, 1))).any())
 
 
 def run_lengths(x: LazyArray, timeline: Timeline, keep: Array | None) -> list[Array]:

@@ -1,20 +1,25 @@
 """Steps as the rows that a network takes: windows, or whole series."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from nnctl.data.hashing import hash_rows
 from nnctl.data.labels import holds_text
-from nnctl.data.rows import ranges
+from nnctl.data.rows import Rows, ranges
 from nnctl.data.samples import Samples
 from nnctl.data.series.arrays import MEMORY, Padded, Windows, has_a_value
-from nnctl.data.settings import Window
+from nnctl.data.settings import Data, Window
+from nnctl.data.splits import draw_shares
 from nnctl.data.timeline import Timeline, sums_between
 from nnctl.errors import InputError
 from nnctl.events import Listener, Notice
 from nnctl.ops.arrays import Array
 from nnctl.wording import some_of
+
+SAMPLED_WINDOWS = 3000
+MOST_SAMPLED_VALUES = 5_000_000  # in all those windows
 
 
 def _content(steps: Samples, starts: Array, stops: Array) -> Array:
@@ -115,3 +120,17 @@ def as_rows(steps: Samples, padded_length: int, emit: Listener) -> Samples:
     else:
         rows = _whole_series(steps, timeline, padded_length, emit)
     return replace(rows, steps=steps, timeline=None)
+
+
+def training_sample(windows: Samples, data: Data) -> tuple[Array, Array] | None:
+    """The inputs and the targets of some of a forecast's training windows, spread evenly and in time order."""
+    assert windows.times is not None
+    numbers = Rows(windows.x, None, draw_shares(windows, data, None)["train"], 0).numbers()
+    most = min(SAMPLED_WINDOWS, 1 + MOST_SAMPLED_VALUES // math.prod(windows.x.shape[1:]))
+    numbers = numbers[:: 1 + len(numbers) // most]
+    if not len(numbers):
+        return None
+    sample = Rows(windows.x, windows.y, np.isin(np.arange(windows.x.shape[0]), numbers), MEMORY)
+    order = np.argsort(windows.times[numbers], kind="stable")
+    x, y = (np.concatenate(parts)[order] for parts in zip(*sample.blocks(), strict=True))
+    return x.astype(np.float64), y

@@ -35,9 +35,7 @@ class TimeDense(WeightedLayer):
     """One dense layer along time, which every channel shares: (length, channels) becomes (steps, channels)."""
 
     type: Literal["time_dense"] = "time_dense"
-    steps: Count | None = Field(
-        default=None, description="For the last layer, taken from the data when left out."
-    )
+    steps: Count | None = Field(default=None, description="For the last layer, taken from the data when left out.")
     channels: Count | None = Field(default=None, description="Keep only so many, from the first. Default: all.")
     season: Count | None = Field(
         default=None, description="In steps. In place of `init`, start by repeating the input's mean season."

@@ -59,7 +59,7 @@ def resolve(
     encoding = _encoding(written, source, head, earlier, emit)
     written = with_layer_for_images(written, encoding, reconstructs=head.reconstructs)
     by_split, encoder = _encoded_rows(written, by_split, encoding, earlier, emit)
-    return relative_to_last_value(_design(written, settings, by_split, encoder, head), emit)
+    return relative_to_last_value(_design(written, settings, by_split, encoder, head), earlier, emit)
 
 
 def _read_options(

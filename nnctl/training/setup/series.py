@@ -5,8 +5,9 @@ from dataclasses import replace
 from nnctl.data.preprocessing import Preprocessing, SeriesInputs
 from nnctl.data.rows import Rows
 from nnctl.data.samples import Samples
-from nnctl.data.series.windows import as_rows
-from nnctl.data.settings import Data, SplitName
+from nnctl.data.series.patterns import level_wanders
+from nnctl.data.series.windows import as_rows, training_sample
+from nnctl.data.settings import Data, SplitName, Window
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders import InputEncoder, encoder_for
 from nnctl.encoders.series import SeriesEncoder
@@ -67,19 +68,34 @@ def _reads_plain_values(layer: Layer) -> bool:
     return isinstance(layer, WeightedLayer) and bool(layer.pretrain or not isinstance(layer.init, str))
 
 
-def relative_to_last_value(design: Design, emit: Listener) -> Design:
-    """A forecast's layers go inside a reversible_norm. Without one, they lose to the last value on any trend."""
-    experiment, window = design.experiment, design.experiment.data.window
-    if not (window and window.horizon and window.relative and window.length >= SHORTEST_RELATIVE):
+def _needs_relative_values(design: Design, window: Window, earlier: Preprocessing | None) -> bool:
+    """Without them, a network loses to the last value on any trend. With them, it cannot see a steady series' level."""
+    if window.relative is not None:
+        return window.relative
+    if earlier and earlier.series:
+        return earlier.series.is_relative
+    if window.length < SHORTEST_RELATIVE or any(map(_reads_plain_values, flattened(design.experiment.layers))):
+        return False
+    if not (sample := training_sample(design.by_split["train"], design.experiment.data)):
+        return False
+    x, y = sample
+    return level_wanders(x[..., : y.shape[2]])
+
+
+def relative_to_last_value(design: Design, earlier: Preprocessing | None, emit: Listener) -> Design:
+    """With a forecast's layers inside a reversible_norm, where they need one."""
+    experiment, encoder, window = design.experiment, design.encoder, design.experiment.data.window
+    if not (window and window.horizon and design.bounds == UNBOUNDED):  # the head refuses a bound, naming the layer
         return design
-    if any(isinstance(layer, ReversibleNorm) or _reads_plain_values(layer) for layer in flattened(experiment.layers)):
-        return design
-    if design.bounds != UNBOUNDED:  # which the head refuses, naming the layer
-        return design
-    emit(Status("the layers go inside a reversible_norm, to forecast the change from the last value"))
-    around = ReversibleNorm(layers=experiment.layers, centre="last", shape=list(design.head.shape))
-    experiment = experiment.replace(layers=[around])
-    return replace(design, experiment=experiment, network=build_network(experiment, design.encoder.shape))
+    if not any(isinstance(layer, ReversibleNorm) for layer in flattened(experiment.layers)):
+        if not _needs_relative_values(design, window, earlier):
+            return design
+        emit(Status("the layers go inside a reversible_norm, to forecast the change from the last value"))
+        around = ReversibleNorm(layers=experiment.layers, centre="last", shape=list(design.head.shape))
+        experiment = experiment.replace(layers=[around])
+    assert isinstance(encoder, SeriesEncoder)
+    encoder = replace(encoder, series=replace(encoder.series, is_relative=True))
+    return replace(design, experiment=experiment, encoder=encoder, network=build_network(experiment, encoder.shape))
 
 
 def training_steps(design: Design) -> Rows | None:
