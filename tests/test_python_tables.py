@@ -1,5 +1,6 @@
 """The types that data frames and SciPy bring."""
 
+import signal
 import sys
 from pathlib import Path
 
@@ -9,8 +10,8 @@ import pytest
 from helpers import SMALL, blobs, fit_table, nnctl
 from scipy.sparse import csr_array
 
-from nnctl import NnctlWarning, load, train
-from nnctl.events import Notice
+from nnctl import NnctlError, NnctlWarning, load, train
+from nnctl.events import EpochEnded, Notice
 
 X, Y = blobs()
 CONFIG = {"layers": SMALL, "train": {"epochs": 2}}
@@ -58,3 +59,13 @@ def test_a_warning_does_not_run_on_from_the_progress_bar(capsys):
 
     train(CONFIG, listener=say, data=(pd.DataFrame(X).where(X < 1), Y), progress=True)
     assert "notice" in capsys.readouterr().err.splitlines()
+
+
+def test_a_stopped_run_says_how_to_go_on_from_python():
+    def interrupt(event):
+        if isinstance(event, EpochEnded):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(NnctlError, match="with out='run' and resume=True"):
+        train(CONFIG, out="run", listener=interrupt, data=(X, Y))
+    assert train(CONFIG, out="run", data=(X, Y), resume=True)["last"]["epoch"] == 2
