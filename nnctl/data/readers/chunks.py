@@ -51,7 +51,7 @@ def _encoding_of(piece: bytes, name: str, options: ReadOptions) -> str:
     candidates = ["utf_8", "utf_16", options.stored_dialect.encoding or "cp1252"]
     # Text that is valid UTF-8 is so by no accident, however odd its characters look.
     found = from_bytes(whole_characters, cp_isolation=candidates, threshold=math.inf)
-    best = min(found, key=lambda match: "utf_8" not in match.could_be_from_charset, default=None)
+    best = min(found, key=lambda match: "utf_8" not in match.could_be_from_charset) if found else None
     is_assumed = best and best.encoding == "cp1252" and not options.stored_dialect.encoding and options.version > 1
     if best and not (is_assumed and _is_another_script(piece)):
         return best.encoding
