@@ -9,7 +9,7 @@ from nnctl.data.batches import Batches
 from nnctl.data.rows import Rows
 from nnctl.execution.inference import Inference
 from nnctl.execution.objective import Objective
-from nnctl.execution.sizes import repays_compiling
+from nnctl.execution.sizes import repays_compiling, row_values
 from nnctl.model.trained import Model
 from nnctl.nn.layers import Node, flattened
 from nnctl.nn.layers.backbone import Backbone
@@ -22,7 +22,7 @@ STILL = 1e-3  # a unit whose output varies less than this tells no rows apart
 def sample_of(model: Model, rows: Rows, count: int = SAMPLE_ROWS) -> tuple[Array, Array | None]:
     """Random rows, ready for the network. Fewer are taken where they are very large."""
     largest = max(math.prod(node.output_shape) for node in model.network.nodes)
-    count = min(count, max(16, (1 << 23) // largest))
+    count = min(count, max(16, (1 << 23) // largest), max(8, (1 << 26) // row_values(model.network)))
     return next(Batches(rows, model.encoder, model.head, count, model.network.dtype, seed=0).epoch())[:2]
 
 

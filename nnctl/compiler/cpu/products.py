@@ -22,7 +22,9 @@ UNROLLED_EPILOGUE = 4  # operations; a longer one becomes a loop over the tile's
 COMPILING = 200  # what a vector of a tile costs to compile, in multiplications of each step
 PACK_AHEAD = 12  # rows of a panel that are prefetched
 PACKED_FROM = 3  # tiles that use a panel
-FIRST_LEVEL_CACHE = 1 << 15
+FIRST_LEVEL_CACHE, SECOND_LEVEL_CACHE = 1 << 15, 1 << 20
+DISTANT_ROWS = 1024  # bytes apart, from which a core does not fetch a tile's next row by itself
+PREFETCHING_TERMS = 64  # of a sum, in which there is time to fetch those
 
 
 class _Tiling(NamedTuple):
@@ -74,6 +76,12 @@ def _place(row: Index, tile: dict[int, int]) -> list[Index]:
     """Of a tile's row, along each axis."""
     lengths = list(tile.values())
     return [row // math.prod(lengths[axis + 1 :]) % length if length > 1 else 0 for axis, length in enumerate(lengths)]
+
+
+def _has_distant_rows(view: View) -> bool:
+    """In a result too large to be in cache, such as the wide feature maps that a residual block adds to."""
+    distance = min(abs(stride) for stride in view.strides[:-1] if stride) * view.dtype.itemsize
+    return distance >= DISTANT_ROWS and view.buffer.nbytes > SECOND_LEVEL_CACHE
 
 
 class _Product:
@@ -188,13 +196,15 @@ class _Product:
     def terms(self, operands: Pointers, results: Pointers, tile: dict[int, int], columns: int) -> Iterator[Pointers]:
         """The steps of the sum. What a long epilogue needs, such as an optimizer's state, is prefetched on the way.
 
-        That goes a row at a time, since a core stalls when it has too many lines to fetch at once.
+        So are distant rows. That goes a row at a time, since a core stalls when it has too many lines to fetch at once.
         """
         builder, rows = self.builder, math.prod(tile.values())
-        if len(self.epilogue) <= UNROLLED_EPILOGUE or not self.summed:
+        moving = {view: at for view, at in results.items() if view.strides[-1] and any(view.strides[:-1])}
+        is_long = bool(self.summed) and self.summed[0].length >= PREFETCHING_TERMS
+        prefetches = len(self.epilogue) > UNROLLED_EPILOGUE or (is_long and any(map(_has_distant_rows, moving)))
+        if not (self.summed and prefetches):
             yield from (at for at, _ in nest(builder, self.summed, operands))
             return
-        moving = {view: at for view, at in results.items() if view.strides[-1] and any(view.strides[:-1])}
         for row in builder.loop(0, rows):
             for view, pointer in self.row_pointers(moving, tile, _place(row, tile)).items():
                 for offset in range(0, columns * view.dtype.itemsize, CACHE_LINE):
