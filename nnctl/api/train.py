@@ -125,7 +125,10 @@ def _run_and_record(trainer: Trainer, stages: list[PretrainingStage], folder: Pa
     describe_run(folder, experiment, trainer.dataset.fingerprints, trainer.world.size)
     listener(Status(f"run {folder}: {_describe(trainer)}"))
     log = MetricLog(folder, trainer.progress.epoch)
-    checkpoints = Checkpoints(folder, trainer.snapshot, has_best=trainer.progress.epoch > 0)
+    has_backbone = trainer.trained is not trainer.model  # slower to write than its features are to learn
+    checkpoints = Checkpoints(
+        folder, trainer.snapshot, has_best=trainer.progress.epoch > 0, saves_at_once=not has_backbone
+    )
     try:
         with (
             noting_the_end(folder),

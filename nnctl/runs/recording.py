@@ -40,14 +40,19 @@ class Snapshot(Protocol):
 class Checkpoints:
     """Keeps a snapshot of every epoch, but while epochs are very short writes only the latest now and then."""
 
-    def __init__(self, folder: Path, snapshot: Callable[[], Snapshot], *, has_best: bool) -> None:
+    def __init__(
+        self, folder: Path, snapshot: Callable[[], Snapshot], *, has_best: bool, saves_at_once: bool = True
+    ) -> None:
         self._folder, self._snapshot = folder, snapshot
         self._unwritten: dict[str, Snapshot] = {}
         self._has_best = has_best
         self._next_write = 0.0
+        self._saves_at_once = saves_at_once  # after the first epoch, however short it was
 
     def __call__(self, event: Event) -> None:
         match event:
+            case Started() if not self._saves_at_once:
+                self._next_write = time.monotonic() + SHORTEST_PAUSE
             case EpochEnded(is_best=is_best):
                 self._save(is_best=is_best, now=time.monotonic() >= self._next_write)
             case CheckpointDue():
