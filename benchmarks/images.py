@@ -53,7 +53,7 @@ def compare_features(name: str, size: int, threads: int, rounds: int) -> None:
     peer = peer.to(memory_format=torch.channels_last)
     x = np.random.default_rng(0).random((BATCH_SIZE, size, size, 3), np.float32)
     with Executor(threads) as executor, torch.inference_mode():
-        ours = partial(FeatureExtractor(network, 1, 1000 * BATCH_SIZE, executor), x.reshape(BATCH_SIZE, -1))
+        ours = partial(FeatureExtractor(network, 1, BATCH_SIZE, executor), x.reshape(BATCH_SIZE, -1), compiled=True)
         theirs = partial(peer, torch.from_numpy(x).permute(0, 3, 1, 2))
         for warm_up in (ours, theirs):
             warm_up()

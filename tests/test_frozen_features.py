@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import dense, log_of, network_of, outputs_of, same_weights
-from image_helpers import BACKBONE, backbone_config, fit_backbone, write_photographs, write_weights
+from image_helpers import BACKBONE, backbone_config, fit_backbone, photographs, write_photographs, write_weights
 
 from nnctl.api.evaluate import evaluate
 from nnctl.api.train import train
+from nnctl.events import ignore
 from nnctl.execution.executor import Executor
 from nnctl.execution.features import FeatureExtractor
+from nnctl.execution.inference import Inference
 from nnctl.nn.folding import fold_batch_norms
+from nnctl.training.setup.backbones import load_backbones
 
 
 @pytest.fixture
@@ -20,7 +23,9 @@ def extracted(monkeypatch):
     write_weights()
     write_photographs()
     counts, call = [], FeatureExtractor.__call__
-    monkeypatch.setattr(FeatureExtractor, "__call__", lambda self, x: counts.append(len(x)) or call(self, x))
+    monkeypatch.setattr(
+        FeatureExtractor, "__call__", lambda self, x, **keys: counts.append(len(x)) or call(self, x, **keys)
+    )
     return counts
 
 
@@ -39,7 +44,7 @@ def test_folded_layers_give_the_same_features(cards):
     ]
     for device in ("cpu", "cuda"):
         with Executor(2, device=device) as executor:
-            features = FeatureExtractor(network, 3, 9, executor)(x)
+            features = FeatureExtractor(network, 3, 9, executor)(x, compiled=True)
         assert features == pytest.approx(outputs_of(network, x, compiled=False))
 
 
@@ -61,3 +66,18 @@ def test_features_that_do_not_fit_are_streamed_and_the_run_resumes_exactly(extra
     (tmp_path / BACKBONE["weights"]).unlink()
     assert same_weights(whole, train(backbone_config(train=keys), out="halves", resume=True))
     assert evaluate(Path(whole["run"]))["loss"] == pytest.approx(whole["val_loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_predicting_with_folded_features_equals_the_plain_layers(compiled):
+    network = network_of([BACKBONE, dense(3)], (12, 10, 3), "float32")
+    write_weights()
+    load_backbones(network, ignore)
+    x = photographs(5)[0].reshape(5, -1).astype("float32") / 255
+    with Executor(1) as executor:
+        plain = Inference(network, executor, batch_size=6, watched=["resnet18", "resnet18.bn1"]).run(x)
+        folding = Inference(network, executor, batch_size=6, watched=["resnet18"])
+        folding.expect(1e6 * compiled)
+        folded = folding.run(x)
+    assert folded.layers["resnet18"] == pytest.approx(plain.layers["resnet18"], abs=1e-4)
+    assert folded.predictions == pytest.approx(plain.predictions, abs=1e-4)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnctl.execution.executor import Executor
+from nnctl.execution.features import FeatureExtractor, frozen_front, most_extracted_rows
 from nnctl.execution.function import Function
 from nnctl.execution.sizes import micro_batch_size, repays_compiling
 from nnctl.nn.forward import ForwardPass
@@ -25,14 +26,27 @@ class Outputs(NamedTuple):
     loss: float  # summed over the rows, if it is measured
 
 
-def _infer(network: Network, loss: Loss | None, state: dict[str, Any], *arrays: Any) -> None:
+def inference_batch_size(network: Network, watched: Collection[str] = ()) -> int:
+    """The most rows that are worth taking at once."""
+    return most_extracted_rows(network) if frozen_front(network, watched) else micro_batch_size(network)
+
+
+def _output(forward: ForwardPass, network: Network, front: int, x: Array) -> Array:
+    """`x` has already gone through the first `front` layers."""
+    if not front:
+        return forward.through_network(network, x)[0]
+    forward.outputs[network.stack[front - 1].name] = x
+    return forward.through(network.stack[front:], x)[0]
+
+
+def _infer(network: Network, front: int, loss: Loss | None, state: dict[str, Any], *arrays: Any) -> None:
     """An ensemble gives the mean of its members' outputs, or with folds that of the member that held each row out."""
     batch, results = Batch(*arrays), state["results"]
     rows = len(batch.x)
     outputs = []
     for index, parameters in state["members"].items():
         forward = ForwardPass(parameters, rows)
-        own = flat_rows(forward.through_network(network, batch.x)[0])
+        own = flat_rows(_output(forward, network, front, batch.x))
         outputs.append(own / len(state["members"]) if batch.folds is None else np.where(batch.folds == index, own, 0))
         for name, values in state["layers"].items() if not index else ():
             values[:rows] = flat_rows(forward.outputs[name])
@@ -60,10 +74,11 @@ class Inference:
         watched: Collection[str] = (),
         like: "Inference | None" = None,
     ) -> None:
-        self.batch_size = rows = batch_size or micro_batch_size(network)
+        self.batch_size = rows = batch_size or inference_batch_size(network, watched)
         self._network = network
         self._executor = executor
         self._compiled = False
+        self._front = frozen_front(network, watched)
         outputs = math.prod(network.output_shape)
         shapes: dict[str, Shape] = {"predictions": (rows, outputs)}
         shapes |= {"logits": (rows, outputs)} if loss and loss.link and outputs <= 2 else {}
@@ -75,8 +90,13 @@ class Inference:
         members = {index: network.named(network.member(index).values) for index in range(network.members)}
         state = {"members": members, "results": self._results, "layers": self._layers}
         self._function: Function = Function(
-            partial(_infer, network, loss), state, executor, rows, like._function if like else None
+            partial(_infer, network, self._front, loss), state, executor, rows, like._function if like else None
         )
+
+    @cached_property
+    def _extractor(self) -> FeatureExtractor:
+        """Not before the first run, since a resumed run loads its weights late."""
+        return FeatureExtractor(self._network, self._front, self.batch_size, self._executor)
 
     def expect(self, rows: float) -> None:
         """Say how many rows there will have been in all. If those repay it, the runs from now on are compiled."""
@@ -88,6 +108,9 @@ class Inference:
         """On the arrays of a `Batch`."""
         batch = Batch(*arrays)
         rows = len(batch.x)
+        if self._front:
+            targets = batch.x if batch.y is None and "losses" in self._results else batch.y  # of an autoencoder
+            batch = batch._replace(x=self._extractor(batch.x, compiled=self._compiled), y=targets)
         if (self._compiled or self._executor.gpu) and rows < self.batch_size:  # the compiled code has one batch size
             batch = batch.map(lambda values: np.pad(values, ((0, self.batch_size - rows), (0, 0))))
         self._function(*batch.at(None), compiled=self._compiled)

@@ -13,8 +13,8 @@ from nnctl.data.conformal import weighted_quantile
 from nnctl.data.rows import Rows
 from nnctl.data.series.patterns import in_faults
 from nnctl.execution.executor import Executor
-from nnctl.execution.inference import Inference, Outputs
-from nnctl.execution.sizes import even_size, micro_batch_size
+from nnctl.execution.inference import Inference, Outputs, inference_batch_size
+from nnctl.execution.sizes import even_size
 from nnctl.heads.metrics import Metrics
 from nnctl.model.trained import Model
 from nnctl.nn.layers import ParametricLayer
@@ -61,7 +61,9 @@ class Evaluator:
         self._weights = rows.kept_weights
         self._mean_weight = rows.total_weight / rows.count
         own = rows.with_mean_weight_one().part(world.share(rows.count))
-        size = like._inference.batch_size if like else even_size(own.count, micro_batch_size(model.network))
+        size = (
+            like._inference.batch_size if like else even_size(own.count, inference_batch_size(model.network, watched))
+        )
         self._batches = Batches(own, model.encoder, model.head, size, model.network.dtype)
         self._inference: Inference = Inference(
             model.network,

@@ -1,7 +1,6 @@
 """A model's forward passes, which keep their memory and their compiled code from one prediction to the next."""
 
-from nnctl.execution.inference import Inference
-from nnctl.execution.sizes import micro_batch_size
+from nnctl.execution.inference import Inference, inference_batch_size
 from nnctl.model.trained import Model
 from nnctl.ops.arrays import Shape
 
@@ -24,7 +23,8 @@ class ForwardPasses:
     def for_rows(self, model: Model, layer: str | None, rows: int, rows_before: int) -> Inference:
         """`model` may differ from the first in its head, and in the length of its series."""
         network = model.network
-        size = micro_batch_size(network)
+        watched = [layer] if layer else []
+        size = inference_batch_size(network, watched)
         is_served = network.input_shape == self._usual_shape
         while is_served and size > 1 and rows <= (smaller := max(1, size // SIZE_RATIO)):
             size = smaller
@@ -32,7 +32,6 @@ class ForwardPasses:
         if key not in self._kept:
             if len(self._kept) == MOST_KEPT:
                 del self._kept[next(iter(self._kept))]
-            watched = [layer] if layer else []
             self._kept[key] = Inference(network, self.executor, model.loss, batch_size=size, watched=watched)
         self._kept[key].expect(float("inf") if is_served else rows_before + rows)
         return self._kept[key]

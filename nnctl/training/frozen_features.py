@@ -14,7 +14,8 @@ from nnctl.data.readers.base import Loaded
 from nnctl.data.rows import Rows, ranges
 from nnctl.encoders.array import ArrayEncoder
 from nnctl.events import Listener, Progressed, Status
-from nnctl.execution.features import FeatureExtractor
+from nnctl.execution.features import FeatureExtractor, extraction_batch_size
+from nnctl.execution.sizes import repays_compiling
 from nnctl.model.trained import Model, build_network
 from nnctl.nn.layers import Node, WeightedLayer, flattened
 from nnctl.nn.layers.backbone import backbone_size
@@ -100,16 +101,18 @@ class FrozenFeatures:
         whole = self._whole
         total, done = sum(store.rows.count for store in self._stores.values()), 0
         emit(Status(f"computing the frozen features of {total:,} images"))
+        size = extraction_batch_size(whole.network, total)
+        compiled = repays_compiling(whole.network, size, total / size, training=False)
         with whole.executor() as executor:
-            extract = FeatureExtractor(whole.network, self._count, total, executor)
+            extract = FeatureExtractor(whole.network, self._count, size, executor)
 
             def computed(rows: Rows) -> Iterator[Array]:
                 nonlocal done
-                for batch in Batches(rows, whole.encoder, whole.head, extract.batch_size, whole.network.dtype).epoch():
+                for batch in Batches(rows, whole.encoder, whole.head, size, whole.network.dtype).epoch():
                     interruption.check()
                     emit(Progressed("computing features", done, total))
                     done += len(batch.x)
-                    yield from extract(batch.x)
+                    yield from extract(batch.x, compiled=compiled)
 
             for store in self._stores.values():
                 store.fill(computed(store.rows))

@@ -43,7 +43,7 @@ def test_features_of_photographs(name):
 
     network = open_model(Path(result["run"]), ignore).model.network
     with Executor() as executor:  # as in training, with batch norm folded in
-        folded = FeatureExtractor(network, 1, len(x), executor)(x.reshape(len(x), -1) / np.float32(255))
+        folded = FeatureExtractor(network, 1, len(x), executor)(x.reshape(len(x), -1) / np.float32(255), compiled=True)
     assert np.abs(folded - expected).max() < 1e-4
 
 
