@@ -8,6 +8,7 @@ from helpers import dense, log_of, network_of, outputs_of, same_weights
 from image_helpers import BACKBONE, backbone_config, fit_backbone, photographs, write_photographs, write_weights
 
 from nnctl.api.evaluate import evaluate
+from nnctl.api.summary import summary
 from nnctl.api.train import train
 from nnctl.events import ignore
 from nnctl.execution.executor import Executor
@@ -81,3 +82,9 @@ def test_predicting_with_folded_features_equals_the_plain_layers(compiled):
         folded = folding.run(x)
     assert folded.layers["resnet18"] == pytest.approx(plain.layers["resnet18"], abs=1e-4)
     assert folded.predictions == pytest.approx(plain.predictions, abs=1e-4)
+
+
+def test_a_summary_gives_the_backbone_one_line():
+    write_photographs()
+    backbone, _ = summary(Path(backbone_config()))["layers"]
+    assert backbone["parameters"] == 11_176_512 + 4800  # timm's, and a bias for each filter
