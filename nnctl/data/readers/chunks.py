@@ -64,7 +64,7 @@ def _encoding_of(piece: bytes, name: str, options: ReadOptions) -> str:
 def _is_another_script(piece: bytes) -> bool:
     """Western words have an accent here and there. In other scripts, most letters that are not ASCII come in runs."""
     in_runs = sum(len(run) for run in re.findall(rb"[\x80-\xff]{3,}", piece) if len(set(run)) > 1)  # but not £££
-    return 2 * in_runs > np.count_nonzero(np.frombuffer(piece, np.uint8) > 127)
+    return 2 * in_runs > int(np.count_nonzero(np.frombuffer(piece, np.uint8) > 127))
 
 
 def _transcoded(raw: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
