@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -103,6 +104,7 @@ class Program:
         self._rows = [(example.shape[1:], example.dtype) for example in examples]
         self._workers = max(stage.tasks for stage in self.stages)
         self._native: Any = None
+        self._compiling = threading.Lock()
         self._arrays: dict[Buffer, Any] = {buffer: buffer.array for buffer in self.memory.entries}
         self._state = state
         self._addresses: tuple[int, ...] = ()  # of the table and the counters, once it is loaded
@@ -121,7 +123,8 @@ class Program:
         return module_source(self.stages, self.memory, self._target, timed=self._timed)
 
     def _compile(self) -> None:
-        self._native = self._native or load(self.source(), self._target, "run", *runner.ARGUMENT_TYPES)
+        with self._compiling:  # the members of an ensemble ask at the same moment
+            self._native = self._native or load(self.source(), self._target, "run", *runner.ARGUMENT_TYPES)
 
     def _load(self) -> None:
         memory = self.memory
