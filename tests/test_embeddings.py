@@ -53,10 +53,9 @@ def test_the_layer_is_its_formula():
     x = np.array([[0.5, 2, 1], [-40, 7, -1]])  # the second row's indices are out of range, and so unknown
     for row, found, (first, second) in zip(x, outputs_of(network, x), [(2, 4), (0, 3)], strict=True):
         clipped = row[0] / math.sqrt(1 + (row[0] / 3) ** 2)
-        cosines = [
-            math.cos(2 * math.pi * f * clipped + phase) for f, phase in zip(*p["frequency"], *p["phase"], strict=True)
-        ]
-        expected = [clipped, *(p["mix"][0] @ cosines), *p["table"][first], *p["table"][second]]
+        waves = zip(p["frequency"].ravel(), p["phase"].ravel(), strict=True)
+        cosines = [math.cos(2 * math.pi * frequency * clipped + phase) for frequency, phase in waves]
+        expected = [clipped, *(p["mix"][..., 0] @ cosines), *p["table"][first], *p["table"][second]]
         assert found == pytest.approx(np.arange(1, 10) * expected)
 
 

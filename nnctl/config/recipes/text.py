@@ -58,6 +58,7 @@ def _beside_columns(found: DataSummary) -> list[Section]:
     """Wide and deep: hidden layers above the bag would learn the texts by heart before they learned the columns."""
     layers, *others, train = table_ensemble(found)
     *hidden, _ = layers.keys["layers"]
+    train.keys["train"]["ensemble"] = 6  # each has its own table of tokens
     outputs = _outputs(found)
     lr_factor = round((50 if outputs >= MANY_OUTPUTS else 5) / train.keys["train"]["epochs"], 2)
     vocabulary = min(MOST_TOKENS, max(2000, 4 * found.rows))

@@ -62,11 +62,11 @@ class ColumnEmbedding(ParametricLayer):
         numbers = self._numbers(node.input_shape)
         parameters = [Parameter("scale", node.output_shape, 1.0, lr_factor=SCALE_LR_FACTOR)]
         if numbers and self.number_size:
-            waves = (numbers, self.frequencies)
+            waves = (self.frequencies, numbers)
             parameters += [
                 Parameter("frequency", waves, _normal(self.sigma)),
                 Parameter("phase", waves, lambda random, shape: random.uniform(-math.pi, math.pi, shape)),
-                Parameter("mix", (numbers, self.number_size, self.frequencies), _normal(self.frequencies**-0.5)),
+                Parameter("mix", (self.number_size, *waves), _normal(self.frequencies**-0.5)),
             ]
         if self.categories:
             shape = (sum(self.categories), self.category_size)
@@ -110,18 +110,18 @@ class ColumnEmbedding(ParametricLayer):
         clipped = x * shrink
         if not self.number_size:
             return clipped, lambda dy: (dy * shrink**3, {})
-        angle = 2 * math.pi * params.frequency * clipped[..., None] + params.phase
+        angle = 2 * math.pi * params.frequency * clipped[:, None] + params.phase
         cosine = np.cos(angle)
-        mixed = np.einsum("bnf,nef->bne", cosine, params.mix)
+        mixed = (cosine[:, None] * params.mix).sum(axis=2)
 
         def backward(dy: Array) -> tuple[Array, Gradients]:
-            d_mixed = dy[:, x.shape[1] :].reshape(mixed.shape)
-            d_angle = -np.sin(angle) * np.einsum("bne,nef->bnf", d_mixed, params.mix)
-            d_clipped = dy[:, : x.shape[1]] + 2 * math.pi * (d_angle * params.frequency).sum(axis=-1)
+            d_mixed = dy[:, x.shape[1] :].reshape(mixed.shape)[:, :, None]
+            d_angle = -np.sin(angle) * (d_mixed * params.mix).sum(axis=1)
+            d_clipped = dy[:, : x.shape[1]] + 2 * math.pi * (d_angle * params.frequency).sum(axis=1)
             return d_clipped * shrink**3, {
-                "frequency": 2 * math.pi * (d_angle * clipped[..., None]).sum(axis=0),
+                "frequency": 2 * math.pi * (d_angle * clipped[:, None]).sum(axis=0),
                 "phase": d_angle.sum(axis=0),
-                "mix": np.einsum("bne,bnf->nef", d_mixed, cosine),
+                "mix": (d_mixed * cosine[:, None]).sum(axis=0),
             }
 
         return np.concatenate([clipped, flat_rows(mixed)], axis=1), backward
@@ -151,9 +151,9 @@ class ColumnEmbedding(ParametricLayer):
             squares = graph("Mul", graph("Mul", values, values), self.clip**-2)
             parts.append(graph("Div", values, graph("Sqrt", graph("Add", squares, 1.0))))
         if numbers and self.number_size:
-            angle = graph("Mul", graph("Unsqueeze", parts[0], [2]), 2 * math.pi * params.frequency)
+            angle = graph("Mul", graph("Unsqueeze", parts[0], [1]), 2 * math.pi * params.frequency)
             mixed = graph(
-                "Einsum", graph("Cos", graph("Add", angle, params.phase)), params.mix, equation="bnf,nef->bne"
+                "Einsum", graph("Cos", graph("Add", angle, params.phase)), params.mix, equation="bfn,efn->ben"
             )
             parts.append(graph("Flatten", mixed))
         if self.categories:
