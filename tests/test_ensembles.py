@@ -40,9 +40,30 @@ def folds_of(members=5, **data):
     return set_up(load_config(write_config(data=data, train={"ensemble": members}))[0], ignore)[1].folds
 
 
-def member_outputs(weights, scaled_x):
+def member_logits(weights, scaled_x):
     hidden = np.tanh(scaled_x @ weights["dense_1.weight"] + weights["dense_1.bias"][:, None])
-    return (hidden @ weights["dense_2.weight"] + weights["dense_2.bias"][:, None])[..., 0]
+    return hidden @ weights["dense_2.weight"] + weights["dense_2.bias"][:, None]
+
+
+def member_outputs(weights, scaled_x):
+    return member_logits(weights, scaled_x)[..., 0]
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy"])
+def test_probabilities_are_averaged_and_not_logits(loss):
+    write_h5(x=X, y=Y > 0)
+    keys = {"data": {"normalize": "none"}, "optimizer": {"lr": 0.3}, "loss": loss}
+    result = fit(layers=LAYERS, train={"ensemble": 3, "epochs": 12, "monitor": "loss"}, **keys)
+    logits = member_logits(weights_of(result, "best"), X).astype(float)
+    odds = np.exp(logits[..., 1] - logits[..., 0] if loss == "cross_entropy" else logits[..., 0])
+    expected = (odds / (1 + odds)).mean(axis=0)
+    assert load(result["run"]).probabilities(X)[:, 1] == pytest.approx(expected, abs=1e-5)
+    log_loss = -np.log(np.where(Y > 0, expected, 1 - expected)).mean()
+    assert evaluate(Path(result["run"]), ["data.h5"])["loss"] == pytest.approx(log_loss, rel=1e-4)
+    export(Path(result["run"]), Path("model.onnx"))
+    (probabilities,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"x": X})
+    assert probabilities[:, 1] == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.usefixtures("_either_way")

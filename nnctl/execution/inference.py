@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from nnctl.execution.features import FeatureExtractor, frozen_front, most_extrac
 from nnctl.execution.function import Function
 from nnctl.execution.sizes import micro_batch_size, repays_compiling
 from nnctl.nn.forward import ForwardPass
-from nnctl.nn.losses import Loss
+from nnctl.nn.losses import Loss, SquaredError
 from nnctl.nn.network import Network
 from nnctl.ops.arrays import Array, Batch, Shape, aligned, flat_rows
 
@@ -39,18 +39,23 @@ def _output(forward: ForwardPass, network: Network, front: int, x: Array) -> Arr
     return forward.through(network.stack[front:], x)[0]
 
 
-def _infer(network: Network, front: int, loss: Loss | None, state: dict[str, Any], *arrays: Any) -> None:
+def _joined(outputs: list[Array], loss: Loss | None, folds: Array | None) -> Array:
     """An ensemble gives the mean of its members' outputs, or with folds that of the member that held each row out."""
+    if folds is not None:
+        return reduce(np.add, (np.where(folds == index, output, 0) for index, output in enumerate(outputs)))
+    return (loss or SquaredError()).mean_of(outputs) if outputs[1:] else outputs[0]
+
+
+def _infer(network: Network, front: int, loss: Loss | None, state: dict[str, Any], *arrays: Any) -> None:
     batch, results = Batch(*arrays), state["results"]
     rows = len(batch.x)
     outputs = []
     for index, parameters in state["members"].items():
         forward = ForwardPass(parameters, rows)
-        own = flat_rows(_output(forward, network, front, batch.x))
-        outputs.append(own / len(state["members"]) if batch.folds is None else np.where(batch.folds == index, own, 0))
+        outputs.append(flat_rows(_output(forward, network, front, batch.x)))
         for name, values in state["layers"].items() if not index else ():
             values[:rows] = flat_rows(forward.outputs[name])
-    output = sum(outputs[1:], outputs[0])
+    output = _joined(outputs, loss, batch.folds)
     if loss and "losses" in results:
         targets = batch.x if batch.y is None else batch.y
         losses, _ = loss.forward(output, targets, forward.loss_weights(batch.weights))

@@ -27,8 +27,7 @@ def as_onnx(model: Model) -> onnx.ModelProto:
     outputs = []
     for index in range(network.members):
         graph.values = network.member(index).values
-        outputs.append(network.export(graph, inputs))
-    y = graph("Mean", *outputs) if network.members > 1 else outputs[0]
-    y = reshaped(graph, y, network.output_shape, (model.head.size,))
+        outputs.append(reshaped(graph, network.export(graph, inputs), network.output_shape, (model.head.size,)))
+    y = model.loss.export_mean_of(graph, outputs) if network.members > 1 else outputs[0]
     model.head.export(graph, model.loss.export(graph, y), x)
     return graph.finish(model.head.onnx_metadata)

@@ -1,7 +1,8 @@
 """Losses: summed over a row's outputs and averaged over rows. Arrays are (batch, outputs)."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Annotated, ClassVar, Literal
 
@@ -33,6 +34,17 @@ ClassWeights = Annotated[
 Link = type[Activation] | None
 
 
+def _log_sum_exp(terms: Sequence[Array]) -> Array:
+    largest = reduce(np.maximum, terms)
+    total: Array = largest + np.log(reduce(np.add, (np.exp(term - largest) for term in terms)))
+    return total
+
+
+def _export_log_sum_exp(graph: Graph, terms: Iterable[str]) -> str:
+    stacked = graph("Concat", *(graph("Unsqueeze", term, [0]) for term in terms), axis=0)
+    return graph("ReduceLogSumExp", stacked, axes=[0], keepdims=0)
+
+
 class Loss(Component):
     class_weights: ClassWeights | None = None
     label_smoothing: Fraction = 0.0
@@ -52,6 +64,13 @@ class Loss(Component):
     def export(self, graph: Graph, output: str) -> str:
         """As `predictions`."""
         return self.link.model_construct().export(graph, output, [], 1) if self.link else output
+
+    def mean_of(self, outputs: Sequence[Array]) -> Array:
+        """An ensemble's output, from those of its members."""
+        return reduce(np.add, outputs) / len(outputs)
+
+    def export_mean_of(self, graph: Graph, outputs: Sequence[str]) -> str:
+        return graph("Mean", *outputs)
 
     def forward(self, output: Array, target: Array, row_weights: Array | None = None) -> tuple[Array, Array]:
         """Each output's share of its row's loss, and the gradient of their sum with respect to `output`."""
@@ -125,6 +144,13 @@ class CrossEntropy(Loss):
         log_p = log_softmax(output)
         return -target * log_p, np.exp(log_p) - target
 
+    def mean_of(self, outputs: Sequence[Array]) -> Array:
+        """Logits of the mean probabilities. The mean of the logits would be as overconfident as each member."""
+        return _log_sum_exp([log_softmax(output) for output in outputs])
+
+    def export_mean_of(self, graph: Graph, outputs: Sequence[str]) -> str:
+        return _export_log_sum_exp(graph, (graph("LogSoftmax", output, axis=1) for output in outputs))
+
 
 class BinaryCrossEntropy(Loss):
     """−Σ [y ln sigmoid(z) + (1 − y) ln(1 − sigmoid(z))], from logits."""
@@ -134,6 +160,18 @@ class BinaryCrossEntropy(Loss):
 
     def elementwise(self, output: Array, target: Array) -> tuple[Array, Array]:
         return softplus(output) - target * output, sigmoid(output) - target
+
+    def mean_of(self, outputs: Sequence[Array]) -> Array:
+        """The logit of the mean probability: ln Σ p − ln Σ (1 − p)."""
+        log_yes = _log_sum_exp([-softplus(-output) for output in outputs])
+        log_no = _log_sum_exp([-softplus(output) for output in outputs])
+        logit: Array = log_yes - log_no
+        return logit
+
+    def export_mean_of(self, graph: Graph, outputs: Sequence[str]) -> str:
+        log_no = [graph("Neg", graph("Softplus", output)) for output in outputs]
+        log_yes = [graph("Add", *pair) for pair in zip(log_no, outputs, strict=True)]
+        return graph("Sub", _export_log_sum_exp(graph, log_yes), _export_log_sum_exp(graph, log_no))
 
 
 class Poisson(Loss):
@@ -154,6 +192,10 @@ AnyLoss = Annotated[Loss, LOSSES]
 
 def consecutive_slices(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _columns(graph: Graph, x: str, columns: slice) -> str:
+    return graph("Slice", x, [columns.start], [columns.stop], [1])
 
 
 class PerTarget(Loss):
@@ -178,8 +220,17 @@ class PerTarget(Loss):
         return np.concatenate([loss.predictions(output[:, own]) for loss, own in self._parts()], axis=1)
 
     def export(self, graph: Graph, output: str) -> str:
+        parts = [loss.export(graph, _columns(graph, output, own)) for loss, own in self._parts()]
+        return graph("Concat", *parts, axis=1)
+
+    def mean_of(self, outputs: Sequence[Array]) -> Array:
+        parts = [loss.mean_of([output[:, own] for output in outputs]) for loss, own in self._parts()]
+        return np.concatenate(parts, axis=1)
+
+    def export_mean_of(self, graph: Graph, outputs: Sequence[str]) -> str:
         parts = [
-            loss.export(graph, graph("Slice", output, [own.start], [own.stop], [1])) for loss, own in self._parts()
+            loss.export_mean_of(graph, [_columns(graph, output, own) for output in outputs])
+            for loss, own in self._parts()
         ]
         return graph("Concat", *parts, axis=1)
 
