@@ -21,6 +21,7 @@ from nnctl.wording import some_of
 
 SAMPLED_CELLS = 100
 SAMPLED_IDS = 10  # each is tried with every suffix in every folder
+MOST_FOLDERS = 20  # beside a table that are searched; among more, only those with a likely name
 IMAGE_NAME = re.compile("image|img|photo|picture|file|path", re.IGNORECASE)
 # The commonest come first. A file's name may also be whole without any.
 SUFFIXES = list(dict.fromkeys([".jpg", ".png", *sorted(IMAGE_SUFFIXES), *sorted(map(str.upper, IMAGE_SUFFIXES)), ""]))
@@ -60,6 +61,9 @@ def _likely_folders(table: Path, paths: Sequence[str]) -> list[Path]:
     if _count_in(home, paths):
         return [home]
     beside = sorted(home.glob("*/"))
+    if len(beside) > MOST_FOLDERS:
+        beside = [each for each in beside if _is_named_after(table, each.name) or IMAGE_NAME.search(each.name)]
+        beside = beside[:MOST_FOLDERS]
     doubled = [folder / folder.name for folder in beside if os.path.isdir(folder / folder.name)]  # noqa: PTH112
     counts = {folder: count for folder in beside + doubled if (count := _count_in(folder, paths))}
     counts = {folder: count for folder, count in counts.items() if _is_named_after(table, folder.name)} or counts
