@@ -170,6 +170,15 @@ def test_ids_stand_for_the_images_of_those_names(table, folder):
     assert model.predict("set/test.csv").tolist() == ["blue", "red"]
 
 
+@pytest.mark.parametrize(("folder", "found"), [("train", True), ("photos", True), ("unrelated", False)])
+def test_among_many_folders_only_the_likely_ones_are_searched(folder, found):
+    path = write_competition(train=folder)
+    shutil.rmtree("set/test")
+    for number in range(30):
+        Path(f"set/project{number}").mkdir()
+    assert yaml.safe_load(init([path]))["data"].get("columns") == ({"id": "image"} if found else None)
+
+
 def test_a_missing_training_image_does_not_turn_a_table_to_the_test_images():
     path = write_competition()
     Path("set/train/3.png").unlink()
