@@ -28,7 +28,7 @@ from nnctl.data.tables.schema import KINDS_WITH_CELLS, Schema
 from nnctl.errors import InputError, WorkError
 from nnctl.events import Listener, Notice, ignore
 from nnctl.file_settings import STANDARD_INPUT, moved, one_or_list
-from nnctl.heads import Head, needs_targets
+from nnctl.heads import Head, lists_labels, needs_targets
 from nnctl.heads.choosing import head_for_init
 from nnctl.ops.arrays import Shape, flat_rows
 from nnctl.system.files import cache_folder, write_text, writing
@@ -65,7 +65,7 @@ def starter(
 ) -> str:
     """A config that trains on this data. With `from_scratch`, it needs no pretrained weights."""
     options = read_options(paths, overrides, listener, y=one_or_list(targets))
-    options = replace(options, finds_text=needs_targets(task), finds_images=True, lists_labels=task == "multilabel")
+    options = replace(options, finds_text=needs_targets(task), finds_images=True, lists_labels=lists_labels(task))
     remarks = ["The path is absolute, so this config works wherever it is saved."]
     asked = Asked(task, window, horizon)
     if needs_targets(task) and not (options.data.y or asked.forecasts(options.data)):

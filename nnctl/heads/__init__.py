@@ -8,7 +8,7 @@ from nnctl.heads.multilabel import Multilabel
 from nnctl.heads.multitarget import Multitarget
 from nnctl.heads.regression import Regression
 
-__all__ = ["HEADS", "Head", "needs_targets"]
+__all__ = ["HEADS", "Head", "lists_labels", "needs_targets"]
 
 HEADS: dict[str, type[Head]] = {
     head.task: head for head in (Classification, Multilabel, Regression, Multitarget, Autoencoder, Forecast)
@@ -18,3 +18,7 @@ HEADS: dict[str, type[Head]] = {
 def needs_targets(task: str | None) -> bool:
     """Where no task is named, the targets tell it."""
     return not (task and HEADS[task].reconstructs)
+
+
+def lists_labels(task: str | None) -> bool:
+    return bool(task and HEADS[task].lists_labels)

@@ -63,6 +63,7 @@ class Head(ABC):
     answer_prefix: ClassVar[str] = "prediction"  # of the columns from which `answer` is made
     predicts_labels: ClassVar[bool] = False
     predicts_quantities: ClassVar[bool] = False
+    lists_labels: ClassVar[bool] = False  # whether a row has any number of them
     reconstructs: ClassVar[bool] = False  # whether the inputs are the targets
     forecasts: ClassVar[bool] = False  # whether the steps after the inputs are
 

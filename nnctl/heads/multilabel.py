@@ -66,6 +66,7 @@ class MultilabelMetrics:
 @dataclass(frozen=True, kw_only=True)
 class Multilabel(Head):
     task = "multilabel"
+    lists_labels = True
     target_description = "several yes-or-no labels a row"
     metrics = MultilabelMetrics
     baseline_description = "each label's commoner value"

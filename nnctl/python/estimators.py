@@ -31,6 +31,7 @@ from nnctl.data.tables.inference import LONGEST_EXACT
 from nnctl.errors import InputError, StoppedError
 from nnctl.events import ignore
 from nnctl.file_settings import STANDARD_INPUT
+from nnctl.heads import lists_labels
 from nnctl.heads.multilabel import THRESHOLD
 from nnctl.ops.arrays import Array
 from nnctl.python.features import checked_features, kinds_to_keep
@@ -184,7 +185,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:  # noqa: N803
         check_is_fitted(self)
-        if self.model_.task == "multilabel":
+        if lists_labels(self.model_.task):
             return (self.predict_proba(X) > THRESHOLD).astype(self._marks_dtype)
         places = {label: place for place, label in enumerate(_as_cells(self.classes_).tolist())}
         labels = self._columns_for(X)["prediction"].tolist()
@@ -193,7 +194,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:  # noqa: N803
         """(rows, classes), in the order of `classes_`."""
         _, *columns = self._columns_for(X).values()
-        if self.model_.task == "multilabel":
+        if lists_labels(self.model_.task):
             return np.stack(columns, axis=1, dtype=np.float64)
         by_label = dict(zip(self.model_.classes or (), columns, strict=True))
         in_order = [by_label[label] for label in _as_cells(self.classes_).tolist()]

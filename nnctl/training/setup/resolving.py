@@ -14,7 +14,7 @@ from nnctl.encoders.series import for_steps
 from nnctl.encoders.table import fit_table
 from nnctl.errors import InputError
 from nnctl.events import Listener, Status
-from nnctl.heads import HEADS, Head, needs_targets
+from nnctl.heads import HEADS, Head, lists_labels, needs_targets
 from nnctl.heads.choosing import head_for_config
 from nnctl.model.trained import build_network, last_activation, output_index
 from nnctl.nn.layers.backbone import backbone_size
@@ -75,7 +75,7 @@ def _read_options(
         backbone_size=size,
         finds_images=bool(size),
         finds_text=takes_tokens(written),
-        lists_labels=written.task == "multilabel",
+        lists_labels=lists_labels(written.task),
     )
 
 
