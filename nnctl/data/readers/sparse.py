@@ -39,7 +39,7 @@ class SparseMatrix(Stored):
 def load_sparse_npz(path: Path) -> Stored:
     from scipy.sparse import load_npz
 
-    with reporting(path, ValueError, KeyError, NotImplementedError):
+    with reporting(path, ValueError, KeyError, NotImplementedError):  # SciPy raises the last for a format such as lil
         return SparseMatrix(str(path), file_identity(path), load_npz(path))
 
 
