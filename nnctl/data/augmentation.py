@@ -97,8 +97,9 @@ class Augmentation:
                 pixels[...] = augmented(pixels, self._shape, augment, self._seed, step, batch_size, share)
         if augment.distorts and rows:
             x = np.ascontiguousarray(x)
-            function = self._functions.setdefault(rows, Function(self._distort, {}, self._executor, rows))
-            function(x, self._draws(steps, batch_size, share), compiled=compiled)
+            if rows not in self._functions:
+                self._functions[rows] = Function(self._distort, {}, self._executor, rows)
+            self._functions[rows](x, self._draws(steps, batch_size, share), compiled=compiled)
         return x
 
     def choices(self, steps: Sequence[int], batch_size: int, share: slice) -> Array:
