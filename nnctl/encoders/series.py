@@ -14,10 +14,9 @@ from nnctl.data.series.patterns import longest_usual_run, run_lengths
 from nnctl.data.settings import Normalize
 from nnctl.data.tables.encoding import Encoding
 from nnctl.encoders.base import InputEncoder
+from nnctl.encoders.table import FILL_ROUNDING
 from nnctl.errors import InputError
 from nnctl.ops.arrays import Array, Shape
-
-FILL_ROUNDING = 1e-11
 
 
 def for_steps(encoding: Encoding) -> Encoding:

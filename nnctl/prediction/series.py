@@ -9,7 +9,7 @@ import numpy as np
 from nnctl.data.frequency import Frequency
 from nnctl.data.keys import Keys
 from nnctl.data.lazy_arrays import Named
-from nnctl.data.readers.base import ReadOptions
+from nnctl.data.readers.base import IN_MEMORY, ReadOptions
 from nnctl.data.readers.files import Files
 from nnctl.data.readers.given import GivenTable, as_standard_input
 from nnctl.data.rows import Rows
@@ -70,7 +70,7 @@ def series_in_python(model: Model, rows: Any, emit: Listener) -> SeriesRows:
         with as_standard_input(GivenTable.of(rows)):
             return series_in_files(model, [STANDARD_INPUT], None, emit)
     options = _options(model, emit)
-    given = Samples(Named(array, "the input"), None, Keys("", None), {})
+    given = Samples(Named(array, IN_MEMORY), None, Keys("", None), {})
     steps = steps_of_rows(given, options) if options.data.series == EACH_ROW else array_steps(given, [], options)
     return _rows_of(model, steps, options)
 

@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from http import HTTPStatus
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from nnctl.errors import InputError
 from nnctl.events import Event, Notice, ignore
 from nnctl.heads.base import Columns
 from nnctl.model.trained import Model
+from nnctl.nn.losses import consecutive_slices
 from nnctl.ops.arrays import Array
 from nnctl.prediction.inputs import Inputs, from_files
 from nnctl.prediction.passes import ForwardPasses
@@ -136,8 +136,8 @@ class Answerer:
             rows = _json_objects(self._predictor.run([Inputs(encoder(x) if encoder else x, {})]))
         except Exception:
             return {}
-        ends = pairwise(accumulate(map(len, inputs.values()), initial=0))
-        return {number: Answer.of(rows[start:stop]) for number, (start, stop) in zip(inputs, ends, strict=True)}
+        slices = consecutive_slices(map(len, inputs.values()))
+        return {number: Answer.of(rows[own]) for number, own in zip(inputs, slices, strict=True)}
 
     def _alone(self, body: Body) -> Answer:
         try:

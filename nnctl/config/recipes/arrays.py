@@ -2,7 +2,16 @@
 
 import math
 
-from nnctl.config.recipes.base import LARGE_SET, SMALL_SET, DataSummary, Section, dense, dropout, layer_section
+from nnctl.config.recipes.base import (
+    LARGE_SET,
+    SMALL_SET,
+    WHY_BEST_EPOCH,
+    DataSummary,
+    Section,
+    dense,
+    dropout,
+    layer_section,
+)
 from nnctl.config.recipes.images import convolutional, is_image
 
 
@@ -39,5 +48,5 @@ def one_network(found: DataSummary) -> list[Section]:
     return [
         layers,
         Section("The rate rises briefly and then falls, which needs little tuning.", rate),
-        Section("The schedule runs to its end, and the best epoch is kept.", {"train": train}),
+        Section(WHY_BEST_EPOCH, {"train": train}),
     ]

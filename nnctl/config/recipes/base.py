@@ -9,6 +9,9 @@ from nnctl.heads import Head
 from nnctl.ops.arrays import Shape
 
 SMALL_SET, LARGE_SET = 2000, 500_000  # rows
+WHY_ONE_CYCLE = "The rate rises briefly and then falls to zero."
+WHY_BEST_EPOCH = "The schedule runs to its end, and the best epoch is kept."
+WHY_ENSEMBLE = "Several networks are averaged. Each validates on its own fold of the rows, and keeps its best epoch."
 
 
 @dataclass(frozen=True)

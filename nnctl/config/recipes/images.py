@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from nnctl.config.recipes.base import DataSummary, Section, dense, dropout, layer_section
+from nnctl.config.recipes.base import WHY_BEST_EPOCH, WHY_ONE_CYCLE, DataSummary, Section, dense, dropout, layer_section
 from nnctl.data.image_summary import ImageSummary
 from nnctl.nn.layers.backbone import LICENCE, Backbone
 from nnctl.ops.arrays import Shape, describe_shape
@@ -69,11 +69,11 @@ def _augmentation(found: DataSummary, images: ImageSummary) -> list[Section]:
 
 
 def _training(optimizer: dict[str, Any], **train: object) -> list[Section]:
-    why = "The schedule runs to its end, and the best epoch is kept."
+    why = WHY_BEST_EPOCH
     if "monitor" in train:
         why = "The last epochs are the most accurate, though their validation loss is not the least, so one is kept."
     return [
-        Section("The rate rises briefly and then falls to zero.", {"optimizer": optimizer, "schedule": "one_cycle"}),
+        Section(WHY_ONE_CYCLE, {"optimizer": optimizer, "schedule": "one_cycle"}),
         Section(why, {"train": train}),
     ]
 

@@ -3,7 +3,16 @@
 import math
 from typing import Any
 
-from nnctl.config.recipes.base import SMALL_SET, DataSummary, Section, dense, dropout, layer_section
+from nnctl.config.recipes.base import (
+    SMALL_SET,
+    WHY_BEST_EPOCH,
+    WHY_ONE_CYCLE,
+    DataSummary,
+    Section,
+    dense,
+    dropout,
+    layer_section,
+)
 
 FEWEST_FOR_AN_ENSEMBLE = 25  # series
 FEWEST_FOR_HIDDEN_UNITS = 3000  # windows; with fewer, a linear forecast is better
@@ -22,7 +31,7 @@ def _training(
     epochs = min(150, max(4, math.ceil(steps * batch_size / found.rows)))
     rate = {"optimizer": {"type": "adamw", "lr": lr, "weight_decay": weight_decay}, "schedule": "one_cycle"}
     return [
-        Section("The rate rises briefly and then falls to zero.", rate),
+        Section(WHY_ONE_CYCLE, rate),
         Section(why, {"train": {**train, "epochs": epochs, "batch_size": batch_size}}),
     ]
 
@@ -53,7 +62,7 @@ def _forecast(found: DataSummary) -> list[Section]:
     lr = min(0.03, float(f"{0.7 / inputs:.1g}"))
     return [
         layer_section(f"Each window is taken relative to its last value. {why}", relative),
-        *_training(found, lr, 0.01, 2000, "The schedule runs to its end, and the best epoch is kept."),
+        *_training(found, lr, 0.01, 2000, WHY_BEST_EPOCH),
     ]
 
 
@@ -68,7 +77,7 @@ def _autoencoder(found: DataSummary) -> list[Section]:
         wide = _convolution(32, 5) | {"activation": "relu"}
         code_layer = _convolution(max(1, channels // 3), 5) | {"name": "code"}
         layers = [dropout(0.2), wide, code_layer, wide.copy(), {"type": "conv1d", "kernel": 1}]
-    training = _training(found, 0.005, 0.01, 4000, "The schedule runs to its end, and the best epoch is kept.")
+    training = _training(found, 0.005, 0.01, 4000, WHY_BEST_EPOCH)
     return [layer_section(why, *layers), *training]
 
 
@@ -100,7 +109,7 @@ def _convolutional(found: DataSummary) -> list[Section]:
             Section("Smoothed labels keep the network from growing too sure of its training rows.", smoothed)
         )
     if not takes_a_series_ensemble(found):
-        return sections + _training(found, 0.01, 0.1, 3000, "The schedule runs to its end, and the best epoch is kept.")
+        return sections + _training(found, 0.01, 0.1, 3000, WHY_BEST_EPOCH)
     why = "Several networks are averaged. Each validates on its own fold of the series, and keeps its best epoch."
     scaling = Section("Each channel is standardised.", {"data": {"normalize": found.data.get("normalize", "standard")}})
     return [scaling, *sections, *_training(found, 0.02, 0.1, 1900, why, ensemble=5)]

@@ -3,7 +3,16 @@
 import math
 from typing import Any, NamedTuple
 
-from nnctl.config.recipes.base import LARGE_SET, DataSummary, Section, dense, dropout, layer_section
+from nnctl.config.recipes.base import (
+    LARGE_SET,
+    WHY_ENSEMBLE,
+    WHY_ONE_CYCLE,
+    DataSummary,
+    Section,
+    dense,
+    dropout,
+    layer_section,
+)
 from nnctl.config.recipes.images import is_image
 
 FEWEST_FOR_AN_ENSEMBLE = 50  # rows, or groups of them
@@ -43,12 +52,11 @@ def table_ensemble(found: DataSummary) -> list[Section]:
     train: dict[str, Any] = {"ensemble": size.members, "epochs": epochs, "batch_size": batch_size}
     if monitor := next((name for name in MONITORS if name in found.head.metric_names), None):
         train["monitor"] = f"val_{monitor}"
-    why_train = "Several networks are averaged. Each validates on its own fold of the rows, and keeps its best epoch."
     return [
         layer_section(why_layers, embedding, *hidden, dense(init="zeros")),
         *([log_scale] if found.is_skewed else []),
-        Section("The rate rises briefly and then falls to zero.", rate),
-        Section(why_train, {"train": train}),
+        Section(WHY_ONE_CYCLE, rate),
+        Section(WHY_ENSEMBLE, {"train": train}),
     ]
 
 

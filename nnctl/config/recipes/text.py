@@ -3,7 +3,17 @@
 import math
 from typing import Any
 
-from nnctl.config.recipes.base import LARGE_SET, SMALL_SET, DataSummary, Section, dense, dropout, layer_section
+from nnctl.config.recipes.base import (
+    LARGE_SET,
+    SMALL_SET,
+    WHY_BEST_EPOCH,
+    WHY_ENSEMBLE,
+    DataSummary,
+    Section,
+    dense,
+    dropout,
+    layer_section,
+)
 from nnctl.config.recipes.tables import FEWEST_FOR_AN_ENSEMBLE, table_ensemble
 from nnctl.data.tables.text_encoding import MOST_TOKENS
 
@@ -46,11 +56,10 @@ def _text_alone(found: DataSummary) -> list[Section]:
     batch_size = 32 if found.rows < SMALL_SET else 256 if found.rows <= MOST_FOR_AN_ENSEMBLE else 1024
     steps = 480 if has_many else 130
     train = {"epochs": min(60, max(2 if found.rows > LARGE_SET else 4, round(steps * batch_size / found.rows)))}
-    why_train = "Several networks are averaged. Each validates on its own fold of the rows, and keeps its best epoch."
     return [
         layer_section(why_layers, *layers),
         Section("Adagrad takes large steps for rare tokens, and small ones for common tokens.", rate),
-        Section(why_train, {"train": {"ensemble": 4, **train, "batch_size": batch_size}}),
+        Section(WHY_ENSEMBLE, {"train": {"ensemble": 4, **train, "batch_size": batch_size}}),
     ]
 
 
@@ -76,5 +85,5 @@ def text_model(found: DataSummary) -> list[Section]:
     *sections, last = _text_alone(found) if is_alone else _beside_columns(found)
     if not takes_a_text_ensemble(found):
         train = {key: value for key, value in last.keys["train"].items() if key != "ensemble"}
-        last = Section("The schedule runs to its end, and the best epoch is kept.", {"train": train})
+        last = Section(WHY_BEST_EPOCH, {"train": train})
     return [*sections, last]

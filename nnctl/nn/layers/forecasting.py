@@ -10,6 +10,7 @@ from nnctl.errors import InputError
 from nnctl.nn.context import Backward, Context, Gradients, Mask, Params
 from nnctl.nn.geometry import spatial_axes
 from nnctl.nn.layers.base import AnyLayer, Layer, Node, WeightedLayer, export_through
+from nnctl.nn.layers.residual import shape_after
 from nnctl.nn.onnx_graph import Graph, reshaped
 from nnctl.nn.parameters import Parameter
 from nnctl.ops.arrays import Array, Shape, describe_shape
@@ -124,9 +125,7 @@ class ReversibleNorm(Layer):
 
     def output_shape(self, shape: Shape) -> Shape:
         spatial_axes(shape, 1)
-        result = shape
-        for layer in self.layers:
-            result = layer.output_shape(result)
+        result = shape_after(self.layers, shape)
         wanted = tuple(self.shape or result)
         if len(wanted) != 2 or wanted[1] > shape[1] or result not in (wanted, (math.prod(wanted),)):
             raise ValueError(

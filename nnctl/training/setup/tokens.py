@@ -16,6 +16,7 @@ from nnctl.events import Listener, Status
 from nnctl.heads import needs_targets
 from nnctl.nn.layers import Layer
 from nnctl.nn.layers.embedding import LARGEST_VOCABULARY, EmbeddingBag, TokenLayer
+from nnctl.ops.arrays import flat_rows
 from nnctl.wording import some_of
 
 FIRST_LAYER = ("layers", 0)
@@ -78,7 +79,7 @@ def _check_columns(encoding: Encoding | None, layer: TokenLayer) -> None:
 def _largest_index(layer: TokenLayer, train: Samples, memory: int) -> int:
     largest = 0
     for x, _ in Rows(train.x, None, train.keep, memory).blocks():
-        tokens = x.reshape(len(x), -1)[:, -(layer.length or 0) :]
+        tokens = flat_rows(x)[:, -(layer.length or 0) :]
         is_index = (tokens >= 0) & (tokens < LARGEST_VOCABULARY) & (tokens == np.floor(tokens))
         if not is_index.all():
             raise InputError(
